@@ -1,0 +1,5 @@
+"""One canonical text for a neural network."""
+
+from arctext.errors import ArcTextError
+
+__all__ = ["ArcTextError"]

@@ -1,0 +1,41 @@
+"""The errors that bad input causes."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ArcTextError(Exception):
+    """Root of every error that bad input causes. Its message is written for the user."""
+
+
+class ShapeError(ArcTextError):
+    """An operation's attributes do not fit its operands."""
+
+
+class UnsupportedError(ArcTextError):
+    """A model does something that no text describes exactly."""
+
+
+class LimitError(ArcTextError):
+    """The input is past one of the limits in `arctext.limits`."""
+
+
+class ParseError(ArcTextError):
+    """A fault at a place in a text; `line` and `column` count from 1."""
+
+    def __init__(self, cause: str, source: str, line: int, column: int, line_text: str) -> None:
+        super().__init__(cause, source, line, column, line_text)
+        self.cause, self.source, self.line, self.column, self.line_text = cause, source, line, column, line_text
+
+    def __str__(self) -> str:
+        start = max(0, self.column - 61)
+        excerpt = "".join(c if c.isprintable() else " " for c in self.line_text[start : start + 120])
+        caret = " " * (self.column - 1 - start) + "^"
+        return f"{self.source}:{self.line}:{self.column}: {self.cause}\n    {excerpt}\n    {caret}"
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """'; did you mean X?' for the choice nearest to a misspelt word, or nothing."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(word[:100].lower(), by_lower, n=1)
+    return f"; did you mean {by_lower[nearest[0]]}?" if nearest else ""

@@ -1,0 +1,18 @@
+"""A clear message when an optional dependency is missing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from arctext.errors import ArcTextError
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wraps the imports that an extra provides."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ArcTextError(
+            f"this needs {error.name}, which comes with the {extra} extra: "
+            f"run pip install '.[{extra}]' in a clone of arctext"
+        ) from None

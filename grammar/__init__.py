@@ -1,0 +1,1 @@
+"""The ArcText grammar, installed as `arctext.grammar`."""
