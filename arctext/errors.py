@@ -16,6 +16,10 @@ class UnsupportedError(ArcTextError):
     """A model does something that no text describes exactly."""
 
 
+class MisfitError(UnsupportedError):
+    """A model's operation does not fit the tensor that reaches it, as when the input has the wrong size."""
+
+
 class LimitError(ArcTextError):
     """The input is past one of the limits in `arctext.limits`."""
 

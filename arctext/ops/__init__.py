@@ -1,0 +1,82 @@
+"""One record for each operation: its attributes, shape rule, learned values, cost and canonical spelling."""
+
+from arctext.ops.arithmetic import (
+    ADD,
+    AND,
+    ATAN2,
+    DIV,
+    EQUAL,
+    FLOOR_DIV,
+    FMOD,
+    GREATER,
+    GREATER_EQUAL,
+    LESS,
+    LESS_EQUAL,
+    MAXIMUM,
+    MINIMUM,
+    MUL,
+    NOT_EQUAL,
+    OR,
+    POW,
+    REMAINDER,
+    SUB,
+    WHERE,
+    XOR,
+)
+from arctext.ops.core import BOOL, FLOAT, INT, OPS, Node, Op, make, topological
+from arctext.ops.dropout import DROPOUT, STOCHASTIC_DEPTH
+from arctext.ops.indexing import GATHER, INDEX, INDEX_WRITE, SCATTER
+from arctext.ops.layers import CONV, CONV_TRANSPOSE, EMBEDDING, GRU, LINEAR, LSTM, RNN
+from arctext.ops.movement import CONCAT, EXPAND, FLIP, PAD, PERMUTE, RESHAPE, ROLL, SLICE, SLICE_WRITE, WINDOWS
+from arctext.ops.norms import BATCH_NORM, GROUP_NORM, INSTANCE_NORM, LAYER_NORM, RMS_NORM
+from arctext.ops.pointwise import (
+    CAST,
+    CELU,
+    CLAMP,
+    DETACH,
+    ELU,
+    FUNCTIONS,
+    GELU,
+    HARDSHRINK,
+    HARDSIGMOID,
+    HARDSWISH,
+    LEAKY_RELU,
+    LOG_SIGMOID,
+    MISH,
+    NOT,
+    PRELU,
+    RELU,
+    RELU6,
+    SELU,
+    SIGMOID,
+    SILU,
+    SOFTPLUS,
+    SOFTSHRINK,
+    SOFTSIGN,
+    TANH,
+    TANHSHRINK,
+    THRESHOLD,
+)
+from arctext.ops.pooling import (
+    ADAPTIVE_AVG_POOL,
+    ADAPTIVE_MAX_POOL,
+    ALL,
+    ANY,
+    AVG_POOL,
+    LOG_SUM_EXP,
+    MAX,
+    MAX_POOL,
+    MAX_POOL_INDEX,
+    MEAN,
+    MIN,
+    NORM,
+    PROD,
+    STD,
+    SUM,
+    VAR,
+)
+from arctext.ops.products import ATTENTION, EINSUM, MATMUL
+from arctext.ops.resampling import FOLD, GRID_SAMPLE, RESIZE, UNFOLD
+from arctext.ops.scans import ARG_MAX, ARG_MIN, ARG_SORT, ARG_TOP, CUM_PROD, CUM_SUM, LOG_SOFTMAX, SOFTMAX
+from arctext.ops.shapes import BATCH, Shape
+from arctext.ops.sources import CONSTANT, INPUT, NOISE, OUTPUT, PARAMETER, POSITIONS, STATISTIC

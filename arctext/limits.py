@@ -1,0 +1,22 @@
+"""Limits on input, each far above real use. `docs/limits.md` states them."""
+
+from arctext.errors import LimitError
+
+TEXT_BYTES = 64 * 2**20
+UNITS = 200_000
+OPERATIONS = 4 * UNITS
+EDGES = 2_000_000
+RANK = 16
+AXIS_SIZE = 2**40
+SAMPLE_VALUES = 2**34
+FIXED_VALUES = 2**25
+LABELLING_STEPS = 600_000
+LABELLING_DEPTH = 150
+NESTING = 32
+ARGUMENTS = 1_000
+BUILT_VALUES = 4_000_000_000
+
+
+def check(amount: int, limit: int, what: str) -> None:
+    if amount > limit:
+        raise LimitError(f"more than {limit:,} {what}, which is the limit")

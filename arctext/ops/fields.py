@@ -1,0 +1,145 @@
+"""The kinds of attribute value, each with its reading from and writing to text.
+
+A reader raises ValueError with the rest of a sentence that starts with the field's name.
+"""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from arctext import limits
+from arctext.errors import suggestion
+from arctext.ops.shapes import BATCH, Shape, axis_text, batched
+
+REQUIRED: Any = object()
+FLOAT32_MAX = 3.40282e38
+EXACT_INTEGERS = 1e15
+NUMBER = r"-?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf)"
+
+_number = re.compile(NUMBER, re.IGNORECASE | re.ASCII)
+_part = re.compile(rf"[ \t(]*({NUMBER}b?|b)[ \t)]*(?:[-,](?!$)|$)", re.IGNORECASE | re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    read: Callable[[str], Any]
+    write: Callable[[Any], str]
+    default: Any = REQUIRED
+    always_written: bool = False
+    per_axis: int = 0  # how many parts each spatial axis has; one part alone stands for all of them
+    rounded: bool = False
+
+
+def round_number(value: float) -> float:
+    """Six significant digits, within float32's range. Integers stay exact."""
+    value = float(value) + 0.0  # no negative zero
+    if math.isinf(value) or (value.is_integer() and abs(value) < EXACT_INTEGERS):
+        return value
+    return max(-FLOAT32_MAX, min(FLOAT32_MAX, float(f"{value:.6g}")))
+
+
+def number_text(value: float) -> str:
+    value = round_number(value)
+    return str(int(value)) if value.is_integer() and abs(value) < EXACT_INTEGERS else f"{value:.6g}"
+
+
+def read_number(text: str) -> float:
+    if not _number.fullmatch(text):
+        raise ValueError("must be a number")
+    return float(text)
+
+
+def read_integer(text: str, minimum: int = 0, batch: bool = False) -> int:
+    if batch and text[-1:] in ("B", "b"):
+        return read_integer(text[:-1] or "1", 1) * BATCH
+    if not (text.isascii() and text.removeprefix("-").isdigit()):
+        raise ValueError("must be a whole number")
+    if len(text) > 15 or abs(value := int(text)) > limits.AXIS_SIZE:
+        raise ValueError(f"is past the limit of {limits.AXIS_SIZE:,}")
+    if value < minimum:
+        raise ValueError(f"must be at least {minimum}")
+    if batched(value):
+        raise ValueError(f"cannot be a multiple of {BATCH:,}")
+    return value
+
+
+def split_parts(text: str) -> list[str]:
+    """The numbers of a tuple. A `-` after a number separates; any other is a sign."""
+    parts, position = [], 0
+    while position < len(text):
+        if not (match := _part.match(text, position)):
+            raise ValueError("must be numbers joined by '-'")
+        parts.append(match[1])
+        position = match.end()
+    return parts
+
+
+@lru_cache(maxsize=4096)
+def read_integers(text: str, minimum: int = 0, batch: bool = False) -> tuple[int, ...]:
+    parts = text.split("-")
+    if not all(map(str.isdigit, parts)):
+        parts = split_parts(text)
+    return tuple([read_integer(part, minimum, batch) for part in parts])
+
+
+@lru_cache(maxsize=4096)
+def integers_text(values: tuple[int, ...]) -> str:
+    return "-".join(map(axis_text, values))
+
+
+@lru_cache(maxsize=4096)
+def read_size(text: str) -> Shape:
+    literal = text.startswith("[") and text.endswith("]")
+    sizes = read_integers(text[1:-1].strip() if literal else text, 1, literal)[::-1]
+    if len(sizes) >= limits.RANK + literal:
+        raise ValueError(f"has more than {limits.RANK} axes, which is the limit")
+    return sizes if literal else (BATCH, *sizes)
+
+
+def read_flag(text: str) -> bool:
+    if text.lower() not in ("yes", "no", "true", "false"):
+        raise ValueError("must be Yes or No")
+    return text.lower() in ("yes", "true")
+
+
+def flag_text(value: bool) -> str:
+    return "Yes" if value else "No"
+
+
+def is_null(text: str) -> bool:
+    return text.lower() == "null"
+
+
+def flag(default: bool = False, always_written: bool = False) -> Field:
+    return Field(read_flag, flag_text, default, always_written)
+
+
+def integer(default: Any = REQUIRED, minimum: int = 0, batch: bool = False, always_written: bool = False) -> Field:
+    return Field(lambda text: read_integer(text, minimum, batch), axis_text, default, always_written)
+
+
+def integers(default: Any = REQUIRED, minimum: int = 0, batch: bool = False) -> Field:
+    return Field(lambda text: read_integers(text, minimum, batch), integers_text, default)
+
+
+def number(default: Any = REQUIRED, low: float = -math.inf, high: float = math.inf, rounded: bool = True) -> Field:
+    def read(text: str) -> float:
+        if not low <= (value := read_number(text)) <= high:
+            raise ValueError(f"must lie between {low:g} and {high:g}")
+        return round_number(value)
+
+    return Field(read, number_text, default, rounded=rounded)
+
+
+def choice(*options: str, default: Any = REQUIRED) -> Field:
+    by_lower = {option.lower(): option for option in options}
+
+    def read(text: str) -> str:
+        if text.lower() not in by_lower:
+            raise ValueError(f"must be one of {', '.join(options)}{suggestion(text, options)}")
+        return by_lower[text.lower()]
+
+    return Field(read, str, default)

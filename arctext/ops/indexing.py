@@ -1,0 +1,61 @@
+"""Operations that read or write at positions held in another tensor."""
+
+from arctext.ops.core import INT, MANY, Attrs, DtypeRule, Make, Node, Op, any_dtype
+from arctext.ops.fields import flag, integer
+from arctext.ops.shapes import Shape, broadcast, check_axes, check_fixed, require, with_axis
+from arctext.ops.sources import CONSTANT, value_summary
+
+
+def check_index(index: Node, size: int, from_end: bool = False) -> None:
+    """Fixed positions must exist; computed ones are checked by torch when the network runs."""
+    if index.op is CONSTANT:
+        check_fixed((size,), "indexing")
+        _, low, high, _ = value_summary(index.attrs["values"])
+        require(low >= (-size if from_end else 0) and high < size, f"an index lies outside an axis of {size}")
+
+
+def _values_then_positions(values: int) -> DtypeRule:
+    def rule(attrs: Attrs, dtypes: list[str]) -> str:
+        require(set(dtypes[values:]) == {INT}, "positions must have dtype Int")
+        return any_dtype(attrs, dtypes[:values])
+
+    return rule
+
+
+def _index_shape(attrs: Attrs, shape: Shape, *indices: Shape) -> Shape:
+    axis = attrs["axis"]
+    check_axes((axis + len(indices) - 1,), shape)
+    return shape[:axis] + broadcast(*indices) + shape[axis + len(indices) :]
+
+
+def _index_write_shape(attrs: Attrs, shape: Shape, written: Shape, *indices: Shape) -> Shape:
+    require(_index_shape(attrs, shape, *indices) == written, "the written values do not fit the positions")
+    return shape
+
+
+def _check_indices(make: Make, node: Node) -> None:
+    sizes = node.inputs[0].shape[node.attrs["axis"] :]
+    for index, size in zip(node.inputs[node.op.operands[0] - 1 :], sizes):
+        check_index(index, size, from_end=node.op in (INDEX, INDEX_WRITE))
+
+
+def _gather_shape(attrs: Attrs, shape: Shape, index: Shape) -> Shape:
+    axis = attrs["axis"]
+    check_axes((axis,), shape)
+    fits = len(index) == len(shape) and all(a <= b for a, b in zip(with_axis(index, axis, 0), shape))
+    require(fits, "the positions must have the tensor's axes, and be no larger on the others")
+    return index
+
+
+def _scatter_shape(attrs: Attrs, shape: Shape, written: Shape, index: Shape) -> Shape:
+    require(_gather_shape(attrs, shape, index) == written, "the written values do not fit the positions")
+    return shape
+
+
+_AXIS = {"axis": integer()}
+_reading, _writing = _values_then_positions(1), _values_then_positions(2)
+
+INDEX = Op("Index", _index_shape, _AXIS, (2, MANY), _reading, simplify=_check_indices)
+INDEX_WRITE = Op("IndexWrite", _index_write_shape, _AXIS, (3, MANY), _writing, simplify=_check_indices)
+GATHER = Op("Gather", _gather_shape, _AXIS, (2, 2), _reading, simplify=_check_indices)
+SCATTER = Op("Scatter", _scatter_shape, _AXIS | {"adds": flag()}, (3, 3), _writing, simplify=_check_indices)

@@ -1,0 +1,160 @@
+"""Convolutions, linear layers, embeddings and recurrent layers."""
+
+import math
+
+from arctext.errors import ShapeError
+from arctext.ops.core import FLOAT, INT, Attrs, Make, Node, Op, alike
+from arctext.ops.fields import Field, choice, flag, integer, integers_text, number, read_integers
+from arctext.ops.indexing import check_index
+from arctext.ops.movement import PAD
+from arctext.ops.shapes import Shape, axis_text, check_fixed, require, size_text
+from arctext.ops.windows import (
+    WINDOW_FIELDS,
+    absorb_padding,
+    check_window,
+    spatial_padding,
+    tidy_window,
+    window_counts,
+    window_of,
+)
+
+
+def _with_bias(attrs: Attrs, weight: Shape, outputs: int) -> dict[str, Shape]:
+    return {"weight": weight, "bias": (outputs,)} if attrs["bias_used"] else {"weight": weight}
+
+
+def _check_groups(attrs: Attrs, shape: Shape) -> None:
+    groups = attrs["groups"]
+    if shape[1] % groups or attrs["channels"] % groups:
+        counts = map(axis_text, (groups, shape[1], attrs["channels"]))
+        raise ShapeError("{} groups do not divide both {} input and {} output channels".format(*counts))
+
+
+def _conv_shape(attrs: Attrs, shape: Shape) -> Shape:
+    counts = window_counts(window_of(attrs), shape)
+    _check_groups(attrs, shape)
+    return (shape[0], attrs["channels"], *counts)
+
+
+def _conv_slots(attrs: Attrs, shape: Shape) -> dict[str, Shape]:
+    return _with_bias(attrs, (attrs["channels"], shape[1] // attrs["groups"], *attrs["kernel"]), attrs["channels"])
+
+
+def _simplify_conv(make: Make, node: Node) -> None:
+    tidy_window(node)
+    if node.inputs[0].op is PAD:
+        value = spatial_padding(node.inputs[0])
+        if value is not None and (value == node.attrs["pad_value"] or not any(node.attrs["padding"])):
+            absorb_padding(node)
+            node.update(pad_value=value)
+            _simplify_conv(make, node)
+    if node.attrs["pad_value"] and not any(node.attrs["padding"]):
+        node.update(pad_value=0.0)
+
+
+def _transposed_shape(attrs: Attrs, shape: Shape) -> Shape:
+    window, extra = window_of(attrs), attrs["output_padding"]
+    check_window(window, shape)
+    _check_groups(attrs, shape)
+    require(window.padding[::2] == window.padding[1::2], "a transposed convolution pads both sides alike")
+    require(len(extra) == len(window.kernel), "output_padding needs one number for each spatial axis")
+    require(all(e < max(s, d) for e, s, d in zip(extra, window.stride, window.dilation)), "output_padding is too large")
+    axes = zip(shape[2:], window.stride, window.spans, window.padding[::2], extra)
+    sizes = [(size - 1) * stride + span - 2 * padding + more for size, stride, span, padding, more in axes]
+    require(min(sizes) > 0, "the padding leaves no output")
+    return (shape[0], attrs["channels"], *sizes)
+
+
+def _transposed_slots(attrs: Attrs, shape: Shape) -> dict[str, Shape]:
+    return _with_bias(attrs, (shape[1], attrs["channels"] // attrs["groups"], *attrs["kernel"]), attrs["channels"])
+
+
+def _conv_macs(node: Node) -> int:
+    positions = node.inputs[0].shape if node.op is CONV_TRANSPOSE else node.shape
+    return math.prod(positions) * math.prod(node.slots()["weight"][1:])
+
+
+_CONV_FIELDS = WINDOW_FIELDS | {
+    "groups": integer(1, minimum=1, batch=True, always_written=True),
+    "bias_used": flag(False, always_written=True),
+}
+_CHANNELS = {"channels": lambda size: size[1] if len(size) > 1 else 1}
+
+CONV = Op(
+    "Conv",
+    _conv_shape,
+    _CONV_FIELDS | {"pad_value": number(0.0)},
+    implied=_CHANNELS,
+    slots=_conv_slots,
+    macs=_conv_macs,
+    simplify=_simplify_conv,
+    channels=lambda node: "absorbs" if node.attrs["groups"] == 1 else None,
+)
+CONV_TRANSPOSE = Op(
+    "ConvTranspose",
+    _transposed_shape,
+    _CONV_FIELDS | {"output_padding": Field(read_integers, integers_text, (0,), always_written=True, per_axis=1)},
+    implied=_CHANNELS,
+    slots=_transposed_slots,
+    macs=_conv_macs,
+)
+
+
+def _linear_shape(attrs: Attrs, shape: Shape) -> Shape:
+    require(shape, "a linear layer needs an axis to work on")
+    return (*shape[:-1], attrs["features"])
+
+
+def _embedding_shape(attrs: Attrs, shape: Shape) -> Shape:
+    require((attrs["padding_index"] or 0) < attrs["entries"], "padding_index must be below entries")
+    return (*shape, attrs["features"])
+
+
+_FEATURES = {"features": lambda size: size[-1] if size else 1}
+
+LINEAR = Op(
+    "Linear",
+    _linear_shape,
+    {"bias_used": flag(True)},
+    implied=_FEATURES,
+    slots=lambda attrs, shape: _with_bias(attrs, (attrs["features"], shape[-1]), attrs["features"]),
+    macs=lambda node: math.prod(node.shape) * node.inputs[0].shape[-1],
+    channels=lambda node: "absorbs" if len(node.shape) == 2 else None,
+)
+EMBEDDING = Op(
+    "Embedding",
+    _embedding_shape,
+    {"entries": integer(minimum=1), "padding_index": integer(None)},
+    dtype=alike(INT, result=FLOAT),
+    implied=_FEATURES,
+    slots=lambda attrs, shape: {"weight": (attrs["entries"], attrs["features"])},
+    simplify=lambda make, node: check_index(node.inputs[0], node.attrs["entries"]),
+)
+
+
+def _recurrent(name: str, gates: int, states: int, **fields: Field) -> Op:
+    """One layer and direction over (batch, steps, features), from initial states of (batch, hidden)."""
+
+    def shape(attrs: Attrs, sequence: Shape, *initial: Shape) -> Shape:
+        require(len(sequence) == 3, f"the sequence must have three axes, not {size_text(sequence)}")
+        state = (sequence[0], attrs["features"])
+        require(set(initial) == {state}, f"each initial state must be {size_text(state)}")
+        check_fixed((sequence[2], attrs["features"]), "learning a value")
+        return state if attrs.get("returns") == "Cell" else (*sequence[:2], attrs["features"])
+
+    def slots(attrs: Attrs, sequence: Shape) -> dict[str, Shape]:
+        rows = gates * attrs["features"]
+        weights: dict[str, Shape] = {"weight_ih_l0": (rows, sequence[2]), "weight_hh_l0": (rows, attrs["features"])}
+        return weights | ({"bias_ih_l0": (rows,), "bias_hh_l0": (rows,)} if attrs["bias_used"] else {})
+
+    def macs(node: Node) -> int:
+        (batch, steps, features), hidden = node.inputs[0].shape, node.attrs["features"]
+        return batch * steps * gates * hidden * (features + hidden)
+
+    operands = (1 + states, 1 + states)
+    return Op(name, shape, fields | {"bias_used": flag(True)}, operands, implied=_FEATURES, slots=slots, macs=macs)
+
+
+RNN = _recurrent("RNN", 1, 1, nonlinearity=choice("Tanh", "ReLU", default="Tanh"))
+GRU = _recurrent("GRU", 3, 1)
+LSTM = _recurrent("LSTM", 4, 2, returns=choice("Sequence", "Cell", default="Sequence"))

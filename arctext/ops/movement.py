@@ -1,0 +1,382 @@
+"""Operations that move values without changing them."""
+
+import math
+from collections.abc import Sequence
+
+from arctext import limits
+from arctext.errors import ShapeError
+from arctext.ops.core import MANY, Attrs, Channels, Make, Node, Op, any_dtype
+from arctext.ops.fields import choice, integer, integers, number
+from arctext.ops.shapes import (
+    BATCH,
+    Shape,
+    batched,
+    broadcast,
+    check_axes,
+    check_fixed,
+    has_batch,
+    require,
+    size_text,
+    with_axis,
+)
+from arctext.ops.sources import CONSTANT, SIZED, check_representable, fill_of, filled
+
+# Reshape, Permute and Expand
+
+
+def _reshape_shape(attrs: Attrs, shape: Shape) -> Shape:
+    if math.prod(attrs["size"]) != math.prod(shape):
+        raise ShapeError(f"{size_text(shape)} cannot be reshaped to {size_text(attrs['size'])}")
+    return attrs["size"]
+
+
+def _is_function_of_source(node: Node) -> bool:
+    """Whether it is a parameter or a constant under a few pointwise functions, as in `1 + gamma`."""
+    for _ in range(4):
+        if not (node.op.pointwise and len(node.inputs) == 1):
+            break
+        node = node.inputs[0]
+    return not node.inputs and not has_batch(node.shape)
+
+
+def _simplify_reshape(make: Make, node: Node) -> Node | None:
+    source = node.inputs[0]
+    if source.shape == node.shape:
+        return source
+    if source.op is RESHAPE:
+        return make(RESHAPE, source.inputs[0], size=node.shape)
+    if source.op is CONSTANT:
+        return make(CONSTANT, **source.attrs | {"size": node.shape})
+    if source.inputs and _is_function_of_source(source):
+        return make(source.op, make(RESHAPE, source.inputs[0], size=node.shape), **source.attrs)
+    return None
+
+
+def _reshape_channels(node: Node) -> Channels:
+    before, after = node.inputs[0].shape, node.shape
+    return "passes" if len(after) > 1 and after[0] == before[0] and after[1] % before[1] == 0 else None
+
+
+def _permute_shape(attrs: Attrs, shape: Shape) -> Shape:
+    require(sorted(attrs["axes"]) == list(range(len(shape))), f"axes must name each of the {len(shape)} axes once")
+    return tuple([shape[axis] for axis in attrs["axes"]])
+
+
+def _simplify_permute(make: Make, node: Node) -> Node | None:
+    source, axes = node.inputs[0], node.attrs["axes"]
+    if source.op is PERMUTE:
+        return make(PERMUTE, source.inputs[0], axes=tuple([source.attrs["axes"][axis] for axis in axes]))
+    moved = [axis for axis in axes if source.shape[axis] != 1]
+    if moved == sorted(moved):
+        return make(RESHAPE, source, size=node.shape)
+    if len(moved) < len(axes):  # axes of size 1 are interchangeable
+        ones = iter(sorted(set(axes) - set(moved)))
+        node.update(axes=tuple([axis if axis in moved else next(ones) for axis in axes]))
+    return None
+
+
+def _expand_shape(attrs: Attrs, shape: Shape) -> Shape:
+    if broadcast(shape, attrs["size"]) != attrs["size"]:
+        raise ShapeError(f"{size_text(shape)} cannot be expanded to {size_text(attrs['size'])}")
+    return attrs["size"]
+
+
+def without_leading_ones(make: Make, node: Node) -> Node:
+    shape = node.shape
+    while shape and shape[0] == 1:
+        shape = shape[1:]
+    return node if shape == node.shape else make(RESHAPE, node, size=shape)
+
+
+def _simplify_expand(make: Make, node: Node) -> Node | None:
+    source = node.inputs[0]
+    if math.prod(source.shape) == math.prod(node.shape):
+        return make(RESHAPE, source, size=node.shape)
+    node.inputs = [without_leading_ones(make, source.inputs[0] if source.op is EXPAND else source)]
+    return None
+
+
+RESHAPE = Op(
+    "Reshape",
+    _reshape_shape,
+    dtype=any_dtype,
+    implied=SIZED,
+    simplify=_simplify_reshape,
+    channels=_reshape_channels,
+    keeps="uniform",
+)
+PERMUTE = Op(
+    "Permute", _permute_shape, {"axes": integers()}, dtype=any_dtype, simplify=_simplify_permute, keeps="uniform"
+)
+EXPAND = Op("Expand", _expand_shape, dtype=any_dtype, implied=SIZED, simplify=_simplify_expand, keeps="uniform")
+
+# Slice and SliceWrite
+
+_SLICE_FIELDS = {
+    "axes": integers(),
+    "start": integers(batch=True),
+    "stop": integers(batch=True),
+    "step": integers((), minimum=1),
+}
+
+
+def slice_ranges(attrs: Attrs, shape: Shape) -> list[range]:
+    """The positions that a slice keeps on every axis."""
+    ranges = [range(size) for size in shape]
+    steps = attrs["step"] or (1,) * len(attrs["axes"])
+    for axis, start, stop, step in zip(attrs["axes"], attrs["start"], attrs["stop"], steps):
+        ranges[axis] = range(start, stop, step)
+    return ranges
+
+
+def slice_attrs(ranges: Sequence[range], shape: Shape) -> Attrs:
+    """The canonical attributes of a slice: only the axes that it narrows, each stopping just after its last value."""
+    axes = tuple([axis for axis, kept in enumerate(ranges) if len(kept) != shape[axis]])
+    parts = [ranges[axis] for axis in axes]
+    steps = tuple([kept.step if len(kept) > 1 else 1 for kept in parts])
+    return {
+        "axes": axes,
+        "start": tuple([kept[0] if kept else 0 for kept in parts]),
+        "stop": tuple([kept[-1] + 1 if kept else 0 for kept in parts]),
+        "step": steps if max(steps, default=1) > 1 else (),
+    }
+
+
+def _slice_shape(attrs: Attrs, shape: Shape) -> Shape:
+    axes = attrs["axes"]
+    check_axes(axes, shape)
+    lengths = {len(attrs["start"]), len(attrs["stop"]), len(attrs["step"] or axes)}
+    require(lengths == {len(axes)}, "start, stop and step need one number for each of the axes")
+    ranges = slice_ranges(attrs, shape)
+    for axis in axes:
+        kept = ranges[axis]
+        require(kept.stop <= shape[axis], "the slice stops beyond the end of its axis")
+        if kept.start % BATCH or kept.stop % BATCH or kept.step != 1:
+            check_fixed((shape[axis],), "indexing")
+    return tuple(map(len, ranges))
+
+
+def _simplify_slice(make: Make, node: Node) -> Node | None:
+    source = node.inputs[0]
+    if source.shape == node.shape:
+        return source
+    ranges = slice_ranges(node.attrs, source.shape)
+    if source.op is SLICE:
+        node.inputs = [source.inputs[0]]
+        outer = slice_ranges(source.attrs, source.inputs[0].shape)
+        ranges = [whole[kept.start : kept.stop : kept.step] for whole, kept in zip(outer, ranges)]
+    node.attrs = slice_attrs(ranges, node.inputs[0].shape)
+    return None
+
+
+def _slice_write_shape(attrs: Attrs, shape: Shape, written: Shape) -> Shape:
+    if (part := _slice_shape(attrs, shape)) != written:
+        raise ShapeError(f"the slice is {size_text(part)}, but {size_text(written)} is written to it")
+    return shape
+
+
+def _simplify_slice_write(make: Make, node: Node) -> Node | None:
+    target, written = node.inputs
+    if written.shape == target.shape:
+        return written
+    node.attrs = slice_attrs(slice_ranges(node.attrs, node.shape), node.shape)
+    if target.op is SLICE_WRITE and target.attrs == node.attrs:
+        return make(SLICE_WRITE, target.inputs[0], written, **node.attrs)
+    return target if 0 in written.shape else None
+
+
+def spatial_axes_only(node: Node) -> Channels:
+    return "passes" if min(node.attrs["axes"]) > 1 else None
+
+
+SLICE = Op(
+    "Slice",
+    _slice_shape,
+    _SLICE_FIELDS,
+    dtype=any_dtype,
+    simplify=_simplify_slice,
+    channels=spatial_axes_only,
+    keeps="uniform",
+)
+SLICE_WRITE = Op("SliceWrite", _slice_write_shape, _SLICE_FIELDS, (2, 2), any_dtype, simplify=_simplify_slice_write)
+
+# Concat
+
+
+def _concat_shape(attrs: Attrs, *shapes: Shape) -> Shape:
+    axis, first = attrs["axis"], shapes[0]
+    check_axes((axis,), first)
+    before, after, total = first[:axis], first[axis + 1 :], 0
+    for shape in shapes:
+        if len(shape) != len(first) or shape[:axis] != before or shape[axis + 1 :] != after:
+            raise ShapeError(f"{size_text(first)} and {size_text(shape)} cannot be concatenated along axis {axis}")
+        total += shape[axis]
+    if total >= BATCH and any(batched(shape[axis]) != batched(total) for shape in shapes if shape[axis]):
+        check_fixed((BATCH,), "concatenating a fixed size")
+    return (*before, total, *after)
+
+
+def _simplify_concat(make: Make, node: Node) -> Node | None:
+    axis = node.attrs["axis"]
+    parts: list[Node] = []
+    for part in node.inputs:
+        if part.op is CONCAT and part.attrs["axis"] == axis:
+            parts += part.inputs
+            limits.check(len(parts), limits.EDGES, "connections")
+        elif part.shape[axis]:
+            parts.append(part)
+    if len(parts) == 1:
+        return parts[0]
+    node.inputs = parts
+    fill = fill_of(parts[0])
+    return filled(make, node, fill) if fill is not None and all(fill_of(part) == fill for part in parts) else None
+
+
+CONCAT = Op(
+    "Concat",
+    _concat_shape,
+    {"axis": integer(1)},
+    (1, MANY),
+    any_dtype,
+    simplify=_simplify_concat,
+    channels=lambda node: "passes" if node.attrs["axis"] == 1 else None,
+)
+
+# Pad
+
+
+def pad_amounts(node: Node) -> list[int]:
+    """Before and after, for every axis."""
+    amounts = [0] * (2 * len(node.shape))
+    for axis, before, after in zip(node.attrs["axes"], node.attrs["before"], node.attrs["after"]):
+        amounts[2 * axis : 2 * axis + 2] = before, after
+    return amounts
+
+
+def pad_attrs(amounts: Sequence[int]) -> Attrs:
+    axes = tuple([axis for axis in range(len(amounts) // 2) if amounts[2 * axis] or amounts[2 * axis + 1]])
+    return {
+        "axes": axes,
+        "before": tuple([amounts[2 * axis] for axis in axes]),
+        "after": tuple([amounts[2 * axis + 1] for axis in axes]),
+    }
+
+
+def _pad_shape(attrs: Attrs, shape: Shape) -> Shape:
+    axes, mode = attrs["axes"], attrs["mode"]
+    check_axes(axes, shape)
+    require(len(attrs["before"]) == len(attrs["after"]) == len(axes), "before and after need a number for each axis")
+    if mode != "Constant":
+        require(
+            2 <= len(shape) <= 5 and min(axes, default=2) >= (2 if len(shape) == 5 else 1),
+            f"{mode} padding cannot reach the leading axes",
+        )
+        require(attrs["value"] == 0, "only Constant padding has a value")
+    for axis, before, after in zip(axes, attrs["before"], attrs["after"]):
+        check_fixed((shape[axis],), "padding")
+        most = {"Reflect": shape[axis] - 1, "Circular": shape[axis]}.get(mode, math.inf)
+        require(max(before, after) <= most, f"{mode} padding is wider than its axis allows")
+        shape = with_axis(shape, axis, shape[axis] + before + after)
+    return shape
+
+
+def _pad_dtype(attrs: Attrs, dtypes: list[str]) -> str:
+    check_representable(attrs["value"], dtypes[0])
+    require(attrs["mode"] == "Constant" or dtypes[0] == "Float", f"{attrs['mode']} padding needs Float values")
+    return dtypes[0]
+
+
+def constant_padding(node: Node) -> float | None:
+    """The value that a Pad node adds, if it adds one."""
+    return node.attrs["value"] if node.op is PAD and node.attrs["mode"] == "Constant" else None
+
+
+def _simplify_pad(make: Make, node: Node) -> Node | None:
+    source, value, amounts = node.inputs[0], constant_padding(node), pad_amounts(node)
+    if source.shape == node.shape:
+        return source
+    if (fill := fill_of(source)) is not None and value in (None, fill):
+        return filled(make, node, fill)
+    if value is not None and constant_padding(source) == value:
+        node.inputs = [source.inputs[0]]
+        amounts = [outer + inner for outer, inner in zip(amounts, pad_amounts(source))]
+    node.update(**pad_attrs(amounts))
+    return None
+
+
+PAD = Op(
+    "Pad",
+    _pad_shape,
+    {
+        "axes": integers(),
+        "before": integers(),
+        "after": integers(),
+        "mode": choice("Constant", "Reflect", "Replicate", "Circular", default="Constant"),
+        "value": number(0.0),
+    },
+    dtype=_pad_dtype,
+    simplify=_simplify_pad,
+    channels=spatial_axes_only,
+)
+
+# Flip, Roll and Windows
+
+
+def _flip_shape(attrs: Attrs, shape: Shape) -> Shape:
+    check_axes(attrs["axes"], shape)
+    return shape
+
+
+def _simplify_flip(make: Make, node: Node) -> Node | None:
+    source, axes = node.inputs[0], set(node.attrs["axes"])
+    if source.op is FLIP:
+        source, axes = source.inputs[0], axes ^ set(source.attrs["axes"])
+    node.inputs = [source]
+    node.update(axes=tuple(sorted(axis for axis in axes if node.shape[axis] > 1)))
+    return None if node.attrs["axes"] else source
+
+
+def _roll_shape(attrs: Attrs, shape: Shape) -> Shape:
+    check_axes(attrs["axes"], shape)
+    require(len(attrs["shifts"]) == len(attrs["axes"]), "shifts needs one number for each of the axes")
+    check_fixed(tuple(shape[axis] for axis in attrs["axes"]), "rolling")
+    return shape
+
+
+def _simplify_roll(make: Make, node: Node) -> Node | None:
+    shifts = [0] * len(node.shape)
+    for roll in (node, node.inputs[0]):
+        if roll.op is ROLL:
+            node.inputs = [roll.inputs[0]]
+            for axis, shift in zip(roll.attrs["axes"], roll.attrs["shifts"]):
+                half = node.shape[axis] // 2
+                shifts[axis] = (shifts[axis] + shift + half) % node.shape[axis] - half
+    axes = tuple(axis for axis, shift in enumerate(shifts) if shift)
+    node.update(axes=axes, shifts=tuple(shifts[axis] for axis in axes))
+    return None if axes else node.inputs[0]
+
+
+def _windows_shape(attrs: Attrs, shape: Shape) -> Shape:
+    axis, length = attrs["axis"], attrs["length"]
+    check_axes((axis,), shape)
+    check_fixed((shape[axis],), "sliding a window")
+    require(length <= shape[axis], "the window is longer than its axis")
+    return (*with_axis(shape, axis, (shape[axis] - length) // attrs["step"] + 1), length)
+
+
+FLIP = Op("Flip", _flip_shape, {"axes": integers()}, dtype=any_dtype, simplify=_simplify_flip, keeps="uniform")
+ROLL = Op(
+    "Roll",
+    _roll_shape,
+    {"axes": integers(), "shifts": integers(minimum=-limits.AXIS_SIZE)},
+    dtype=any_dtype,
+    simplify=_simplify_roll,
+    keeps="uniform",
+)
+WINDOWS = Op(
+    "Windows",
+    _windows_shape,
+    {"axis": integer(), "length": integer(minimum=1), "step": integer(minimum=1)},
+    dtype=any_dtype,
+    keeps="uniform",
+)

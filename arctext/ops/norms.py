@@ -1,0 +1,73 @@
+"""Normalisation layers. `scale` and `shift` say whether a weight and a bias are learned."""
+
+import math
+
+from arctext.errors import ShapeError
+from arctext.ops.core import Attrs, Op, passes
+from arctext.ops.fields import flag, integer, number
+from arctext.ops.shapes import Shape, require, size_text
+
+
+def _learned(attrs: Attrs, size: Shape) -> dict[str, Shape]:
+    slots = {}
+    if attrs["scale"]:
+        slots["weight"] = size
+    if attrs.get("shift"):
+        slots["bias"] = size
+    if attrs.get("statistics"):
+        slots["running_mean"] = slots["running_var"] = size
+    return slots
+
+
+def _channel_slots(attrs: Attrs, shape: Shape) -> dict[str, Shape]:
+    return _learned(attrs, shape[1:2])
+
+
+def _trailing_slots(attrs: Attrs, shape: Shape) -> dict[str, Shape]:
+    return _learned(attrs, shape[-attrs["trailing"] :])
+
+
+def _batch_norm_shape(attrs: Attrs, shape: Shape) -> Shape:
+    if not 2 <= len(shape) <= 5:
+        raise ShapeError(f"BatchNorm needs channels and at most three spatial axes, not {size_text(shape)}")
+    require(attrs["eps"] > 0, "BatchNorm's eps must be positive")
+    if not attrs["statistics"]:
+        require(not attrs["frozen"], "only a BatchNorm with statistics can be frozen")
+        require(math.prod(shape) > shape[1], "there is only one value in each channel to normalise")
+    return shape
+
+
+def _instance_norm_shape(attrs: Attrs, shape: Shape) -> Shape:
+    require(3 <= len(shape) <= 5, "InstanceNorm needs channels and one to three spatial axes")
+    require(attrs["statistics"] or math.prod(shape[2:]) > 1, "there is only one value in each channel to normalise")
+    return shape
+
+
+def _group_norm_shape(attrs: Attrs, shape: Shape) -> Shape:
+    require(len(shape) > 1 and shape[1] % attrs["groups"] == 0, f"{attrs['groups']} groups do not divide the channels")
+    require(math.prod(shape) > attrs["groups"], "there is only one value in each group to normalise")
+    return shape
+
+
+def _trailing_shape(attrs: Attrs, shape: Shape) -> Shape:
+    require(attrs["trailing"] <= len(shape), f"there are no {attrs['trailing']} axes to normalise")
+    return shape
+
+
+_AFFINE = {"eps": number(1e-5, low=0), "scale": flag(True), "shift": flag(True)}
+_TRAILING = {"trailing": integer(1, minimum=1)}
+
+BATCH_NORM = Op(
+    "BatchNorm",
+    _batch_norm_shape,
+    _AFFINE | {"statistics": flag(True), "frozen": flag()},
+    slots=_channel_slots,
+    channels=passes,
+)
+INSTANCE_NORM = Op("InstanceNorm", _instance_norm_shape, _AFFINE | {"statistics": flag()}, slots=_channel_slots)
+GROUP_NORM = Op("GroupNorm", _group_norm_shape, {"groups": integer(minimum=1)} | _AFFINE, slots=_channel_slots)
+LAYER_NORM = Op("LayerNorm", _trailing_shape, _TRAILING | _AFFINE, slots=_trailing_slots)
+# Without an eps, torch uses the dtype's own.
+RMS_NORM = Op(
+    "RMSNorm", _trailing_shape, _TRAILING | {"eps": number(None, low=0), "scale": flag(True)}, slots=_trailing_slots
+)

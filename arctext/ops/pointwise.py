@@ -1,0 +1,126 @@
+"""Activations and other functions of one value."""
+
+import math
+from typing import Any
+
+from arctext.ops.core import BOOL, FLOAT, INT, Attrs, Make, Node, Op, alike, numeric, passes
+from arctext.ops.fields import FLOAT32_MAX, Field, choice, number
+from arctext.ops.shapes import Shape, check_fixed, require
+from arctext.ops.sources import DTYPE, check_representable, declared_dtype, fill_of, filled
+
+
+def _function(name: str, keeps_zero: bool = False, **record: Any) -> Op:
+    return Op(name, pointwise=True, keeps="zero" if keeps_zero else None, **record)
+
+
+def _activation(name: str, keeps_zero: bool = False, simplify: Any = None, **fields: Field) -> Op:
+    return _function(name, keeps_zero, fields=fields, simplify=simplify, activation=True, channels=passes)
+
+
+def _finite(default: Any, low: float = -FLOAT32_MAX) -> Field:
+    return number(default, low, FLOAT32_MAX)
+
+
+def _simplify_relu6(make: Make, node: Node) -> Node | None:
+    from arctext.ops.arithmetic import ADD, MUL  # which in turn spell products of activations
+
+    source = node.inputs[0]
+    if source.op is ADD and source.attrs["scalar"] == 3:
+        return make(MUL, make(HARDSIGMOID, make(ADD, *source.inputs)), scalar=6.0)
+    return None
+
+
+def _simplify_leaky_relu(make: Make, node: Node) -> Node | None:
+    slope = node.attrs["slope"]
+    return make(RELU, node.inputs[0]) if slope == 0 else node.inputs[0] if slope == 1 else None
+
+
+def _clamp_dtype(attrs: Attrs, dtypes: list[str]) -> str:
+    for bound in attrs["min"], attrs["max"]:
+        check_representable(0 if math.isinf(bound) else bound, dtypes[0])
+    require(attrs["min"] < math.inf and attrs["max"] > -math.inf, "Clamp leaves no finite value")
+    return numeric(attrs, dtypes)
+
+
+def _simplify_clamp(make: Make, node: Node) -> Node | None:
+    source, bounds = node.inputs[0], (node.attrs["min"], node.attrs["max"])
+    if bounds == (-math.inf, math.inf):
+        return source
+    if (fill := fill_of(source)) is not None:
+        return filled(make, node, min(max(fill, bounds[0]), bounds[1]))
+    named = {(0.0, math.inf): RELU, (0.0, 6.0): RELU6}.get(bounds)
+    return make(named, source) if named and node.dtype == FLOAT else None
+
+
+def _simplify_cast(make: Make, node: Node) -> Node | None:
+    source = node.inputs[0]
+    if source.dtype == node.dtype:
+        return source
+    if (fill := fill_of(source)) is not None and math.isfinite(fill):
+        return filled(make, node, float({FLOAT: fill, INT: int(fill), BOOL: fill != 0}[node.dtype]))
+    return None
+
+
+def _prelu_slots(attrs: Attrs, shape: Shape) -> dict[str, Shape]:
+    if attrs["slopes"] == "One":
+        return {"weight": (1,)}
+    require(len(shape) > 1, "a slope for each channel needs a channel axis")
+    check_fixed(shape[1:2], "learning a value")
+    return {"weight": shape[1:2]}
+
+
+def _simplify_prelu(make: Make, node: Node) -> None:
+    if node.slots()["weight"] == (1,):
+        node.update(slopes="One")
+
+
+RELU = _activation("ReLU", True)
+RELU6 = _activation("ReLU6", True, _simplify_relu6)
+LEAKY_RELU = _activation("LeakyReLU", True, _simplify_leaky_relu, slope=_finite(0.01))
+ELU = _activation("ELU", True, alpha=_finite(1.0))
+CELU = _activation("CELU", True, alpha=_finite(1.0, low=1e-30))
+SELU = _activation("SELU", True)
+GELU = _activation("GELU", True, approximate=choice("None", "Tanh", default="None"))
+SILU = _activation("SiLU", True)
+MISH = _activation("Mish", True)
+HARDSWISH = _activation("Hardswish", True)
+HARDSIGMOID = _activation("Hardsigmoid")
+SIGMOID = _activation("Sigmoid")
+LOG_SIGMOID = _activation("LogSigmoid")
+TANH = _activation("Tanh", True)
+SOFTPLUS = _activation("Softplus", beta=_finite(1.0), threshold=_finite(20.0))
+SOFTSIGN = _activation("Softsign", True)
+TANHSHRINK = _activation("Tanhshrink", True)
+SOFTSHRINK = _activation("Softshrink", True, margin=_finite(0.5, low=0))
+HARDSHRINK = _activation("Hardshrink", True, margin=_finite(0.5, low=0))
+THRESHOLD = _activation("Threshold", threshold=_finite(0.0), value=_finite(0.0))
+CLAMP = _function(
+    "Clamp",
+    fields={"min": number(-math.inf), "max": number(math.inf)},
+    dtype=_clamp_dtype,
+    simplify=_simplify_clamp,
+    activation=True,
+    channels=passes,
+)
+PRELU = Op(
+    "PReLU",
+    fields={"slopes": choice("One", "Channels", default="One")},
+    slots=_prelu_slots,
+    simplify=_simplify_prelu,
+    activation=True,
+    channels=passes,
+)
+
+# Each is the torch function of the same name.
+FUNCTIONS = [
+    *(_function(name, True, dtype=numeric) for name in ("Abs", "Sign")),
+    *(_function(name, True) for name in "Sqrt Sin Tan Asin Atan Sinh Asinh Atanh Erf Erfinv Expm1 Log1p".split()),
+    *(_function(name, True) for name in "Floor Ceil Round Trunc Frac".split()),
+    *(_function(name) for name in "Rsqrt Reciprocal Exp Exp2 Log Log2 Log10 Cos Acos Cosh Acosh Erfc Sinc".split()),
+    *(_function(name, dtype=alike(FLOAT, result=BOOL)) for name in ("IsNaN", "IsInf", "IsFinite")),
+]
+NOT = _function("Not", dtype=alike(BOOL))
+CAST = _function("Cast", fields={"dtype": DTYPE}, dtype=declared_dtype, simplify=_simplify_cast)
+DETACH = Op(
+    "Detach", simplify=lambda make, node: node.inputs[0] if node.inputs[0].op is DETACH else None, keeps="uniform"
+)

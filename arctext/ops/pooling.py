@@ -1,0 +1,228 @@
+"""Pooling, and the reductions, of which global pooling is one."""
+
+import math
+import operator
+from typing import Any
+
+from arctext.ops.core import BOOL, FLOAT, INT, Attrs, Make, Node, Op, alike, numeric, passes
+from arctext.ops.fields import flag, integer, integers, number
+from arctext.ops.movement import PAD, RESHAPE, pad_amounts, spatial_axes_only
+from arctext.ops.shapes import Shape, check_axes, check_fixed, require
+from arctext.ops.windows import (
+    WINDOW_FIELDS,
+    Sizes,
+    Window,
+    absorb_padding,
+    overhangs,
+    spatial_padding,
+    symmetric_window,
+    tidy_window,
+    window_counts,
+    window_of,
+)
+
+# Reductions keep their axes, at size 1.
+
+
+def _reduced_shape(attrs: Attrs, shape: Shape) -> Shape:
+    check_axes(attrs["axes"], shape)
+    return tuple([1 if axis in attrs["axes"] else size for axis, size in enumerate(shape)])
+
+
+def _axes_before_reshape(reshape: Node, axes: Sizes) -> Sizes | None:
+    """If `axes` are all the trailing axes that a reshape made, the axes that it made them from."""
+    before, after, first = reshape.inputs[0].shape, reshape.shape, axes[0]
+    trailing = all(axis in axes or after[axis] == 1 for axis in range(first, len(after)))
+    return tuple(range(first, len(before))) if trailing and before[:first] == after[:first] else None
+
+
+def _simplify_reduction(make: Make, node: Node) -> Node | None:
+    op, source = node.op, node.inputs[0]
+    axes = tuple(sorted(axis for axis in node.attrs["axes"] if source.shape[axis] > 1))
+    if op not in _COMPOSING:
+        node.update(axes=axes or tuple(sorted(node.attrs["axes"])))
+        return None
+    if not axes:
+        return source
+    if source.op is op:
+        return make(op, source.inputs[0], axes=axes + source.attrs["axes"])
+    if source.op is RESHAPE and (earlier := _axes_before_reshape(source, axes)):
+        return make(RESHAPE, make(op, source.inputs[0], axes=earlier), size=node.shape)
+    node.update(axes=axes)
+    if source.op is PAD and (pool := as_pool(node)) and _takes_padding(pool[0], pool[1], source, node.shape[2:]):
+        return make(pool[0], source, **pool[1])
+    return None
+
+
+def _reduction(name: str, **record: Any) -> Op:
+    fields = {"axes": integers(), **record.pop("fields", {})}
+    return Op(name, _reduced_shape, fields, simplify=_simplify_reduction, **record)
+
+
+MEAN = _reduction("Mean", keeps="uniform", channels=spatial_axes_only)
+MAX, MIN = (_reduction(name, dtype=numeric, keeps="uniform", channels=spatial_axes_only) for name in ("Max", "Min"))
+SUM = _reduction("Sum", dtype=numeric, keeps="zero", channels=spatial_axes_only)
+PROD = _reduction("Prod", dtype=numeric)
+ANY, ALL = (_reduction(name, dtype=alike(BOOL)) for name in ("Any", "All"))
+LOG_SUM_EXP = _reduction("LogSumExp")
+VAR, STD = (_reduction(name, fields={"correction": integer(1)}) for name in ("Var", "Std"))
+NORM = _reduction("Norm", fields={"order": number(2.0)})
+_COMPOSING = (MEAN, MAX, MIN, SUM, PROD, ANY, ALL, LOG_SUM_EXP)
+
+# Pooling
+
+
+def torch_pool_window(attrs: Attrs, shape: Shape, counts: Sizes) -> tuple[Window, bool] | None:
+    """The window and `ceil_mode` with which one of torch's pooling layers computes this, if one does."""
+    window = window_of(attrs)
+    if any(2 * before > kernel for before, kernel in zip(window.padding[::2], window.kernel)):
+        return None
+    if "count_include_pad" in attrs and len(shape) == 5 and any(map(operator.lt, shape[2:], window.kernel)):
+        return None  # avg_pool3d wants an input no smaller than its kernel
+    for ceil_mode in (attrs["ceil_mode"],) if attrs.get("count_include_pad") else (False, True):
+        if symmetric := symmetric_window(window, shape, counts, ceil_mode):
+            return symmetric, ceil_mode
+    return None
+
+
+def _reads_input_in_every_window(window: Window, shape: Shape, counts: Sizes) -> bool:
+    axes = zip(shape[2:], window.spans, window.dilation, window.padding[::2], overhangs(window, shape, counts))
+    return all(
+        max(before, past) < span and (step <= size or max(before, past) <= 0 or span == 1)
+        for size, span, step, before, past in axes
+    )
+
+
+def _max_pool_shape(attrs: Attrs, shape: Shape) -> Shape:
+    window = window_of(attrs)
+    counts = window_counts(window, shape, attrs["ceil_mode"])
+    require(_reads_input_in_every_window(window, shape, counts), "a window can lie wholly in the padding")
+    return shape[:2] + counts
+
+
+def _torch_pool_shape(attrs: Attrs, shape: Shape) -> Shape:
+    result = _max_pool_shape(attrs, shape)
+    require(torch_pool_window(attrs, shape, result[2:]), "torch has no pooling with this padding")
+    return result
+
+
+def _avg_pool_shape(attrs: Attrs, shape: Shape) -> Shape:
+    window = window_of(attrs)
+    require(set(window.dilation) <= {1}, "average pooling has no dilation")
+    if attrs["count_include_pad"] and not attrs["ceil_mode"]:
+        return shape[:2] + window_counts(window, shape)
+    symmetric = window.padding[::2] == window.padding[1::2]
+    require(symmetric or not attrs["count_include_pad"], "ceil_mode needs equal padding on both sides")
+    return _torch_pool_shape(attrs, shape)
+
+
+def _takes_padding(op: Op, attrs: Attrs, pad: Node, counts: Sizes) -> bool:
+    value = spatial_padding(pad)
+    if op is AVG_POOL:
+        return value == 0 and attrs["count_include_pad"] and not attrs["ceil_mode"]
+    if value != -math.inf:
+        return False
+    padding = tuple(own + more for own, more in zip(attrs["padding"], pad_amounts(pad)[4:]))
+    return _reads_input_in_every_window(window_of(attrs)._replace(padding=padding), pad.inputs[0].shape, counts)
+
+
+def _settle_edges(node: Node) -> None:
+    """Turns `ceil_mode` into padding where that is exact, and clears what no window notices."""
+    window, attrs = window_of(node.attrs), node.attrs
+    past = overhangs(window, node.inputs[0].shape, node.shape[2:])
+    reads_padding = any(window.padding[::2]) or any(min(a, b) > 0 for a, b in zip(past, window.padding[1::2]))
+    reads_beyond = any(overhang > after for overhang, after in zip(past, window.padding[1::2]))
+    if node.op is AVG_POOL:
+        counted = attrs["count_include_pad"] if reads_padding else not reads_beyond
+        if counted and reads_beyond:
+            return
+        node.update(count_include_pad=counted)
+    node.update(ceil_mode=False)
+    tidy_window(node)
+
+
+def _simplify_pool(make: Make, node: Node) -> Node | None:
+    _settle_edges(node)
+    if node.inputs[0].op is PAD and _takes_padding(node.op, node.attrs, node.inputs[0], node.shape[2:]):
+        absorb_padding(node)
+        _settle_edges(node)
+    source, window = node.inputs[0], window_of(node.attrs)
+    if node.attrs.get("count_include_pad") and any(window.padding):
+        return None
+    axes = []
+    past = overhangs(window, source.shape, node.shape[2:])
+    for axis, (size, count, kernel, dilation) in enumerate(
+        zip(source.shape[2:], node.shape[2:], window.kernel, window.dilation), 2
+    ):
+        if count == 1 and past[axis - 2] >= 0 and (dilation == 1 or size == 1):
+            axes.append(axis)
+        elif kernel > 1 or count != size:
+            return None
+    return make(MEAN if node.op is AVG_POOL else MAX, source, axes=tuple(axes))
+
+
+def as_pool(node: Node) -> tuple[Op, Attrs] | None:
+    """The pooling that a node is, or that it equals because it reduces whole spatial axes."""
+    if node.op is MAX_POOL or node.op is AVG_POOL:
+        return node.op, node.attrs
+    if node.op is not MEAN and node.op is not MAX:
+        return None
+    shape, axes = node.inputs[0].shape, node.attrs["axes"]
+    if not 3 <= len(shape) <= 5 or min(axes) < 2 or node.dtype != FLOAT:
+        return None
+    op, ones = AVG_POOL if node.op is MEAN else MAX_POOL, (1,) * (len(shape) - 2)
+    kernel = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))[2:]
+    return op, op.defaults | Window(kernel, ones, (0, 0) * len(ones), ones)._asdict()
+
+
+def _adaptive_shape(attrs: Attrs, shape: Shape) -> Shape:
+    require(3 <= len(shape) <= 5 and len(attrs["counts"]) == len(shape) - 2, "out_size must keep the input's axes")
+    check_fixed(shape[2:] + attrs["counts"], "pooling")
+    return shape[:2] + attrs["counts"]
+
+
+def regular_windows(sizes: Sizes, counts: Sizes) -> Attrs | None:
+    """The kernel and stride of an adaptive pooling, if it has them.
+
+    Window i is [floor(i * size / count), ceil((i + 1) * size / count)), which is regular for a remainder of 0 or 1.
+    """
+    if any(size % count > 1 or size < count for size, count in zip(sizes, counts)):
+        return None
+    kernel = tuple([size // count + size % count for size, count in zip(sizes, counts)])
+    return {"kernel": kernel, "stride": tuple(map(operator.floordiv, sizes, counts))}
+
+
+def _simplify_adaptive(make: Make, node: Node) -> Node | None:
+    regular = regular_windows(node.inputs[0].shape[2:], node.shape[2:])
+    return make(AVG_POOL if node.op is ADAPTIVE_AVG_POOL else MAX_POOL, node.inputs[0], **regular) if regular else None
+
+
+_POOL_FIELDS = WINDOW_FIELDS | {"ceil_mode": flag()}
+
+MAX_POOL = Op("MaxPool", _max_pool_shape, _POOL_FIELDS, simplify=_simplify_pool, channels=passes, keeps="uniform")
+AVG_POOL = Op(
+    "AvgPool",
+    _avg_pool_shape,
+    _POOL_FIELDS | {"count_include_pad": flag(True)},
+    simplify=_simplify_pool,
+    channels=passes,
+    keeps="zero",
+)
+MAX_POOL_INDEX = Op(
+    "MaxPoolIndex",
+    _torch_pool_shape,
+    _POOL_FIELDS,
+    dtype=alike(FLOAT, result=INT),
+    simplify=lambda make, node: _settle_edges(node),
+)
+ADAPTIVE_AVG_POOL, ADAPTIVE_MAX_POOL = (
+    Op(
+        name,
+        _adaptive_shape,
+        implied={"counts": lambda size: size[2:]},
+        simplify=_simplify_adaptive,
+        channels=passes,
+        keeps="uniform",
+    )
+    for name in ("AdaptiveAvgPool", "AdaptiveMaxPool")
+)

@@ -1,0 +1,86 @@
+"""Matrix products and attention."""
+
+import math
+import re
+import string
+
+from arctext.errors import ShapeError
+from arctext.ops.core import BOOL, FLOAT, MANY, Attrs, Make, Node, Op, floating
+from arctext.ops.fields import FLOAT32_MAX, Field, flag, number, round_number
+from arctext.ops.shapes import Shape, batched, broadcast, require, size_text
+
+
+def _matmul_shape(attrs: Attrs, left: Shape, right: Shape) -> Shape:
+    if min(len(left), len(right)) < 2 or left[-1] != right[-2]:
+        raise ShapeError(f"{size_text(left)} and {size_text(right)} are not matrices that can be multiplied")
+    return (*broadcast(left[:-2], right[:-2]), left[-2], right[-1])
+
+
+def canonical_equation(text: str) -> str:
+    """An equation such as `ab,bc>ac`, with its letters renamed in order of appearance."""
+    text = text.replace(" ", "").replace("->", ">")
+    if not re.fullmatch("[A-Za-z,]*>[A-Za-z]*", text):
+        raise ValueError("must be letters for each operand's axes, then '>' and the result's, as in ab,bc>ac")
+    letters = dict.fromkeys(filter(str.isalpha, text))
+    return text.translate(str.maketrans(dict(zip(letters, string.ascii_letters))))
+
+
+def _letter_sizes(equation: str, shapes: tuple[Shape, ...]) -> dict[str, int]:
+    terms = equation.partition(">")[0].split(",")
+    require(list(map(len, terms)) == list(map(len, shapes)), "the equation does not match the operands' axes")
+    sizes: dict[str, int] = {}
+    for term, shape in zip(terms, shapes):
+        require(len(set(zip(term, shape))) == len(set(term)), "a letter names axes of two sizes")
+        for letter, size in zip(term, shape):
+            sizes[letter] = broadcast((sizes.get(letter, 1),), (size,))[0]
+    return sizes
+
+
+def _einsum_shape(attrs: Attrs, *shapes: Shape) -> Shape:
+    sizes, result = _letter_sizes(attrs["equation"], shapes), attrs["equation"].partition(">")[2]
+    require(len(set(result) & set(sizes)) == len(result), "the result needs distinct letters of the operands")
+    return tuple(sizes[letter] for letter in result)
+
+
+def _einsum_macs(node: Node) -> int:
+    sizes = _letter_sizes(node.attrs["equation"], tuple(x.shape for x in node.inputs))
+    contracts = len(sizes) > len(node.shape)
+    return math.prod(sizes.values()) * (len(node.inputs) - 1) * contracts
+
+
+def _attention_shape(attrs: Attrs, query: Shape, key: Shape, value: Shape, mask: Shape | None = None) -> Shape:
+    require(len(key) > 1, "the keys need an axis of positions and one of features")
+    scores = _matmul_shape(attrs, query, (*key[:-2], key[-1], key[-2]))
+    if mask is not None:
+        require(not attrs["causal"], "causal attention takes no mask")
+        require(len(mask) > 1 and broadcast(scores, mask) == scores, f"the mask does not fit {size_text(scores)}")
+    return _matmul_shape(attrs, scores, value)
+
+
+def _attention_dtype(attrs: Attrs, dtypes: list[str]) -> str:
+    require(set(dtypes[3:]) <= {FLOAT, BOOL}, "the mask must have dtype Float or Bool")
+    return floating(attrs, dtypes[:3])
+
+
+def _simplify_attention(make: Make, node: Node) -> None:
+    features = node.inputs[0].shape[-1]
+    if not batched(features) and node.attrs["scale"] == round_number(features**-0.5):
+        node.update(scale=None)
+
+
+def _attention_macs(node: Node) -> int:
+    query, key, value = (x.shape for x in node.inputs[:3])
+    return math.prod(node.shape[:-1]) * key[-2] * (query[-1] + value[-1])
+
+
+MATMUL = Op("MatMul", _matmul_shape, {}, (2, 2), macs=lambda node: math.prod(node.shape) * node.inputs[0].shape[-1])
+EINSUM = Op("Einsum", _einsum_shape, {"equation": Field(canonical_equation, str)}, (1, MANY), macs=_einsum_macs)
+ATTENTION = Op(
+    "Attention",
+    _attention_shape,
+    {"scale": number(None, -FLOAT32_MAX, FLOAT32_MAX), "causal": flag()},
+    (3, 4),
+    _attention_dtype,
+    macs=_attention_macs,
+    simplify=_simplify_attention,
+)

@@ -1,0 +1,37 @@
+"""Operations along one axis."""
+
+from arctext.ops.core import FLOAT, INT, Attrs, Op, alike, numeric
+from arctext.ops.fields import flag, integer
+from arctext.ops.shapes import Shape, check_axes, check_fixed, require, with_axis
+
+
+def _along_shape(attrs: Attrs, shape: Shape) -> Shape:
+    check_axes((attrs["axis"],), shape)
+    return shape
+
+
+def _best_shape(attrs: Attrs, shape: Shape) -> Shape:
+    return with_axis(_along_shape(attrs, shape), attrs["axis"], 1)
+
+
+def _top_shape(attrs: Attrs, shape: Shape) -> Shape:
+    axis, count = attrs["axis"], attrs["count"]
+    check_axes((axis,), shape)
+    check_fixed((shape[axis],), "choosing a fixed number of values")
+    require(count <= shape[axis], f"an axis of {shape[axis]} has no {count} largest values")
+    return with_axis(shape, axis, count)
+
+
+_AXIS = {"axis": integer()}
+_positions = alike(FLOAT, INT, result=INT)
+
+SOFTMAX, LOG_SOFTMAX = (Op(name, _along_shape, _AXIS) for name in ("Softmax", "LogSoftmax"))
+CUM_SUM, CUM_PROD = (Op(name, _along_shape, _AXIS, dtype=numeric) for name in ("CumSum", "CumProd"))
+ARG_MAX, ARG_MIN = (Op(name, _best_shape, _AXIS, dtype=_positions) for name in ("ArgMax", "ArgMin"))
+ARG_SORT = Op("ArgSort", _along_shape, _AXIS | {"descending": flag(), "stable": flag()}, dtype=_positions)
+ARG_TOP = Op(
+    "ArgTop",
+    _top_shape,
+    _AXIS | {"count": integer(minimum=1), "largest": flag(True), "sorted": flag(True)},
+    dtype=_positions,
+)

@@ -1,0 +1,78 @@
+"""Shapes, in torch's axis order, and the batch axis.
+
+No batch size is ever stored. A large prime stands in for it, so shape rules are plain integer arithmetic and an axis
+of k times the batch is recognised wherever reshaping has moved it.
+"""
+
+from functools import lru_cache
+
+from arctext.errors import ShapeError
+
+Shape = tuple[int, ...]
+
+BATCH = 12_345_701
+
+
+def batched(size: int) -> bool:
+    return size >= BATCH and size % BATCH == 0
+
+
+def has_batch(shape: Shape) -> bool:
+    return any(map(batched, shape))
+
+
+@lru_cache(maxsize=4096)
+def batch_first(shape: Shape) -> bool:
+    """Whether the shape is the batch followed by fixed sizes, the only kind that the paper knows."""
+    return len(shape) > 1 and shape[0] == BATCH and not has_batch(shape[1:])
+
+
+def at_batch(size: int, batch: int = 1) -> int:
+    """A size or a count at a real batch size."""
+    while batched(size):
+        size = size // BATCH * batch
+    return size
+
+
+def axis_text(size: int) -> str:
+    if not batched(size):
+        return str(size)
+    return "B" if size == BATCH else f"{size // BATCH}B"
+
+
+@lru_cache(maxsize=4096)
+def size_text(shape: Shape) -> str:
+    """Last axis first, as the paper's width-height-channels. Brackets mean that no batch axis is implied."""
+    if batch_first(shape):
+        return "-".join(map(str, shape[:0:-1]))
+    return "[" + "-".join(map(axis_text, reversed(shape))) + "]"
+
+
+def require(condition: object, cause: str) -> None:
+    if not condition:
+        raise ShapeError(cause)
+
+
+def check_axes(axes: tuple[int, ...], shape: Shape) -> None:
+    if len(set(axes)) < len(axes) or any(axis >= len(shape) for axis in axes):
+        raise ShapeError(f"{'-'.join(map(str, axes))} does not name distinct axes of a tensor with {len(shape)}")
+
+
+def check_fixed(sizes: Shape, what: str) -> None:
+    if has_batch(sizes):
+        raise ShapeError(f"{what} along the batch axis would tie the network to one batch size")
+
+
+def with_axis(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    result = shapes[0]
+    for shape in shapes:
+        if shape != result:
+            left, right = (1,) * (len(shape) - len(result)) + result, (1,) * (len(result) - len(shape)) + shape
+            if any(a != b and a != 1 != b for a, b in zip(left, right)):
+                raise ShapeError(f"sizes {size_text(result)} and {size_text(shape)} do not broadcast")
+            result = tuple(b if a == 1 else a for a, b in zip(left, right))
+    return result

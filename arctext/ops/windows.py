@@ -1,0 +1,137 @@
+"""The geometry of sliding windows, shared by convolution and pooling.
+
+`kernel`, `stride` and `dilation` have one part for each spatial axis; `padding` has two, before and after.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from arctext.errors import ShapeError
+from arctext.ops.core import Attrs, Node
+from arctext.ops.fields import Field, integers_text, read_integers
+from arctext.ops.movement import constant_padding, pad_amounts
+from arctext.ops.shapes import Shape, check_fixed, require, size_text
+
+Sizes = tuple[int, ...]
+
+
+def _dilation_text(dilation: Sizes) -> str:
+    return integers_text(dilation[:1] if len(set(dilation)) == 1 else dilation)
+
+
+# The paper writes a kernel width first, and a stride and a padding vertical first.
+WINDOW_FIELDS = {
+    "kernel": Field(lambda text: read_integers(text, 1)[::-1], lambda kernel: integers_text(kernel[::-1]), per_axis=1),
+    "stride": Field(lambda text: read_integers(text, 1), integers_text, (1,), always_written=True, per_axis=1),
+    "padding": Field(read_integers, integers_text, (0,), always_written=True, per_axis=2),
+    "dilation": Field(lambda text: read_integers(text, 1), _dilation_text, (1,), always_written=True, per_axis=1),
+}
+
+
+class Window(NamedTuple):
+    kernel: Sizes
+    stride: Sizes
+    padding: Sizes
+    dilation: Sizes
+
+    @property
+    def spans(self) -> list[int]:
+        return [(kernel - 1) * dilation + 1 for kernel, dilation in zip(self.kernel, self.dilation)]
+
+    def __str__(self) -> str:
+        stride = "-".join(map(str, self.stride if len(set(self.stride)) > 1 else self.stride[:1]))
+        padding = f" with padding {integers_text(self.padding)}" if any(self.padding) else ""
+        return f"a {'x'.join(map(str, self.kernel[::-1]))} kernel at stride {stride}{padding}"
+
+
+def window_of(attrs: Attrs) -> Window:
+    return Window(attrs["kernel"], attrs["stride"], attrs["padding"], attrs["dilation"])
+
+
+def check_window(window: Window, shape: Shape) -> None:
+    axes = len(shape) - 2
+    if not 1 <= axes <= 3:
+        raise ShapeError(f"it needs channels and one to three spatial axes, not {size_text(shape)}")
+    for name, parts in zip(Window._fields, window):
+        if len(parts) != (wanted := 2 * axes if name == "padding" else axes):
+            raise ShapeError(f"{name} needs {wanted} number(s) for an input of {size_text(shape)}, not {len(parts)}")
+        require(min(parts) >= (name != "padding"), f"{name} is too small")
+    check_fixed(shape[2:], "sliding a window")
+
+
+@lru_cache(maxsize=4096)
+def window_counts(window: Window, shape: Shape, ceil_mode: bool = False) -> Sizes:
+    """How many windows fit along each spatial axis."""
+    check_window(window, shape)
+    counts = []
+    for size, span, stride, before, after in zip(
+        shape[2:], window.spans, window.stride, window.padding[::2], window.padding[1::2]
+    ):
+        count = (size + before + after - span + (stride - 1) * ceil_mode) // stride + 1
+        if ceil_mode and (count - 1) * stride >= size + before:  # torch starts no window after the input
+            count -= 1
+        if count < 1:
+            raise ShapeError(f"{window} does not fit an input of {size_text(shape)}")
+        counts.append(count)
+    return tuple(counts)
+
+
+def overhangs(window: Window, shape: Shape, counts: Sizes) -> list[int]:
+    """How far the last window reaches past the input; negative if it stops short."""
+    axes = zip(shape[2:], counts, window.spans, window.stride, window.padding[::2])
+    return [(count - 1) * stride + span - size - before for size, count, span, stride, before in axes]
+
+
+@lru_cache(maxsize=4096)
+def canonical_window(window: Window, shape: Shape, counts: Sizes) -> Window:
+    """The one spelling of all the windows that read the same positions.
+
+    A lone window takes the least stride. Unread padding after the input comes as near to the padding before it as
+    a centred kernel's would. An axis with a kernel of 1 borrows the other axes' dilation.
+    """
+    strides, padding = [], []
+    axes = zip(counts, window.spans, window.stride, window.padding[::2], overhangs(window, shape, counts))
+    for count, span, stride, before, overhang in axes:
+        stride = stride if count > 1 else max(1, 1 - overhang)
+        strides.append(stride)
+        padding += before, max(0, overhang, min(before, (span - 1) // 2, overhang + stride - 1))
+    used = {dilation for kernel, dilation in zip(window.kernel, window.dilation) if kernel > 1}
+    spare = used.pop() if len(used) == 1 else 1
+    dilations = tuple([dilation if kernel > 1 else spare for kernel, dilation in zip(window.kernel, window.dilation)])
+    return Window(window.kernel, tuple(strides), tuple(padding), dilations)
+
+
+def tidy_window(node: Node) -> None:
+    window = window_of(node.attrs)
+    if (canonical := canonical_window(window, node.inputs[0].shape, node.shape[2:])) != window:
+        node.update(**canonical._asdict())
+
+
+def spatial_padding(node: Node) -> float | None:
+    """The value that a Pad node adds around its spatial axes alone."""
+    value = constant_padding(node)
+    return value if value is not None and min(node.attrs["axes"]) > 1 else None
+
+
+def absorb_padding(node: Node) -> None:
+    """Takes over the padding of the Pad node that is the first operand."""
+    pad = node.inputs[0]
+    node.inputs[0] = pad.inputs[0]
+    node.update(padding=tuple(own + more for own, more in zip(node.attrs["padding"], pad_amounts(pad)[4:])))
+
+
+def symmetric_window(window: Window, shape: Shape, counts: Sizes, ceil_mode: bool = False) -> Window | None:
+    """The same windows with equal padding on both sides, as torch's layers want it, if there is such a spelling."""
+    padding = tuple(before for before in window.padding[::2] for _ in "ab")
+    wide = tuple(
+        s if n > 1 else size + p + k
+        for s, n, size, p, k in zip(window.stride, counts, shape[2:], padding[::2], window.spans)
+    )
+    for stride in window.stride, wide:
+        candidate = window._replace(stride=stride, padding=padding)
+        try:
+            if window_counts(candidate, shape, ceil_mode) == counts:
+                return candidate
+        except ShapeError:
+            continue
+    return None
