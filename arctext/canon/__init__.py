@@ -1,0 +1,1 @@
+"""From a graph of single operations to numbered units: normalise, fold, order."""

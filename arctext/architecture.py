@@ -1,0 +1,169 @@
+"""The Architecture value: a network's canonical text, and what follows from it."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from hashlib import sha224
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from arctext import limits
+from arctext.canon.fold import Unit, fold
+from arctext.canon.normalise import normalise
+from arctext.errors import ArcTextError
+from arctext.files import StrPath, read_text, write_text
+from arctext.ops import OUTPUT, PARAMETER, Node, make, topological
+from arctext.ops.core import is_statistic
+from arctext.ops.shapes import at_batch
+from arctext.text.write import write
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+    from arctext.units import ArcUnit
+
+
+class Structure(NamedTuple):
+    """The normalised graph behind a text. Not part of the public surface; nothing may change it."""
+
+    inputs: list[Node]
+    output: Node
+    units: list[Unit]  # by ascending id
+
+
+class Architecture:
+    """A network up to sameness. Two are equal when their texts are."""
+
+    text: str
+
+    def __init__(self, units: Iterable[ArcUnit]) -> None:
+        """Checks units made by hand, in any numbering, and makes them canonical."""
+        self.__dict__.update(parse("\n".join(unit.text for unit in units), "<units>").__dict__)
+
+    @classmethod
+    def from_graph(cls, inputs: list[Node], output: Node) -> Architecture:
+        """The architecture of a graph built with `arctext.ops.make`. The nodes are used up."""
+        nodes = normalise(output if output.op is OUTPUT else make(OUTPUT, output))
+        live = set(nodes)
+        for node in inputs:
+            if node not in live:
+                node.users = []
+        text, units = write(fold(nodes, inputs), nodes)
+        arch = cls.from_canonical(text)
+        arch.__dict__["structure"] = Structure(inputs, nodes[-1], units)
+        return arch
+
+    @classmethod
+    def from_canonical(cls, text: str) -> Architecture:
+        """Wraps a text that is known to be canonical, without reading it."""
+        arch = cls.__new__(cls)
+        arch.text = text
+        return arch
+
+    @classmethod
+    def from_json(cls, data: str | bytes) -> Architecture:
+        from arctext.units import unit_from_fields
+
+        try:
+            units = [unit_from_fields(fields) for fields in json.loads(data)["units"]]
+        except (KeyError, TypeError, RecursionError):
+            raise ArcTextError('the JSON must be an object whose "units" is a list of objects') from None
+        except ValueError as error:
+            raise ArcTextError(f"the JSON does not describe units: {error}") from None
+        return cls(units)
+
+    def to_json(self) -> str:
+        return json.dumps({"units": [unit.model_dump() for unit in self.units]})
+
+    def save(self, path: StrPath) -> None:
+        write_text(path, self.text)
+
+    @cached_property
+    def hash(self) -> str:
+        return sha224(self.text.encode()).hexdigest()
+
+    @cached_property
+    def units(self) -> tuple[ArcUnit, ...]:
+        from arctext.units import unit_from_line
+
+        return tuple(map(unit_from_line, self.text.splitlines()))
+
+    @cached_property
+    def graph(self) -> nx.DiGraph:
+        """A frozen DAG of the ids. A node has its `unit`; an edge has the `positions` that it takes as an operand."""
+        import networkx as nx
+
+        graph: nx.DiGraph = nx.DiGraph()
+        graph.add_nodes_from((unit.id, {"unit": unit}) for unit in self.units)
+        graph.add_edges_from((unit.id, target, {"positions": ()}) for unit in self.units for target in unit.connect_to)
+        for unit in self.units:
+            for position, source in enumerate(unit.operands or sorted(graph.predecessors(unit.id))):
+                graph.edges[source, unit.id]["positions"] += (position,)
+        return nx.freeze(graph)
+
+    @cached_property
+    def structure(self) -> Structure:
+        return parse(self.text).structure
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """The single operations, in an order that depends on the text alone, each after its operands."""
+        inputs = sorted(self.structure.inputs, key=lambda node: [(isinstance(k, str), k) for k in node.attrs["at"]])
+        return topological([*inputs, self.structure.output])
+
+    @cached_property
+    def parameters(self) -> int:
+        """How many learned values reach an output. Shared ones count once, and statistics not at all."""
+        return sum(map(parameter_count, self.nodes))
+
+    @cached_property
+    def macs(self) -> int:
+        """Multiply-accumulates of convolutions, matrix products and recurrent layers, for one sample."""
+        return sum(map(mac_count, self.nodes))
+
+    def __eq__(self, other: object) -> bool:
+        return self.text == other.text if isinstance(other, Architecture) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        return f"<Architecture {self.hash[:12]}, {self.text.count(chr(10))} units>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Architecture.from_canonical, (self.text,)
+
+
+def parameter_count(node: Node) -> int:
+    if node.op is PARAMETER:
+        return math.prod(node.shape)
+    slots = node.slots() if node.owns_weights else {}
+    return sum([math.prod(shape) for slot, shape in slots.items() if not is_statistic(slot)])
+
+
+def mac_count(node: Node) -> int:
+    return at_batch(node.op.macs(node)) if node.op.macs else 0
+
+
+def parse(text: str, source: str = "<text>") -> Architecture:
+    """The architecture that a text describes, in any numbering or folding. `source` names it in errors."""
+    from arctext.text.parse import Reader
+
+    if not isinstance(text, str):
+        raise ArcTextError(f"parse takes a text, not {type(text).__name__}; load reads a file")
+    reader = Reader(text, source)
+    with reader.locating_faults():
+        return Architecture.from_graph(*reader.graph())
+
+
+def load(path: StrPath) -> Architecture:
+    """Reads a .arc file. It runs no code."""
+    if os.path.isfile(path):
+        limits.check(os.path.getsize(path), limits.TEXT_BYTES, "bytes of text")
+    return parse(read_text(path), os.fspath(path))

@@ -1,0 +1,216 @@
+"""Checks a text and expands it into a graph of single operations."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from lark import Token
+
+from arctext import limits
+from arctext.canon.fold import ADDITION, CONCATENATION, DIRECT, FULL_UNIT, MF_UNIT, NULL, OPERANDS
+from arctext.canon.normalise import NodeError
+from arctext.errors import ParseError, ShapeError, suggestion
+from arctext.ops import ADD, BATCH, CONCAT, INPUT, OUTPUT, PARAMETER, RESHAPE, Node, Shape, make
+from arctext.ops.fields import is_null, read_integer, read_integers
+from arctext.ops.shapes import batch_first, has_batch, size_text
+from arctext.ops.windows import window_of
+from arctext.text.read import Body, FieldError, read_body, read_field, split_fields
+from arctext.text.syntax import unit_lines
+from arctext.text.write import mf_in_size
+
+_link_field = re.compile(r";\s*(id|connect_to|operands)\s*:([^;]*)", re.IGNORECASE | re.ASCII)
+
+
+@dataclass(eq=False, slots=True)
+class _Line:
+    token: Token
+    id: int
+    body: Body
+    targets: tuple[int, ...]
+    operands: tuple[int, ...]
+    sources: list[int] = field(default_factory=list)
+
+
+class Reader:
+    """Reads one text. Each node's `origin` is the unit that it came from."""
+
+    def __init__(self, text: str, source: str) -> None:
+        self.source = source
+        self.lines: dict[int, _Line] = {}
+        self.results: dict[int, Node] = {}
+        self.inputs: list[Node] = []
+        self._tokens = unit_lines(text, source)
+        self._bodies: dict[str, Body] = {}
+
+    def graph(self) -> tuple[list[Node], Node]:
+        """The Input nodes and the Output node."""
+        for token in self._tokens:
+            try:
+                self._read_line(token)
+            except FieldError as fault:
+                raise self._error(token, fault.field, fault.cause) from None
+        for line in self._in_topological_order():
+            try:
+                self.results[line.id] = self._expand(line)
+            except FieldError as fault:
+                raise self._error(line.token, fault.field, fault.cause) from None
+            except ShapeError as error:
+                raise self._error(line.token, "", str(error)) from None
+        return self.inputs, self._output()
+
+    @contextmanager
+    def locating_faults(self) -> Iterator[None]:
+        """Reports at its line a fault that normalising finds."""
+        try:
+            yield
+        except NodeError as error:
+            line = self.lines.get(int(error.origin.removeprefix("unit ") or -1))
+            raise (self._error(line.token, "", str(error)) if line else error) from None
+
+    def _error(self, token: Token, name: str, cause: str) -> ParseError:
+        places = list(re.finditer(rf"(?:^|;)\s*({re.escape(name)})\s*:", token, re.IGNORECASE)) if name else []
+        if unit := re.search(r"(?:^|;)\s*id\s*:\s*(\d{1,15})\s*(;|$)", token, re.IGNORECASE):
+            cause = f"unit {unit[1]}: {cause}"
+        column = token.column or 1
+        text = " " * (column - 1) + token
+        return ParseError(cause, self.source, token.line or 1, column + (places[-1].start(1) if places else 0), text)
+
+    def _read_line(self, token: Token) -> None:
+        pieces = _link_field.split(";" + token)
+        links = {name.lower(): value.strip() for name, value in zip(pieces[1::3], pieces[2::3])}
+        if 3 * len(links) + 1 < len(pieces):
+            split_fields(token)  # names the repeated field
+        for name in "id", "connect_to":
+            if name not in links:
+                misspelt = next((other for other in split_fields(token) if suggestion(other, [name])), "")
+                hint = f"; did you mean {name} for {misspelt}?" if misspelt else ""
+                raise FieldError(misspelt, f"every unit needs the field {name}{hint}")
+        rest = "".join(pieces[::3])
+        if not (body := self._bodies.get(rest)):
+            body = self._bodies[rest] = read_body(rest)
+        id_ = read_field("id", links["id"], read_integer)
+        if id_ in self.lines:
+            raise FieldError("id", f"line {self.lines[id_].token.line} has the same id")
+        targets = () if is_null(links["connect_to"]) else read_field("connect_to", links["connect_to"], read_integers)
+        operands = read_field("operands", links["operands"], read_integers) if "operands" in links else ()
+        self.lines[id_] = _Line(token, id_, body, targets, operands)
+
+    def _in_topological_order(self) -> list[_Line]:
+        lines = self.lines
+        limits.check(sum([len(x.targets) + len(x.operands) for x in lines.values()]) // 2, limits.EDGES, "connections")
+        for line in lines.values():
+            for target in line.targets:
+                if target not in lines:
+                    raise self._error(line.token, "connect_to", f"connect_to names unit {target}, which is not there")
+                if lines[target].sources[-1:] == [line.id]:
+                    raise self._error(line.token, "connect_to", f"connect_to names unit {target} twice")
+                lines[target].sources.append(line.id)
+        waiting = {id_: len(line.sources) for id_, line in lines.items()}
+        ordered = [line for line in lines.values() if not line.sources]
+        for line in ordered:
+            for target in line.targets:
+                waiting[target] -= 1
+                if not waiting[target]:
+                    ordered.append(lines[target])
+        if len(ordered) < len(lines):
+            raise self._cycle_error(waiting)
+        return ordered
+
+    def _cycle_error(self, waiting: dict[int, int]) -> ParseError:
+        walk: dict[int, None] = {}
+        id_ = next(id_ for id_, count in waiting.items() if count)
+        while id_ not in walk:
+            walk[id_] = None
+            id_ = next(source for source in self.lines[id_].sources if waiting[source])
+        cycle = [id_, *reversed(list(walk)[list(walk).index(id_) :])]
+        shown = " -> ".join(map(str, cycle[:12])) + " -> ..." * (len(cycle) > 12)
+        return self._error(self.lines[id_].token, "connect_to", f"the connections form a cycle: {shown}")
+
+    def _operands(self, line: _Line) -> list[Node]:
+        """What the unit's first operation reads, after its input_mode."""
+        body, ids = line.body, line.operands or sorted(line.sources)
+        if line.operands and set(ids) != set(line.sources):
+            found = "-".join(map(str, sorted(line.sources)[:20])) or "none"
+            raise FieldError("operands", f"operands must name exactly the units that connect to it: {found}")
+        fitting = (NULL,) if not ids else (DIRECT,) if len(ids) == 1 else (ADDITION, CONCATENATION, OPERANDS)
+        if body.mode not in fitting or (body.mode == OPERANDS and body.kind is not MF_UNIT):
+            wanted = " or ".join(fitting[: 3 if body.kind is MF_UNIT else 2])
+            raise FieldError("input_mode", f"input_mode says {body.mode}, but with {len(ids)} input(s) it is {wanted}")
+        operands = [self.results[id_] for id_ in ids]
+        if any(x.op is OUTPUT for x in operands):
+            raise FieldError("", "an Output unit connects to it")
+        if body.mode == ADDITION:
+            if odd := next((x for x in operands if x.shape != operands[0].shape), None):
+                sizes = f"{size_text(operands[0].shape)} and {size_text(odd.shape)}"
+                raise FieldError("input_mode", f"Addition needs inputs of one size, not {sizes}")
+            return [make(ADD, *operands)]
+        if body.mode == CONCATENATION:
+            return [make(CONCAT, *operands)]
+        if not ids and body.steps[0][0].operands[0] and body.in_size is not None:
+            self.inputs.append(make(INPUT, size=body.in_size))
+            self._check_input(line)
+            return self.inputs[-1:]
+        return operands
+
+    def _check_input(self, line: _Line) -> None:
+        path = self.inputs[-1].attrs["at"]
+        if isinstance(path[0], int) and not 0 <= path[0] < limits.ARGUMENTS:
+            raise FieldError("at", f"an argument's position must lie between 0 and {limits.ARGUMENTS - 1}")
+        limits.check(len(self.inputs), limits.ARGUMENTS, "inputs")
+        if any(path[: len(other)] == other[: len(path)] for other in (x.attrs["at"] for x in self.inputs[:-1])):
+            raise FieldError(
+                "input_mode",
+                "nothing connects to it, but another unit already takes that input; "
+                "to fork the input, or to have several, write Input units",
+            )
+
+    def _expand(self, line: _Line) -> Node:
+        body, origin = line.body, f"unit {line.id}"
+        operands = self._operands(line)
+        if body.kind is FULL_UNIT and len(operands[0].shape) > 2 and batch_first(operands[0].shape):
+            operands = [make(RESHAPE, operands[0], size=(BATCH, math.prod(operands[0].shape[1:])))]
+        if body.kind is not MF_UNIT:
+            self._check_in_size(body.in_size, operands[0].shape)
+        for op, attrs in body.steps:
+            if op is PARAMETER and body.kind is not MF_UNIT:
+                node = make(ADD, operands[0], make(op, **attrs))
+            else:
+                node = make(op, *operands, **attrs)
+            node.origin = origin
+            operands = [node]
+            if "kernel" in attrs:
+                self._check_out_size(body, node)
+        if body.kind is MF_UNIT:
+            self._check_in_size(body.in_size, mf_in_size(node) if node.inputs else None)
+            if node.op is INPUT:
+                self.inputs.append(node)
+                self._check_input(line)
+        self._check_out_size(body, node)
+        return node
+
+    def _check_in_size(self, declared: Shape | None, actual: Shape | None) -> None:
+        if declared != actual:
+            said, found = (NULL if size is None else size_text(size) for size in (declared, actual))
+            raise FieldError("in_size", f"in_size says {said}, but what connects to it gives {found}")
+
+    def _check_out_size(self, body: Body, node: Node) -> None:
+        if body.out_size != node.shape and body.out_size is not None:
+            said, found = size_text(body.out_size), size_text(node.shape)
+            cause = window_of(node.attrs) if "kernel" in node.attrs else node.op.name
+            raise FieldError("out_size", f"out_size says {said}, but {cause} gives {found}")
+
+    def _output(self) -> Node:
+        sinks = [line for line in self.lines.values() if not line.targets]
+        declared = [line for line in sinks if self.results[line.id].op is OUTPUT]
+        ends = declared or [line for line in sinks if self.results[line.id].op is not INPUT]
+        if not ends:
+            raise self._error(sinks[0].token, "connect_to", "the text has inputs, but no unit that gives a result")
+        if len(ends) > 1:
+            cause = f"unit {ends[0].id} also connects to nothing; several results need one Output unit that takes them"
+            raise self._error(ends[1].token, "connect_to", cause)
+        if not any(has_batch(node.shape) for node in self.inputs):
+            raise self._error(self._tokens[0], "", "no unit takes an input that has a batch axis")
+        result = self.results[ends[0].id]
+        return result if declared else make(OUTPUT, result)

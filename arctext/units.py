@@ -1,0 +1,154 @@
+"""The four ArcUnits as pydantic models. Tuples are in the text's order, so a size is width-height-channels."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import NonNegativeInt as Count
+from pydantic import PositiveInt as Size
+
+from arctext.ops.fields import flag_text, is_null, number_text, split_parts
+from arctext.text.layout import BASIC_FIELDS, kind_of
+from arctext.text.read import split_fields
+
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_]\w*$")]
+Verbatim = Annotated[str, StringConstraints(pattern=r"^[^;:#\r\n]+$")]
+Value = bool | int | float | tuple[int, ...] | Verbatim
+Mode = Literal["Direct", "Addition", "Concatenation"]
+Image = tuple[Size, Size, Size]
+Side = tuple[float, Count]
+
+
+class _Unit(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, ser_json_inf_nan="constants")
+
+    @property
+    def text(self) -> str:
+        """The unit's line."""
+        values = dict(self)
+        extras = values.pop("attributes") | ({"operands": ids} if (ids := values.pop("operands")) else {})
+        fields = list(values.items())
+        at = len(fields) - 2 * isinstance(self, MFArcUnit)
+        fields[at:at] = extras.items()
+        return ";".join(f"{name}:{_value_text(value)}" for name, value in fields)
+
+
+class ConvArcUnit(_Unit):
+    """A 2-d convolution with its BatchNorm and activation (the paper's Table I)."""
+
+    id: Count
+    in_size: Image
+    out_size: Image
+    kernel: tuple[Size, Size]
+    stride: tuple[Size, Size] = (1, 1)
+    padding: tuple[Side, Side, Side, Side] = ((0, 0),) * 4
+    dilation: Size | tuple[Size, Size] = 1
+    groups: Size = 1
+    act_fun: Name | None = None
+    bias_used: bool = False
+    bn_used: bool = False
+    ope_order: Literal["CBA", "CAB", "BCA", "BAC", "ACB", "ABC"] = "CBA"
+    connect_to: tuple[Count, ...] = ()
+    input_mode: Mode | None = "Direct"
+    attributes: dict[Name, Value] = Field(default_factory=dict, description="The extra fields.")
+    operands: tuple[Count, ...] = ()
+
+
+class PoolArcUnit(_Unit):
+    """A 2-d pooling with its BatchNorm and activation (the paper's Table II)."""
+
+    id: Count
+    type: Literal["Max", "Avg"]
+    in_size: Image
+    out_size: Image
+    kernel: tuple[Size, Size]
+    stride: tuple[Size, Size] = (1, 1)
+    padding: tuple[Count, Count, Count, Count] = (0, 0, 0, 0)
+    dilation: Size | tuple[Size, Size] = 1
+    act_fun: Name | None = None
+    bias_used: bool = False
+    bn_used: bool = False
+    ope_order: Literal["PBA", "PAB", "BPA", "BAP", "APB", "ABP"] = "PAB"
+    connect_to: tuple[Count, ...] = ()
+    input_mode: Mode | None = "Direct"
+    attributes: dict[Name, Value] = Field(default_factory=dict, description="The extra fields.")
+    operands: tuple[Count, ...] = ()
+
+
+class FullArcUnit(_Unit):
+    """Flattening, a linear layer, an activation and dropout (the paper's Table III)."""
+
+    id: Count
+    in_size: Size
+    out_size: Size
+    dropout: float = Field(0, ge=0, le=1)
+    act_fun: Name | None = None
+    connect_to: tuple[Count, ...] = ()
+    input_mode: Mode | None = "Direct"
+    attributes: dict[Name, Value] = Field(default_factory=dict, description="The extra fields.")
+    operands: tuple[Count, ...] = ()
+
+
+class MFArcUnit(_Unit):
+    """Any other operation. A size that is not the batch followed by fixed sizes is a string, such as "[96-64B]"."""
+
+    id: Count
+    name: Name
+    in_size: tuple[Size, ...] | Verbatim | None
+    out_size: tuple[Size, ...] | Verbatim | None
+    attributes: dict[Name, Value] = Field(default_factory=dict, description="The operation's attributes.")
+    operands: tuple[Count, ...] = ()
+    connect_to: tuple[Count, ...] = ()
+    input_mode: Mode | Literal["Operands"] | None = "Direct"
+
+
+ArcUnit = ConvArcUnit | PoolArcUnit | FullArcUnit | MFArcUnit
+
+_MODELS: dict[str, type[ArcUnit]] = {model.__name__: model for model in ArcUnit.__args__}
+_TUPLES = {"connect_to", "operands", "kernel"}
+_VERBATIM = {"values", "form", "at", "factors"}
+
+
+def unit_from_fields(fields: dict[str, Any]) -> ArcUnit:
+    return _MODELS[kind_of(set(fields))].model_validate(fields)
+
+
+def unit_from_line(line: str) -> ArcUnit:
+    """The unit of a canonical line."""
+    texts = split_fields(line)
+    kind = kind_of(set(texts))
+    fields: dict[str, Any] = {"attributes": {}}
+    for name, text in texts.items():
+        value = text if name in _VERBATIM else _value(text)
+        if name not in (*BASIC_FIELDS[kind], "operands"):
+            fields["attributes"][name] = value
+        elif name in _TUPLES or (kind == "MFArcUnit" and name.endswith("_size") and isinstance(value, int)):
+            fields[name] = () if value is None else (value,) if isinstance(value, int) else value
+        else:
+            fields[name] = value
+    if kind == "ConvArcUnit":
+        parts = split_parts(texts["padding"])
+        fields["padding"] = tuple(zip(parts[::2], parts[1::2]))
+    return _MODELS[kind].model_validate(fields)
+
+
+def _value(text: str) -> Any:
+    if is_null(text):
+        return None
+    if text in ("Yes", "No"):
+        return text == "Yes"
+    try:
+        parts = split_parts(text)
+        numbers = tuple(map(int, parts)) if len(parts) > 1 or parts[0].lstrip("-").isdigit() else (float(text),)
+    except ValueError:
+        return text
+    return numbers if len(numbers) > 1 else numbers[0]
+
+
+def _value_text(value: Any) -> str:
+    if value is None or value == ():
+        return "Null"
+    if isinstance(value, tuple):
+        return "-".join(map(_value_text, value))
+    return (
+        flag_text(value) if isinstance(value, bool) else number_text(value) if isinstance(value, float) else str(value)
+    )
