@@ -1,5 +1,48 @@
-"""One canonical text for a neural network."""
+"""One canonical text for a neural network.
 
-from arctext.errors import ArcTextError
+Names that need torch, pydantic or networkx are imported on first use, so that reading a text starts quickly.
+"""
 
-__all__ = ["ArcTextError"]
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from arctext.architecture import Architecture, load, parse
+from arctext.errors import ArcTextError, LimitError, ParseError, UnsupportedError
+
+if TYPE_CHECKING:
+    from arctext import cells, mining, testing
+    from arctext.canon.dags import canonical_graph, canonical_order, canonical_text
+    from arctext.pytorch.build import build
+    from arctext.pytorch.capture import describe
+    from arctext.pytorch.verify import verify
+    from arctext.pytorch.weights import load_weights, save_weights, weights
+    from arctext.units import ConvArcUnit, FullArcUnit, MFArcUnit, PoolArcUnit
+
+_SUBMODULES = ("cells", "mining", "testing")
+_HOMES = {
+    "canon.dags": ("canonical_graph", "canonical_order", "canonical_text"),
+    "pytorch.build": ("build",),
+    "pytorch.capture": ("describe",),
+    "pytorch.verify": ("verify",),
+    "pytorch.weights": ("load_weights", "save_weights", "weights"),
+    "units": ("ConvArcUnit", "FullArcUnit", "MFArcUnit", "PoolArcUnit"),
+}
+
+__all__ = [
+    "ArcTextError", "Architecture", "ConvArcUnit", "FullArcUnit", "LimitError", "MFArcUnit", "ParseError",
+    "PoolArcUnit", "UnsupportedError", "build", "canonical_graph", "canonical_order", "canonical_text", "cells",
+    "describe", "load", "load_weights", "mining", "parse", "save_weights", "testing", "verify", "weights",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"arctext.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"arctext.{home}"), name)
+    raise AttributeError(f"module 'arctext' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

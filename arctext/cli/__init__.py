@@ -8,7 +8,8 @@ import click
 from arctext.errors import ArcTextError
 
 COMMANDS = (
-    "describe", "hash", "fmt", "verify", "diff", "summary", "draw", "code", "port", "cell", "corpus", "produce", "fgatr",
+    "describe", "hash", "fmt", "verify", "diff", "summary", "draw", "code", "port",
+    "cell", "corpus", "produce", "fgatr",
 )  # fmt: skip
 
 

@@ -1,0 +1,1 @@
+"""Everything that touches torch: capture, build, weights and model files."""

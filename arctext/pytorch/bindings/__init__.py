@@ -1,0 +1,1 @@
+"""For each operation, the torch calls that are recorded as it and the torch code that it is written as."""

@@ -1,0 +1,37 @@
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
+
+import click
+
+from arctext.cli.common import NETWORK_HELP, model_options
+from arctext.sources import Options, open_network
+
+
+@click.command("verify", epilog=NETWORK_HELP)
+@click.argument("network")
+@model_options
+def command(network: str, options: Options) -> None:
+    """Rebuild a model from its text and compare the outputs.
+
+    The weights are perturbed, then carried over, and the batch size is another. A text is built first, and that
+    module is checked. Exit status 1 means that the rebuilt module differs.
+    """
+    opened = open_network(network, replace(options, initialised=True))
+
+    from arctext.pytorch.arguments import arguments_for
+    from arctext.pytorch.build import build
+    from arctext.pytorch.verify import TOLERANCE, verify
+
+    arch = opened.architecture
+    model = build(arch) if opened.model is None else opened.model
+    args, kwargs = opened.arguments or arguments_for(arch)
+    with redirect_stdout(sys.stderr):
+        result = verify(model, args, kwargs=kwargs, training=options.training)
+    same_text = result.same_text and result.architecture == arch
+    passed = bool(result) and same_text
+    click.echo(f"{'ok' if passed else 'differs'}: {arch.hash}")
+    click.echo(f"  outputs     relative error {result.error:.1e} (at most {TOLERANCE:.0e})")
+    click.echo(f"  text        the rebuilt module describes to {'the same' if same_text else 'another'} text")
+    click.echo(f"  parameters  {arch.parameters:,}")
+    raise click.exceptions.Exit(int(not passed))

@@ -1,0 +1,134 @@
+"""A model's example arguments, and the tensors inside arguments and results."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from arctext import limits
+from arctext.architecture import Architecture
+from arctext.errors import ArcTextError, UnsupportedError
+from arctext.ops import BATCH, BOOL, INT, forms
+from arctext.ops.forms import Key
+from arctext.ops.shapes import at_batch, batched
+
+Tensor = torch.Tensor
+InputSize = Sequence[int] | Sequence[Sequence[int]]
+Replace = Callable[[Tensor, tuple[Key, ...]], Any]
+
+_DTYPES = {INT: torch.int64, BOOL: torch.bool}
+
+
+class Arguments(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def replace_tensors(self, replace: Replace) -> "Arguments":
+        """A copy with each tensor replaced. `replace` also gets the tensor's path."""
+        return Arguments(_replaced(self.args, replace, ()), _replaced(self.kwargs, replace, ()))
+
+    def tensors(self) -> list[Tensor]:
+        found: list[Tensor] = []
+        self.replace_tensors(lambda tensor, path: found.append(tensor))
+        return found
+
+    def at_batch(self, batch: int, create: Callable[[Tensor, tuple[int, ...], tuple[Key, ...]], Any]) -> "Arguments":
+        """Replaces each tensor by `create(tensor, shape, path)`, with the shape that it has at another batch size.
+
+        The batch axis is the first of the first tensor, and of every other whose first axis has that size.
+        """
+        given = next((tensor.shape[0] for tensor in self.tensors() if tensor.dim()), None)
+        if given is None:
+            raise ArcTextError("the example needs a tensor whose first axis is the batch")
+
+        def replace(tensor: Tensor, path: tuple[Key, ...]) -> Any:
+            shape = tuple(tensor.shape)
+            shape = (batch, *shape[1:]) if shape[:1] == (given,) else shape
+            if 0 in shape or any(map(batched, shape[1:])):
+                raise ArcTextError(f"an input's size cannot be 0 or a multiple of {BATCH:,}, as in {shape[1:]}")
+            return create(tensor, shape, path)
+
+        return self.replace_tensors(replace)
+
+
+def _replaced(value: Any, replace: Replace, path: tuple[Key, ...]) -> Any:
+    limits.check(len(path), limits.NESTING, "levels of nested arguments")
+    if isinstance(value, Tensor):
+        if not all(type(key) in (int, str) for key in path):
+            raise ArcTextError(f"the keys of a dict of inputs must be strings or integers, not {path}")
+        return replace(value, path)
+    if isinstance(value, Mapping):
+        return {key: _replaced(item, replace, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
+        items = [_replaced(item, replace, (*path, index)) for index, item in enumerate(value)]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if not isinstance(value, torch.nn.Module) and any(
+        isinstance(item, Tensor) for item in getattr(value, "__dict__", {}).values()
+    ):
+        raise ArcTextError(f"input tensors must be in tuples, lists or dicts, not in a {type(value).__name__}")
+    return value
+
+
+def example_arguments(
+    example: Any, input_size: InputSize | None, kwargs: Mapping[str, Any] | None, dtype: torch.dtype
+) -> Arguments:
+    if input_size is not None:
+        if example is not None:
+            raise ArcTextError("give an example or an input_size, not both")
+        several = isinstance(input_size, Sequence) and all(isinstance(size, Sequence) for size in input_size)
+        example = tuple(_placeholder(size, dtype) for size in (input_size if several else [input_size]))
+    arguments = Arguments(
+        () if example is None else example if type(example) is tuple else (example,), {**(kwargs or {})}
+    )
+    if not (count := len(arguments.tensors())):
+        raise ArcTextError("give an example that holds a tensor, or a size without the batch: input_size=(3, 224, 224)")
+    limits.check(max(count, len(arguments.args)), limits.ARGUMENTS, "inputs")
+    return arguments
+
+
+def _placeholder(size: Any, dtype: torch.dtype) -> Tensor:
+    if not (isinstance(size, Sequence) and all(isinstance(n, numbers.Integral) and n > 0 for n in size)):
+        raise ArcTextError(f"input_size must be positive integers, such as (3, 224, 224), not {size!r}")
+    limits.check(len(size) + 1, limits.RANK, "axes")
+    limits.check(math.prod(map(int, size)), limits.SAMPLE_VALUES, "values in one sample")
+    return torch.zeros((), dtype=dtype).expand(1, *size)
+
+
+def arguments_for(arch: Architecture, batch: int = 2) -> Arguments:
+    """Zeros in the arguments that the architecture's rebuilt module takes."""
+    tree: dict[Key, Any] = {}
+    for node in arch.structure.inputs:
+        *keys, last = node.attrs["at"]
+        branch = tree
+        for key in keys:
+            branch = branch.setdefault(key, {})
+        branch[last] = torch.zeros([at_batch(size, batch) for size in node.shape], dtype=_DTYPES.get(node.dtype))
+    count = 1 + max((key for key in tree if isinstance(key, int)), default=-1)
+    return Arguments(tuple(map(tree.get, range(count))), {k: value for k, value in tree.items() if isinstance(k, str)})
+
+
+def result_form(value: Any, tensors: list[Tensor], depth: int = 0) -> Any:
+    """The form of a model's result; its tensors are appended to `tensors`."""
+    limits.check(depth, limits.NESTING, "levels of nested results")
+    if isinstance(value, Tensor):
+        tensors.append(value)
+        return forms.TENSOR
+    if value is None or type(value) in (bool, str) or (type(value) in (int, float) and abs(value) < BATCH):
+        return value
+    keys: tuple[Any, ...] = ()
+    if isinstance(value, Mapping):
+        bracket, keys, items = "{", tuple(value), list(value.values())
+    elif dataclasses.is_dataclass(value) or (isinstance(value, tuple) and hasattr(value, "_fields")):
+        keys = getattr(value, "_fields", None) or tuple(field.name for field in dataclasses.fields(value))  # type: ignore[arg-type]
+        bracket, items = "<", [getattr(value, key) for key in keys]
+    elif isinstance(value, list | tuple):
+        bracket, items = "[" if isinstance(value, list) else "(", list(value)
+    else:
+        what = "a number that depends on the batch size" if type(value) in (int, float) else f"a {type(value).__name__}"
+        raise UnsupportedError(f"cannot describe the result: it holds {what}")
+    if not all(forms.is_field_name(key) if bracket == "<" else type(key) in (int, str) for key in keys):
+        raise UnsupportedError(f"cannot describe the result: its keys must be plain names or integers, not {keys}")
+    return forms.Container(bracket, keys, tuple([result_form(item, tensors, depth + 1) for item in items]))

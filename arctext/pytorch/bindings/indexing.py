@@ -1,0 +1,163 @@
+"""Subscripts, and reading or writing at positions held in a tensor."""
+
+import operator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from arctext import ops
+from arctext.errors import UnsupportedError
+from arctext.ops import BOOL, INT, Node, Shape
+from arctext.ops.shapes import check_fixed, require
+from arctext.pytorch.bindings.arithmetic import masked_fill
+from arctext.pytorch.bindings.movement import permute, reshape, sliced
+from arctext.pytorch.bindings.registry import axis_of, bind, binds, writes
+from arctext.pytorch.site import Site
+from arctext.pytorch.tracer import Tracer, kind_of
+
+
+def _entries(t: Tracer, index: Any) -> list[Any]:
+    """The subscript as integers, slices, None, Ellipsis and integer tensors."""
+    nested = isinstance(index, list) and any(isinstance(x, slice | list | Tensor) or x is None for x in index)
+    entries: list[Any] = []
+    for entry in index if isinstance(index, tuple) or nested else (index,):
+        if isinstance(entry, list | tuple | range | np.ndarray):
+            entry = torch.as_tensor(entry)
+        if isinstance(entry, bool):
+            raise UnsupportedError("a subscript is True or False")
+        if not isinstance(entry, Tensor):
+            entries.append(entry)
+        elif entry.dtype in (torch.bool, torch.uint8):
+            if t.is_live(entry):
+                raise UnsupportedError("the size of its result depends on a mask's values")
+            entries += entry.nonzero(as_tuple=True)
+        else:
+            entries.append(entry if entry.dim() or t.is_live(entry) else int(entry))
+    return entries
+
+
+def _subscript(t: Tracer, x: Tensor, index: Any) -> tuple[Tensor, int, list[Node]]:
+    """Applies the plain entries, as a view. Returns it, and the tensor entries with the axis where they start."""
+    entries = _entries(t, index)
+    spare = x.dim() - sum(entry is not None and entry is not ... for entry in entries)
+    require(spare >= 0, f"there are too many subscripts for {x.dim()} axes")
+    dots = next((at for at, entry in enumerate(entries) if entry is ...), len(entries))
+    entries[dots : dots + 1] = [slice(None)] * spare
+
+    sizes, ranges, shape, positions = iter(x.shape), [], [], {}
+    for entry in entries:
+        if entry is None:
+            shape.append(1)
+            continue
+        whole = range(next(sizes))
+        if isinstance(entry, Tensor):
+            positions[len(shape)] = t.node(entry, INT)
+            entry = slice(None)
+        if isinstance(entry, slice):
+            if t.is_live([entry.start, entry.stop, entry.step]):
+                raise UnsupportedError("the size of its result depends on a tensor's values")
+            ranges.append(whole[entry])
+            shape.append(len(ranges[-1]))
+        else:
+            check_fixed((len(whole),), "indexing")
+            ranges.append(range(whole[operator.index(entry)], whole[operator.index(entry)] + 1))
+    view = reshape(t, sliced(t, x, ranges), shape)
+    axes = list(positions)
+    if axes and axes[-1] - axes[0] >= len(axes):  # tensor entries that are not neighbours go first
+        return (
+            permute(t, view, axes + [axis for axis in range(len(shape)) if axis not in axes]),
+            0,
+            [*positions.values()],
+        )
+    return view, axes[0] if axes else 0, [*positions.values()]
+
+
+@binds("__getitem__")
+def _get(t: Tracer, x: Tensor, index: Any) -> Tensor:
+    view, axis, positions = _subscript(t, x, index)
+    if not positions:
+        return view
+    return t.wrap(t.make(ops.INDEX, t.node(view), *positions, axis=axis), row_major=False, dtype=x.dtype)
+
+
+def _fitted(t: Tracer, value: Any, target: Tensor, shape: Shape) -> Node:
+    node = t.node(value, kind_of(target))
+    if len(node.shape) > len(shape):
+        node = t.make(ops.RESHAPE, node, size=node.shape[len(node.shape) - len(shape) :])
+    return t.make(ops.EXPAND, node, size=shape)
+
+
+@binds("__setitem__")
+def _set(t: Tracer, x: Tensor, index: Any, value: Any) -> None:
+    x = t.writable(x)
+    if isinstance(index, Tensor) and kind_of(index) == BOOL and not getattr(value, "ndim", 0):
+        mask = reshape(t, index, (*index.shape, *(1,) * (x.dim() - index.dim())))
+        return t.write(x, masked_fill(t, x, mask, value))
+    view, axis, positions = _subscript(t, x, index)
+    if not positions:
+        return t.write(view, _fitted(t, value, x, tuple(view.shape)))
+    values = _fitted(t, value, x, t.make(ops.INDEX, t.node(view), *positions, axis=axis).shape)
+    return t.write(view, t.make(ops.INDEX_WRITE, t.node(view), values, *positions, axis=axis))
+
+
+bind(lambda t, x, src, non_blocking=False: _fitted(t, src, x, tuple(x.shape)), Tensor.copy_, in_place=True)
+
+
+@binds("index_select")
+def _index_select(t: Tracer, x: Tensor, dim: int, index: Tensor) -> Tensor:
+    positions = t.make(ops.RESHAPE, t.node(index), size=(index.numel(),))
+    return t.wrap(t.make(ops.INDEX, t.node(x), positions, axis=axis_of(dim, x.dim())), row_major=True, dtype=x.dtype)
+
+
+@binds("gather")
+def gather(t: Tracer, x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
+    return t.wrap(t.make(ops.GATHER, t.node(x), t.node(index), axis=axis_of(dim, x.dim())), x, index, dtype=x.dtype)
+
+
+@binds("take_along_dim", composite=True)
+def _take_along(x: Tensor, indices: Tensor, dim: int) -> Tensor:
+    shape = [-1 if axis == dim % x.dim() else max(a, b) for axis, (a, b) in enumerate(zip(x.shape, indices.shape))]
+    return x.expand(shape).gather(dim, indices.expand(shape))
+
+
+@binds("scatter")
+def _scatter(
+    t: Tracer, x: Tensor, dim: int, index: Tensor, src: Any = None, value: Any = None, adds: bool = False
+) -> Tensor:
+    source = value if src is None else src
+    if getattr(source, "ndim", 0):
+        source = sliced(t, source, [range(size) for size in index.shape])
+    values = _fitted(t, source, x, tuple(index.shape))
+    return t.wrap(t.make(ops.SCATTER, t.node(x), values, t.node(index), axis=axis_of(dim, x.dim()), adds=adds), x)
+
+
+bind(lambda t, x, dim, index, src: _scatter(t, x, dim, index, src, adds=True), "scatter_add")
+
+
+@binds("diagonal", composite=True)
+def _diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    check_fixed((x.shape[dim1], x.shape[dim2]), "taking a diagonal")
+    positions = torch.arange(x.shape[dim1] * x.shape[dim2]).view(x.shape[dim1], -1).diagonal(offset)
+    return x.movedim((dim1, dim2), (-2, -1)).flatten(-2)[..., positions]
+
+
+@writes(ops.INDEX)
+def _write_index(site: Site) -> str:
+    return f"{site.x}[{':, ' * site.attrs['axis']}{', '.join(site.operands[1:])}]"
+
+
+@writes(ops.INDEX_WRITE)
+def _write_index_write(site: Site) -> str:
+    index = "slice(None), " * site.attrs["axis"] + ", ".join(site.operands[2:])
+    return f"written({site.x}, ({index},), {site.operands[1]})"
+
+
+@writes(ops.SCATTER)
+def _write_scatter(site: Site) -> str:
+    x, values, index = site.operands
+    return f"{x}.scatter{'_add' * site.attrs['adds']}({site.attrs['axis']}, {index}, {values})"
+
+
+writes(ops.GATHER)(lambda site: f"{site.x}.gather({site.attrs['axis']}, {site.operands[1]})")

@@ -1,0 +1,127 @@
+"""Convolutions, linear layers and embeddings."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from arctext import ops
+from arctext.ops.shapes import batched, require
+from arctext.ops.windows import symmetric_window, window_of
+from arctext.pytorch.bindings.movement import padded, reshape
+from arctext.pytorch.bindings.pooling import window, window_options, with_batch_axis
+from arctext.pytorch.bindings.registry import bind, binds, per_axis, writes
+from arctext.pytorch.site import Site, call, compact
+from arctext.pytorch.tracer import Tracer
+
+
+def _conv(
+    axes: int,
+    t: Tracer,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    shape = weight.shape
+    attrs = window(axes, shape[2:], stride, 0 if isinstance(padding, str) else padding, dilation)
+    if padding == "same":
+        totals = [span - 1 for span in window_of(attrs).spans]
+        attrs["padding"] = tuple(side for total in totals for side in (total // 2, total - total // 2))
+    require(not batched(x.shape[1]) or batched(groups), "the input's first axis must be the batch")
+    weights = {"weight": weight, "bias": bias}
+    return t.layer(ops.CONV, [x], weights, channels=shape[0], groups=int(groups), bias_used=bias is not None, **attrs)
+
+
+def _conv_transpose(
+    axes: int,
+    t: Tracer,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Tensor:
+    attrs = window(axes, weight.shape[2:], stride, padding, dilation)
+    attrs |= {"channels": weight.shape[1] * groups, "groups": int(groups), "bias_used": bias is not None}
+    weights = {"weight": weight, "bias": bias}
+    return t.layer(ops.CONV_TRANSPOSE, [x], weights, output_padding=per_axis(output_padding, axes), **attrs)
+
+
+for _axes in 1, 2, 3:
+    bind(with_batch_axis(_conv, _axes), f"conv{_axes}d")
+    bind(with_batch_axis(_conv_transpose, _axes), f"conv_transpose{_axes}d")
+
+
+@writes(ops.CONV, ops.CONV_TRANSPOSE)
+def _write_conv(site: Site) -> str:
+    attrs, x, geometry = site.attrs, site.x, window_of(site.attrs)
+    transposed, axes = site.node.op is ops.CONV_TRANSPOSE, len(geometry.kernel)
+    if transposed:
+        extra = {"output_padding": compact(attrs["output_padding"])} if any(attrs["output_padding"]) else {}
+        options = window_options(geometry) | extra
+    elif not attrs["pad_value"] and (symmetric := symmetric_window(geometry, site.in_shape, site.node.shape[2:])):
+        options = window_options(symmetric)
+    else:
+        x = padded(x, geometry.padding, **site.options(value="pad_value"))
+        options = window_options(geometry._replace(padding=()))
+    options = {name: value for name, value in options.items() if (name, value) != ("stride", 1)}
+    options |= site.options(groups="groups")
+    if attrs["given_weights"]:
+        del options["kernel_size"]
+        return call(f"F.conv{'_transpose' * transposed}{axes}d", x, *site.operands[1:], **options)
+    options |= {} if attrs["bias_used"] else {"bias": False}
+    return f"{site.layer(f'{site.node.op.name}{axes}d', site.in_shape[1], attrs['channels'], **options)}({x})"
+
+
+@binds("linear")
+def _linear(t: Tracer, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if weight.dim() == 1:
+        return reshape(t, _linear(t, x, reshape(t, weight, (1, -1)), bias), x.shape[:-1])
+    if bias is not None and bias.shape != weight.shape[:1]:
+        return t.apply(ops.ADD, _linear(t, x, weight), bias)
+    result = t.layer(
+        ops.LINEAR, [x], {"weight": weight, "bias": bias}, features=weight.shape[0], bias_used=bias is not None
+    )
+    result.cell.row_major = True
+    return result
+
+
+@writes(ops.LINEAR)
+def _write_linear(site: Site) -> str:
+    if site.attrs["given_weights"]:
+        return call("F.linear", *site.operands)
+    return (
+        f"{site.layer('Linear', site.in_shape[-1], site.attrs['features'], **site.options(bias='bias_used'))}({site.x})"
+    )
+
+
+@binds("bilinear", composite=True)
+def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    result = torch.einsum("...i,oij,...j->...o", input1, weight, input2)
+    return result if bias is None else result + bias
+
+
+@binds(F.embedding)
+def _embedding(
+    t: Tracer, x: Tensor, weight: Tensor, padding_idx: int | None = None, max_norm: Any = None, **training_only: Any
+) -> Tensor:
+    require(max_norm is None, "max_norm rewrites the weights on every call")
+    entries, features = weight.shape
+    index = None if padding_idx is None else padding_idx % entries
+    return t.layer(ops.EMBEDDING, [x], {"weight": weight}, entries=entries, features=features, padding_index=index)
+
+
+@writes(ops.EMBEDDING)
+def _write_embedding(site: Site) -> str:
+    options = site.options(padding_idx="padding_index")
+    if site.attrs["given_weights"]:
+        return call("F.embedding", *site.operands, **options)
+    return f"{site.layer('Embedding', site.attrs['entries'], site.attrs['features'], **options)}({site.x})"

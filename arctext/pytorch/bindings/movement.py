@@ -1,0 +1,332 @@
+"""Reshaping, permuting, slicing, joining and padding."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from arctext import limits, ops
+from arctext.errors import ShapeError, UnsupportedError
+from arctext.ops import BATCH, Shape
+from arctext.ops.movement import pad_amounts, pad_attrs, slice_attrs, slice_ranges
+from arctext.ops.shapes import batched, broadcast, check_fixed, require, size_text, with_axis
+from arctext.pytorch.bindings.arithmetic import promoted
+from arctext.pytorch.bindings.registry import BINDINGS, Binding, axis_of, bind, binds, names_batch, unpacked, writes
+from arctext.pytorch.site import Site, call, literal
+from arctext.pytorch.traced import Sharing, Traced
+from arctext.pytorch.tracer import Tracer
+
+
+def reshape(t: Tracer, x: Tensor, size: Sequence[int], sharing: Sharing = "always") -> Traced:
+    size = tuple(size)
+    if -1 in size:
+        known = -math.prod(size)
+        if known <= 0 or x.numel() % known:
+            shown = ", ".join("B" if n == BATCH else str(n) for n in size)
+            raise ShapeError(f"{size_text(tuple(x.shape))} cannot be reshaped to ({shown}) at every batch size B")
+        size = with_axis(size, size.index(-1), x.numel() // known)
+    require(not any(batched(n // BATCH) for n in size), "an axis would grow with the square of the batch size")
+    return t.view(x, ops.RESHAPE, sharing, size=size)
+
+
+@binds("Tensor.view")
+def _view(t: Tracer, x: Tensor, *sizes: Any, size: Any = None) -> Tensor:
+    if sizes and isinstance(sizes[0], torch.dtype):
+        raise UnsupportedError("it reinterprets a tensor's bits")
+    return reshape(t, x, unpacked(sizes if size is None else (size,)))
+
+
+@binds("reshape")
+def _reshape(t: Tracer, x: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
+    return reshape(t, x, unpacked(sizes if shape is None else (shape,)), "if viewable")
+
+
+bind(lambda t, x, other: reshape(t, x, other.shape), "view_as")
+bind(lambda t, x, other: reshape(t, x, other.shape, "if viewable"), "reshape_as")
+
+
+@binds("flatten", "ravel")
+def _flatten(t: Tracer, x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    shape, start, end = x.shape, axis_of(start_dim, x.dim()), axis_of(end_dim, x.dim()) + 1
+    return reshape(t, x, (*shape[:start], math.prod(shape[start:end]), *shape[end:]), "if viewable")
+
+
+@binds("unflatten")
+def _unflatten(t: Tracer, x: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    axis = axis_of(dim, x.dim())
+    return reshape(t, x, (*x.shape[:axis], *sizes, *x.shape[axis + 1 :]))
+
+
+@binds("squeeze")
+def _squeeze(t: Tracer, x: Tensor, *dims: Any, dim: Any = None) -> Tensor:
+    dims = dims if dim is None else (dim,)
+    axes = {axis_of(axis, x.dim()) for axis in unpacked(dims)} if dims else range(x.dim())
+    return reshape(t, x, [size for axis, size in enumerate(x.shape) if size != 1 or axis not in axes])
+
+
+@binds("unsqueeze")
+def unsqueeze(t: Tracer, x: Tensor, dim: int) -> Tensor:
+    axis = axis_of(dim, x.dim() + 1)
+    return reshape(t, x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+@binds("permute")
+def permute(t: Tracer, x: Tensor, *axes: Any, dims: Any = None) -> Tensor:
+    rank = x.dim()
+    return t.view(x, ops.PERMUTE, axes=tuple([axis_of(n, rank) for n in unpacked(axes if dims is None else (dims,))]))
+
+
+@binds("transpose", "swapaxes", "swapdims")
+def _transpose(t: Tracer, x: Tensor, dim0: int, dim1: int) -> Tensor:
+    axes = list(range(x.dim()))
+    axes[dim0], axes[dim1] = axes[dim1], axes[dim0]
+    return t.view(x, ops.PERMUTE, axes=tuple(axes))
+
+
+@binds("t", "Tensor.T")
+def _reverse_axes(t: Tracer, x: Tensor) -> Tensor:
+    return t.view(x, ops.PERMUTE, axes=tuple(reversed(range(x.dim()))))
+
+
+@binds("movedim", "moveaxis")
+def _move_axes(t: Tracer, x: Tensor, source: Any, destination: Any) -> Tensor:
+    marked = torch.empty(tuple(range(x.dim())), device="meta")  # each axis has its own number as its size
+    return permute(t, x, marked.movedim(source, destination).shape)
+
+
+bind(lambda t, x: _transpose(t, x, -2, -1), "Tensor.mT")
+
+
+def _reshaping_in_place(handler: Callable[..., Traced]) -> Binding:
+    def record(t: Tracer, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if type(x) is not Traced:
+            raise UnsupportedError("it changes the shape of a learned tensor")
+        x.data = result = handler(t, x, *args, **kwargs)
+        x.cell = result.cell
+        return x
+
+    return Binding(record)
+
+
+for _name in "squeeze", "unsqueeze", "transpose", "t":
+    BINDINGS[getattr(Tensor, _name + "_")] = _reshaping_in_place(BINDINGS[getattr(Tensor, _name)].handler)
+
+
+@binds("expand", "broadcast_to", records=names_batch)
+def expand(t: Tracer, x: Tensor, *sizes: Any, size: Any = None, implicit: bool = False) -> Tensor:
+    size = unpacked(sizes if size is None else (size,))
+    size = tuple([x.shape[axis] if n == -1 else n for axis, n in enumerate(size, -len(size))])
+    return t.view(x, ops.EXPAND, size=size) if t.is_live(x) or names_batch(size) else x.expand(size)
+
+
+@binds("broadcast_tensors")
+def _broadcast(t: Tracer, *tensors: Tensor) -> tuple[Tensor, ...]:
+    return tuple(expand(t, x, broadcast(*[tuple(x.shape) for x in tensors])) for x in tensors)
+
+
+bind(lambda t, x, other: expand(t, x, other.shape), "expand_as")
+
+
+def _repeated(t: Tracer, x: Tensor, counts: Sequence[int], interleaved: bool) -> Tensor:
+    """Spelt as an expansion along new axes, so that it equals the same thing written by hand."""
+    shape = (1,) * (len(counts) - x.dim()) + tuple(x.shape)
+    narrow: list[int] = []
+    wide: list[int] = []
+    for size, count in zip(shape, counts):
+        pairs = [(size, size)] if count == 1 else [(1, count)] if size == 1 else [(1, count), (size, size)]
+        for before, after in pairs[:: -1 if interleaved else 1]:
+            narrow.append(before)
+            wide.append(after)
+    node = t.make(ops.EXPAND, t.make(ops.RESHAPE, t.node(x), size=tuple(narrow)), size=tuple(wide))
+    return reshape(t, t.wrap(node, row_major=True, dtype=x.dtype), [size * n for size, n in zip(shape, counts)])
+
+
+@binds("repeat", "tile", records=names_batch)
+def _repeat(t: Tracer, x: Tensor, *sizes: Any, repeats: Any = None, dims: Any = None) -> Tensor:
+    counts = unpacked(sizes or (repeats or dims,))
+    return _repeated(t, x, (1,) * (x.dim() - len(counts)) + counts, False)
+
+
+@binds("repeat_interleave", records=names_batch)
+def _repeat_interleave(t: Tracer, x: Tensor, repeats: Any, dim: int | None = None, output_size: Any = None) -> Tensor:
+    if t.is_live(repeats):
+        raise UnsupportedError("the size of its result depends on a tensor's values")
+    x, axis = (_flatten(t, x), 0) if dim is None else (x, axis_of(dim, x.dim()))
+    return _repeated(t, x, with_axis((1,) * x.dim(), axis, int(repeats)), True)
+
+
+# Slices
+
+
+def sliced(t: Tracer, x: Tensor, ranges: Sequence[range]) -> Tensor:
+    return t.view(x, ops.SLICE, **slice_attrs(ranges, x.shape))
+
+
+@binds("narrow")
+def _narrow(t: Tracer, x: Tensor, dim: int, start: int, length: int) -> Tensor:
+    ranges = [range(size) for size in x.shape]
+    first = int(start) + x.shape[dim] * (start < 0)
+    ranges[dim] = range(first, first + int(length))
+    return sliced(t, x, ranges)
+
+
+@binds("select")
+def _select(t: Tracer, x: Tensor, dim: int, index: int) -> Tensor:
+    return _squeeze(t, _narrow(t, x, dim, index, 1), dim)
+
+
+@binds("split", "split_with_sizes")
+def _split(t: Tracer, x: Tensor, split_size: Any = None, dim: int = 0, **named: Any) -> tuple[Tensor, ...]:
+    sizes, total = split_size if split_size is not None else next(iter(named.values())), x.shape[dim]
+    if not isinstance(sizes, list | tuple):
+        if sizes % BATCH:
+            check_fixed((total,), "splitting")
+        limits.check(total // sizes, limits.UNITS, "parts")
+        sizes = [min(sizes, total - start) for start in range(0, total, sizes)]
+    require(sum(sizes) == total, f"the parts do not add up to {total}")
+    starts = itertools.accumulate(sizes, initial=0)
+    return tuple(_narrow(t, x, dim, start, size) for start, size in zip(starts, sizes))
+
+
+@binds("chunk")
+def _chunk(t: Tracer, x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    return _split(t, x, -(-x.shape[dim] // chunks), dim)
+
+
+@binds("tensor_split")
+def _tensor_split(t: Tracer, x: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    parts = torch.empty(x.shape[dim], device="meta").tensor_split(indices_or_sections)
+    return _split(t, x, [len(part) for part in parts], dim)
+
+
+@binds("unbind")
+def _unbind(t: Tracer, x: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    return tuple(_squeeze(t, part, dim) for part in _split(t, x, 1, dim))
+
+
+@binds("cat", "concat", "concatenate")
+def _cat(t: Tracer, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    tensors = [x for x in tensors if x.shape != (0,)]
+    return t.apply(ops.CONCAT, *tensors, kind=promoted(*tensors), axis=axis_of(dim, tensors[0].dim()))
+
+
+@binds("stack")
+def _stack(t: Tracer, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    return _cat(t, [unsqueeze(t, x, dim) for x in tensors], dim)
+
+
+bind(lambda t, tensors: _cat(t, tensors, int(tensors[0].dim() > 1)), "hstack")
+bind(lambda t, tensors: (_cat if tensors[0].dim() > 1 else _stack)(t, tensors), "vstack")
+
+
+@binds("pad")
+def _pad(t: Tracer, x: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    amounts = [0] * (2 * x.dim() - len(pad)) + [int(n) for i in range(len(pad) - 2, -1, -2) for n in pad[i : i + 2]]
+    if min(amounts) < 0:
+        require(mode == "constant", "negative padding is described only in constant mode")
+        x = sliced(t, x, [range(max(0, -a), n + min(0, b)) for n, a, b in zip(x.shape, amounts[::2], amounts[1::2])])
+    attrs = pad_attrs([max(0, amount) for amount in amounts])
+    return t.apply(ops.PAD, x, mode=mode.capitalize(), value=float(value or 0), **attrs)
+
+
+bind(lambda t, x, pad, value=0: _pad(t, x, pad, value=value), "constant_pad_nd")
+
+
+@binds("flip")
+def _flip(t: Tracer, x: Tensor, *axes: Any, dims: Any = None) -> Tensor:
+    return t.apply(ops.FLIP, x, axes=tuple(axis_of(n, x.dim()) for n in unpacked(axes if dims is None else (dims,))))
+
+
+bind(lambda t, x: _flip(t, x, 1), "fliplr")
+bind(lambda t, x: _flip(t, x, 0), "flipud")
+
+
+@binds("rot90", composite=True)
+def _rot90(x: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+    if k % 2 == 0:
+        return x.flip(dims) if k % 4 else x.clone()
+    return x.flip(dims[k % 4 == 1]).transpose(*dims)
+
+
+@binds("roll")
+def _roll(t: Tracer, x: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
+    if not (axes := unpacked((dims,))):
+        return reshape(t, _roll(t, _flatten(t, x), shifts, 0), x.shape)
+    return t.apply(ops.ROLL, x, axes=tuple(axis_of(axis, x.dim()) for axis in axes), shifts=unpacked((shifts,)))
+
+
+@binds("Tensor.unfold")
+def _windows(t: Tracer, x: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    return t.view(x, ops.WINDOWS, axis=axis_of(dimension, x.dim()), length=size, step=step)
+
+
+@binds("pixel_shuffle", composite=True)
+def _pixel_shuffle(x: Tensor, upscale_factor: int) -> Tensor:
+    (*batch, channels, height, width), r = x.shape, upscale_factor
+    blocks = x.reshape(-1, channels // r**2, r, r, height, width).permute(0, 1, 4, 2, 5, 3)
+    return blocks.reshape(*batch, channels // r**2, height * r, width * r).clone()
+
+
+@binds("pixel_unshuffle", composite=True)
+def _pixel_unshuffle(x: Tensor, downscale_factor: int) -> Tensor:
+    (*batch, channels, height, width), r = x.shape, downscale_factor
+    blocks = x.reshape(-1, channels, height // r, r, width // r, r).permute(0, 1, 3, 5, 2, 4)
+    return blocks.reshape(*batch, channels * r**2, height // r, width // r).clone()
+
+
+@binds("channel_shuffle", composite=True)
+def _channel_shuffle(x: Tensor, groups: int) -> Tensor:
+    return x.unflatten(1, (groups, -1)).transpose(1, 2).flatten(1, 2).clone()
+
+
+# Code
+
+
+def _kept(site: Site, shape: Shape) -> list[tuple[Any, ...]]:
+    """Start, stop and step on each axis up to the last that is narrowed; None where Python's default will do."""
+    ranges = slice_ranges(site.attrs, shape)[: site.attrs["axes"][-1] + 1]
+    return [
+        (kept.start or None, None if kept.stop + kept.step > size else kept.stop, kept.step if kept.step > 1 else None)
+        for kept, size in zip(ranges, shape)
+    ]
+
+
+@writes(ops.SLICE)
+def _write_slice(site: Site) -> str:
+    parts = [
+        ":".join(literal(n) if n else "" for n in bounds).removesuffix(":") for bounds in _kept(site, site.in_shape)
+    ]
+    return f"{site.x}[{', '.join(parts)}]"
+
+
+@writes(ops.SLICE_WRITE)
+def _write_slice_write(site: Site) -> str:
+    index = "".join(f"slice{literal(bounds)}, " for bounds in _kept(site, site.in_shape))
+    return f"written({site.x}, ({index.rstrip()}), {site.operands[1]})"
+
+
+def padded(x: str, amounts: Sequence[int], **options: Any) -> str:
+    """`amounts` are before and after for the trailing axes, first axis first."""
+    return call(
+        "F.pad", x, literal(tuple(n for i in range(len(amounts) - 2, -1, -2) for n in amounts[i : i + 2])), **options
+    )
+
+
+@writes(ops.PAD)
+def _write_pad(site: Site) -> str:
+    amounts, first, rank = pad_amounts(site.node), site.attrs["axes"][0], len(site.in_shape)
+    if site.attrs["mode"] == "Constant":
+        return padded(site.x, amounts[2 * first :], **site.options(value="value"))
+    return padded(site.x, amounts[2 * min(first, 2, rank - 1) :], mode=site.attrs["mode"].lower())
+
+
+writes(ops.RESHAPE)(lambda site: f"{site.x}.reshape{literal(site.node.shape or ((),)).replace(',)', ')')}")
+writes(ops.PERMUTE)(lambda site: f"{site.x}.permute{literal(site.attrs['axes'])}")
+writes(ops.EXPAND)(lambda site: f"{site.x}.expand({literal(site.node.shape)})")
+writes(ops.CONCAT)(lambda site: f"torch.cat([{', '.join(site.operands)}], {site.attrs['axis']})")
+writes(ops.FLIP)(lambda site: call(f"{site.x}.flip", dims=site.attrs["axes"]))
+writes(ops.ROLL)(lambda site: call(f"{site.x}.roll", shifts=site.attrs["shifts"], dims=site.attrs["axes"]))
+writes(ops.WINDOWS)(lambda site: call(f"{site.x}.unfold", *map(literal, site.attrs.values())))

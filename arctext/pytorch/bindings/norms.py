@@ -1,0 +1,153 @@
+"""Normalisation layers."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from arctext import ops
+from arctext.ops import Op
+from arctext.ops.shapes import has_batch, require
+from arctext.pytorch.bindings.registry import bind, binds, unpacked, writes
+from arctext.pytorch.site import Site, call, literal
+from arctext.pytorch.tracer import Tracer
+
+
+def _norm(op: Op, t: Tracer, x: Tensor, weight: Any, bias: Any, running: tuple[Any, ...] = (), **attrs: Any) -> Tensor:
+    weights = {"weight": weight, "bias": bias, **dict(zip(("running_mean", "running_var"), running))}
+    return t.layer(op, [x], weights, scale=weight is not None, shift=bias is not None, **attrs)
+
+
+@binds(F.batch_norm)
+def _batch_norm(
+    t: Tracer,
+    x: Tensor,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: Any = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    kept = running_mean is not None and (t.training or not training)  # or else they are never read
+    attrs = {"eps": eps, "statistics": kept, "frozen": t.training and not training}
+    if not kept:
+        return _norm(ops.BATCH_NORM, t, x, weight, bias, **attrs)
+    return _norm(ops.BATCH_NORM, t, x, weight, bias, (running_mean, running_var), **attrs)
+
+
+@binds(torch.batch_norm)
+def _raw_batch_norm(
+    t: Tracer,
+    x: Tensor,
+    weight: Any,
+    bias: Any,
+    running_mean: Any,
+    running_var: Any,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Tensor:
+    return _batch_norm(t, x, running_mean, running_var, weight, bias, training, momentum, eps)
+
+
+@binds(F.instance_norm)
+def _instance_norm(
+    t: Tracer,
+    x: Tensor,
+    running_mean: Any = None,
+    running_var: Any = None,
+    weight: Any = None,
+    bias: Any = None,
+    use_input_stats: bool = True,
+    momentum: Any = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    if t.training and not use_input_stats:
+        return _batch_norm(t, x, running_mean, running_var, weight, bias, eps=eps)
+    kept = running_mean is not None and (t.training or not use_input_stats)
+    return _norm(ops.INSTANCE_NORM, t, x, weight, bias, (running_mean, running_var) * kept, eps=eps, statistics=kept)
+
+
+@binds("group_norm")
+def _group_norm(
+    t: Tracer,
+    x: Tensor,
+    num_groups: int,
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Tensor:
+    return _norm(ops.GROUP_NORM, t, x, weight, bias, groups=int(num_groups), eps=eps)
+
+
+def _trailing(x: Tensor, normalized_shape: Any) -> int:
+    sizes = unpacked((normalized_shape,))
+    require(x.shape[-len(sizes) :] == sizes, f"the input does not end in the sizes {sizes}")
+    return len(sizes)
+
+
+@binds("layer_norm")
+def _layer_norm(
+    t: Tracer,
+    x: Tensor,
+    normalized_shape: Any,
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+    cudnn_enable: bool = True,
+) -> Tensor:
+    return _norm(ops.LAYER_NORM, t, x, weight, bias, trailing=_trailing(x, normalized_shape), eps=eps)
+
+
+@binds("rms_norm")
+def _rms_norm(t: Tracer, x: Tensor, normalized_shape: Any, weight: Any = None, eps: float | None = None) -> Tensor:
+    trailing = _trailing(x, normalized_shape)
+    return t.layer(ops.RMS_NORM, [x], {"weight": weight}, trailing=trailing, eps=eps, scale=weight is not None)
+
+
+def _local_response_norm(x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
+    squares = F.pad((x * x).reshape(x.shape[0], 1, x.shape[1], -1), (0, 0, size // 2, (size - 1) // 2))
+    return x / (F.avg_pool2d(squares, (size, 1), stride=1).reshape(x.shape) * alpha + k).pow(beta)
+
+
+bind(_local_response_norm, F.local_response_norm, composite=True)
+
+
+@writes(ops.BATCH_NORM, ops.INSTANCE_NORM, ops.GROUP_NORM, ops.LAYER_NORM, ops.RMS_NORM)
+def _write_norm(site: Site) -> str:
+    op, attrs, shape, slots = site.node.op, site.attrs, site.in_shape, site.node.slots()
+    sizes = (shape[-attrs["trailing"] :],) if "trailing" in attrs else (attrs["groups"],) if "groups" in attrs else ()
+    if attrs["given_weights"] or has_batch(sizes[0] if "trailing" in attrs else shape[1:2]):
+        return _functional(site, sizes, site.given())
+    options = site.options(eps="eps")
+    affine = "weight" in slots or "bias" in slots
+    if "trailing" in attrs:
+        layer = site.layer(op.name, *sizes, **options, **({} if affine else {"elementwise_affine": False}))
+    elif op is ops.GROUP_NORM:
+        layer = site.layer(op.name, *sizes, shape[1], **options, **({} if affine else {"affine": False}))
+    else:
+        usual = op is ops.BATCH_NORM
+        switches = {"affine": affine, "track_running_stats": attrs["statistics"]}
+        options |= {name: value for name, value in switches.items() if value != usual}
+        layer = site.layer(f"{op.name}{max(1, len(shape) - 2)}d", shape[1], **options)
+    if affine and op is not ops.RMS_NORM:
+        site.setup += [f"{layer}.{slot} = None" for slot in ("weight", "bias") if slot not in slots]
+    if attrs.get("frozen"):
+        return _functional(site, sizes, {slot: f"{layer}.{slot}" for slot in slots})
+    return f"{layer}({site.x})"
+
+
+def _functional(site: Site, sizes: tuple[Any, ...], weights: dict[str, str]) -> str:
+    op, attrs = site.node.op, site.attrs
+    operands = [f"{slot}={source}" for slot, source in weights.items()]
+    if "statistics" in attrs:
+        from_input = "True" if not attrs["statistics"] else "False" if attrs.get("frozen") else "self.training"
+        operands += [] if attrs["statistics"] else ["running_mean=None", "running_var=None"]
+        operands.append(f"{'training' if op is ops.BATCH_NORM else 'use_input_stats'}={from_input}")
+    function = f"F.{op.name.removesuffix('Norm').lower()}_norm"
+    return call(function, site.x, *map(literal, sizes), *operands, **site.options(eps="eps"))

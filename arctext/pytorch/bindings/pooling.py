@@ -1,0 +1,154 @@
+"""Pooling."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from arctext import ops
+from arctext.errors import ShapeError
+from arctext.ops import Op
+from arctext.ops.pooling import regular_windows, torch_pool_window
+from arctext.ops.shapes import require, size_text
+from arctext.ops.windows import Window, window_of
+from arctext.pytorch.bindings.movement import padded, reshape, unsqueeze
+from arctext.pytorch.bindings.registry import bind, per_axis, writes
+from arctext.pytorch.site import Site, compact
+from arctext.pytorch.tracer import Tracer
+
+
+def window(axes: int, kernel: Any, stride: Any, padding: Any, dilation: Any = 1) -> dict[str, Any]:
+    """torch's window arguments as attributes."""
+    sides = tuple([amount for amount in per_axis(padding, axes) for _ in "ab"])
+    return Window(per_axis(kernel, axes), per_axis(stride or kernel, axes), sides, per_axis(dilation, axes))._asdict()
+
+
+def with_batch_axis(handler: Any, axes: int) -> Any:
+    """torch's spatial layers also take a lone sample, and so treat a tensor with one axis fewer."""
+
+    def record(t: Tracer, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if x.dim() == axes + 2:
+            return handler(axes, t, x, *args, **kwargs)
+        if x.dim() != axes + 1:
+            raise ShapeError(f"it takes a batch, channels and {axes} spatial axes, not {size_text(tuple(x.shape))}")
+        result = handler(axes, t, unsqueeze(t, x, 0), *args, **kwargs)
+        parts = [reshape(t, y, y.shape[1:]) for y in (result if isinstance(result, tuple) else [result])]
+        return tuple(parts) if isinstance(result, tuple) else parts[0]
+
+    return record
+
+
+def _max_pool(
+    axes: int,
+    t: Tracer,
+    x: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    attrs = window(axes, kernel_size, stride, padding, dilation) | {"ceil_mode": bool(ceil_mode)}
+    values = t.apply(ops.MAX_POOL, x, **attrs)
+    return (values, t.apply(ops.MAX_POOL_INDEX, x, **attrs)) if return_indices else values
+
+
+def _avg_pool(
+    axes: int,
+    t: Tracer,
+    x: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: Any = None,
+) -> Tensor:
+    attrs = window(axes, kernel_size, stride, padding) | {"ceil_mode": bool(ceil_mode)}
+    result = t.apply(ops.AVG_POOL, x, count_include_pad=bool(count_include_pad or divisor_override), **attrs)
+    if divisor_override is None:
+        return result
+    require(not ceil_mode, "divisor_override is described only without ceil_mode")
+    return t.apply(ops.MUL, result, math.prod(attrs["kernel"]) / divisor_override)
+
+
+def _adaptive(op: Op, axes: int, t: Tracer, x: Tensor, output_size: Any, return_indices: bool = False) -> Any:
+    wanted = output_size if isinstance(output_size, list | tuple) else (output_size,) * axes
+    counts = tuple(size if count is None else int(count) for size, count in zip(x.shape[2:], wanted, strict=True))
+    values = t.apply(op, x, counts=counts)
+    if not return_indices:
+        return values
+    regular = regular_windows(x.shape[2:], counts)
+    require(regular, "its indices are described only where its windows are regular")
+    return values, t.apply(ops.MAX_POOL_INDEX, x, **regular or {})
+
+
+def _power_pool(
+    axes: int, x: Tensor, norm_type: float, kernel_size: Any, stride: Any = None, ceil_mode: bool = False
+) -> Tensor:
+    mean = getattr(F, f"avg_pool{axes}d")(x.pow(norm_type), kernel_size, stride or kernel_size, 0, ceil_mode)
+    return (mean * math.prod(per_axis(kernel_size, axes))).pow(1 / norm_type)
+
+
+def _unpool(
+    axes: int,
+    x: Tensor,
+    indices: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    output_size: Any = None,
+) -> Tensor:
+    geometry = zip(x.shape[-axes:], *(per_axis(value, axes) for value in (kernel_size, stride or kernel_size, padding)))
+    sizes = output_size[-axes:] if output_size else [(n - 1) * s + k - 2 * p for n, k, s, p in geometry]
+    empty = x.new_zeros(*x.shape[:-axes], math.prod(sizes))
+    return empty.scatter(-1, indices.flatten(-axes), x.flatten(-axes)).unflatten(-1, sizes)
+
+
+for _axes in 1, 2, 3:
+    for _name, _handler in {
+        "max_pool{}d": _max_pool,
+        "avg_pool{}d": _avg_pool,
+        "adaptive_avg_pool{}d": partial(_adaptive, ops.ADAPTIVE_AVG_POOL),
+        "adaptive_max_pool{}d": partial(_adaptive, ops.ADAPTIVE_MAX_POOL),
+    }.items():
+        _record = with_batch_axis(_handler, _axes)
+        bind(_record, getattr(F, _name.format(_axes)))
+        if "max" in _name:
+            _both = partial(lambda record, *args, **kwargs: record(*args, **kwargs | {"return_indices": True}), _record)
+            bind(_both, getattr(F, _name.format(_axes) + "_with_indices"))
+    bind(with_batch_axis(_max_pool, _axes), getattr(torch, f"max_pool{_axes}d"))
+    bind(partial(_power_pool, _axes), f"lp_pool{_axes}d", composite=True)
+    bind(partial(_unpool, _axes), getattr(F, f"max_unpool{_axes}d"), composite=True)
+
+
+def window_options(geometry: Window) -> dict[str, Any]:
+    """The arguments of a torch layer for a symmetric window."""
+    options = {"kernel_size": compact(geometry.kernel), "stride": compact(geometry.stride)}
+    options |= {"padding": compact(geometry.padding[::2])} if any(geometry.padding) else {}
+    return options | ({"dilation": compact(geometry.dilation)} if max(geometry.dilation) > 1 else {})
+
+
+@writes(ops.MAX_POOL, ops.AVG_POOL, ops.MAX_POOL_INDEX)
+def _write_pool(site: Site) -> str:
+    op, x, geometry = site.node.op, site.x, window_of(site.attrs)
+    if direct := torch_pool_window(site.attrs, site.in_shape, site.node.shape[2:]):
+        options = window_options(direct[0]) | ({"ceil_mode": True} if direct[1] else {})
+    else:
+        x = padded(x, geometry.padding, **({} if op is ops.AVG_POOL else {"value": -math.inf}))
+        options = window_options(geometry._replace(padding=()))
+    if op is ops.AVG_POOL:
+        options |= site.options(count_include_pad="count_include_pad")
+        return f"{site.layer(f'AvgPool{len(geometry.kernel)}d', **options)}({x})"
+    indices = {"return_indices": True} if op is ops.MAX_POOL_INDEX else {}
+    return f"{site.layer(f'MaxPool{len(geometry.kernel)}d', **options, **indices)}({x}){'[1]' * bool(indices)}"
+
+
+@writes(ops.ADAPTIVE_AVG_POOL, ops.ADAPTIVE_MAX_POOL)
+def _write_adaptive(site: Site) -> str:
+    counts = site.attrs["counts"]
+    return f"{site.layer(f'{site.node.op.name}{len(counts)}d', compact(counts))}({site.x})"

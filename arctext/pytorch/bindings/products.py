@@ -1,0 +1,66 @@
+"""Matrix products."""
+
+import string
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from arctext import ops
+from arctext.ops.products import canonical_equation
+from arctext.ops.shapes import require
+from arctext.pytorch.bindings.movement import reshape, unsqueeze
+from arctext.pytorch.bindings.registry import bind, binds, writes
+from arctext.pytorch.site import Site, call, literal
+from arctext.pytorch.tracer import Tracer
+
+
+@binds("matmul", "__matmul__", "mm", "bmm", "mv", "dot", torch.linalg.matmul)
+def _matmul(t: Tracer, x: Tensor, other: Any = None, **named: Tensor) -> Tensor:
+    other = next(iter(named.values())) if other is None else other
+    left, right = unsqueeze(t, x, 0) if x.dim() == 1 else x, unsqueeze(t, other, 1) if other.dim() == 1 else other
+    result = t.wrap(t.make(ops.MATMUL, t.node(left), t.node(right)), left, right, row_major=True)
+    if left is x and right is other:
+        return result
+    *batch, rows, columns = result.shape
+    return reshape(t, result, batch + [rows] * (left is x) + [columns] * (right is other))
+
+
+bind(lambda t, x, other: _matmul(t, other, x), "__rmatmul__")
+bind(lambda x, vec2: x[:, None] * vec2, "outer", "ger", composite=True)
+bind(lambda x, a, b, beta=1, alpha=1: x * beta + (a @ b) * alpha, "addmm", "baddbmm", "addmv", composite=True)
+
+
+@binds(torch.einsum)
+def _einsum(t: Tracer, equation: str, *operands: Any) -> Tensor:
+    require(isinstance(equation, str), "give the equation as a string")
+    tensors = operands[0] if isinstance(operands[0], list | tuple) else operands
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    spans = [x.dim() - len(term) + 3 if "..." in term else 0 for term, x in zip(terms, tensors, strict=True)]
+    dots = "".join(letter for letter in string.ascii_letters if letter not in equation)[: max(spans)]
+    if not arrow:
+        result = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
+    spelt = ",".join(term.replace("...", dots[len(dots) - span :]) for term, span in zip(terms, spans))
+    node = t.make(
+        ops.EINSUM, *map(t.node, tensors), equation=canonical_equation(f"{spelt}>{result.replace('...', dots)}")
+    )
+    return t.wrap(node, *tensors, row_major=False)
+
+
+@binds(torch.tensordot, composite=True)
+def _tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    pairs = zip(range(-dims, 0), range(dims)) if isinstance(dims, int) else zip(*dims)
+    left, right = list(string.ascii_lowercase[: a.dim()]), list(string.ascii_uppercase[: b.dim()])
+    for first, second in pairs:
+        right[second] = left[first]
+    kept = "".join(letter for letter in left + right if (left + right).count(letter) == 1)
+    return torch.einsum(f"{''.join(left)},{''.join(right)}->{kept}", a, b)
+
+
+@writes(ops.EINSUM)
+def _write_einsum(site: Site) -> str:
+    return call("torch.einsum", literal(site.attrs["equation"].replace(">", "->")), *site.operands)
+
+
+writes(ops.MATMUL)(lambda site: " @ ".join(site.operands))

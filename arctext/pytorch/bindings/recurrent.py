@@ -1,0 +1,104 @@
+"""Recurrent layers, one node for each layer and direction."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from arctext import ops
+from arctext.ops import Op
+from arctext.ops.shapes import batched, require
+from arctext.pytorch.bindings.registry import bind, writes
+from arctext.pytorch.site import Site, call
+from arctext.pytorch.tracer import Tracer
+
+_SLOTS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
+
+
+def _run(op: Op, attrs: dict[str, str], t: Tracer, x: Tensor, states: list[Tensor], weights: Any) -> list[Tensor]:
+    """The hidden state at every step and, for an LSTM, the last cell state."""
+    slots = dict(zip(_SLOTS, weights))
+    attrs = attrs | {"features": states[0].shape[-1], "bias_used": slots.get("bias_ih_l0") is not None}
+    returned = ({"returns": "Sequence"}, {"returns": "Cell"}) if op is ops.LSTM else ({},)
+    return [t.layer(op, [x, *states], slots, **attrs, **what) for what in returned]
+
+
+def _cell(op: Op, attrs: dict[str, str], t: Tracer, x: Tensor, hx: Any, *weights: Any) -> Any:
+    with t:
+        step = x.unsqueeze(1)
+    sequence, *cell = _run(op, attrs, t, step, list(hx) if op is ops.LSTM else [hx], weights)
+    with t:
+        return (sequence[:, 0], *cell) if cell else sequence[:, 0]
+
+
+def _stack(
+    op: Op,
+    attrs: dict[str, str],
+    t: Tracer,
+    x: Tensor,
+    hx: Any,
+    weights: Any,
+    has_biases: bool,
+    layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> tuple[Tensor, ...]:
+    require(isinstance(has_biases, bool), "packed sequences are not described")
+    directions, each = 1 + bidirectional, 2 + 2 * has_biases
+    require(len(weights) == layers * directions * each, "an LSTM with proj_size is not described")
+    initial = list(hx) if op is ops.LSTM else [hx]
+    finals = []
+    with t:
+        x = x if batch_first else x.transpose(0, 1)
+    for layer in range(layers):
+        outputs = []
+        for index in range(layer * directions, (layer + 1) * directions):
+            backwards = index % directions
+            with t:
+                sequence, states = x.flip(1) if backwards else x, [state[index] for state in initial]
+            hidden, *cell = _run(op, attrs, t, sequence, states, weights[index * each : (index + 1) * each])
+            with t:
+                finals.append([_last_step(hidden), *cell])
+                outputs.append(hidden.flip(1) if backwards else hidden)
+        with t:
+            x = F.dropout(torch.cat(outputs, 2), dropout if layer + 1 < layers else 0, train)
+    with t:
+        return (x if batch_first else x.transpose(0, 1), *(torch.stack(states) for states in zip(*finals)))
+
+
+def _last_step(hidden: Tensor) -> Tensor:
+    if not batched(hidden.shape[1]):
+        return hidden[:, -1]
+    # The free axis is the steps, as in a sequence-first example: pick the last by a computed position.
+    return hidden[:, torch.arange(hidden.shape[1]).amax(0, keepdim=True)].squeeze(1)
+
+
+for _name, _op, _attrs in (
+    ("lstm", ops.LSTM, {}),
+    ("gru", ops.GRU, {}),
+    ("rnn_tanh", ops.RNN, {}),
+    ("rnn_relu", ops.RNN, {"nonlinearity": "ReLU"}),
+):
+    bind(partial(_stack, _op, _attrs), getattr(torch, _name))
+    bind(partial(_cell, _op, _attrs), getattr(torch, f"{_name}_cell"))
+
+
+@writes(ops.RNN, ops.GRU, ops.LSTM)
+def _write_recurrent(site: Site) -> str:
+    op, attrs = site.node.op, site.attrs
+    states = [f"{state}[None].contiguous()" for state in site.operands[1 : op.operands[0]]]
+    initial = f"({', '.join(states)})" if op is ops.LSTM else states[0]
+    nonlinearity = {"nonlinearity": attrs["nonlinearity"].lower()} if op is ops.RNN else {}
+    wants_cell = attrs.get("returns") == "Cell"
+    if attrs["given_weights"]:
+        function = "_".join([f"torch.{op.name.lower()}", *nonlinearity.values()])
+        weights = f"[{', '.join(site.given().values())}]"
+        settings = (str(attrs["bias_used"]), "1", "0.0", "self.training", "False", "True")
+        return call(function, site.x, initial, weights, *settings) + ("[2][0]" if wants_cell else "[0]")
+    options = nonlinearity | site.options(bias="bias_used")
+    layer = site.layer(op.name, site.in_shape[2], attrs["features"], batch_first=True, **options)
+    return f"{layer}({site.x}, {initial})" + ("[1][1][0]" if wants_cell else "[0]")

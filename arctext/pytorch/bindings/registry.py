@@ -1,0 +1,117 @@
+"""The two tables that bindings fill: torch call -> handler, and operation -> code writer."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import torch
+from torch.nn import functional as F
+
+from arctext.ops import Op
+from arctext.ops.shapes import batched
+
+if TYPE_CHECKING:
+    from arctext.pytorch.site import Site
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Binding(NamedTuple):
+    handler: Callable[..., Any]
+    composite: bool = False  # the handler takes no tracer, and does its work by calling other torch functions
+    in_place: bool = False
+    records: Callable[[tuple[Any, ...]], bool] | None = None  # whether to record a call on fixed values alone
+
+
+BINDINGS: dict[Any, Binding] = {}
+WRITERS: dict[Op, Callable[["Site"], str]] = {}
+METADATA = Binding(print)  # marks the calls that read no value, and so just run
+
+_OPERATORS = "add sub mul truediv div floordiv mod pow and or xor".split()
+
+
+def always(values: tuple[Any, ...]) -> bool:
+    return True
+
+
+def names_batch(values: tuple[Any, ...]) -> bool:
+    return any(names_batch(tuple(x)) if isinstance(x, list | tuple) else type(x) is int and batched(x) for x in values)
+
+
+def _torch_functions(name: str) -> Iterator[Any]:
+    """`torch.name`, `Tensor.name` and so on; "Tensor.name" is the method or property alone."""
+    if name.startswith("Tensor."):
+        spaces, name = (torch.Tensor,), name.removeprefix("Tensor.")
+    else:
+        spaces = (torch, torch.Tensor, F, torch.special, torch._C._nn)  # type: ignore[assignment]
+    for space in spaces:
+        found = getattr(space, name, None)
+        if callable(found):
+            yield found
+        elif hasattr(found, "__get__"):
+            yield found.__get__  # type: ignore[union-attr]
+
+
+def bind(handler: Callable[..., Any], *targets: Any, **options: Any) -> None:
+    """Targets are functions, or names, which also bind the in-place variant."""
+    for target in targets:
+        if not isinstance(target, str):
+            BINDINGS[target] = Binding(handler, **options)
+            continue
+        BINDINGS.update(dict.fromkeys(_torch_functions(target), Binding(handler, **options)))
+        variant = f"__i{target[2:]}" if target.strip("_") in _OPERATORS and target.startswith("__") else target + "_"
+        BINDINGS.update(dict.fromkeys(_torch_functions(variant), Binding(handler, **options | {"in_place": True})))
+
+
+def binds(*targets: Any, **options: Any) -> Callable[[Function], Function]:
+    def register(handler: Function) -> Function:
+        bind(handler, *targets, **options)
+        return handler
+
+    return register
+
+
+def writes(*ops: Op) -> Callable[[Function], Function]:
+    def register(writer: Function) -> Function:
+        WRITERS.update(dict.fromkeys(ops, writer))
+        return writer
+
+    return register
+
+
+for _name in (
+    "shape size dim ndim ndimension numel nelement dtype device layout __len__ is_cuda is_cpu is_meta is_mps is_xpu "
+    "is_xla is_nested is_sparse is_quantized is_mkldnn is_floating_point is_complex is_leaf requires_grad grad grad_fn "
+    "element_size get_device is_contiguous result_type names _version _base __hash__ is_inference itemsize data_ptr "
+    "_set_grad_enabled"
+).split():
+    BINDINGS.update(dict.fromkeys(_torch_functions(_name), METADATA))
+BINDINGS[torch._C._set_grad_enabled] = METADATA
+
+_VALUE_READERS = "item tolist numpy __array__ __float__ __int__ __index__ __complex__ __dlpack__".split()
+_VALUE_SIZED = "nonzero argwhere masked_select unique unique_consecutive bincount".split()
+
+
+def unbound_cause(func: Any) -> str:
+    if func.__name__ in ("__bool__", "is_nonzero", "equal", "allclose", "__contains__"):
+        return "the code branches on a tensor's value, so no one graph is the network"
+    if func.__name__ in _VALUE_READERS:
+        return "the code takes a tensor's values out of torch, where they cannot be followed"
+    if func.__name__ in _VALUE_SIZED:
+        return "the size of its result depends on a tensor's values"
+    return "ArcText has no such operation"
+
+
+def axis_of(dim: Any, rank: int) -> int:
+    if not -max(rank, 1) <= dim < max(rank, 1):
+        raise IndexError(f"a tensor with {rank} axes has no axis {dim}")
+    return int(dim) % max(rank, 1)
+
+
+def unpacked(values: tuple[Any, ...]) -> tuple[int, ...]:
+    """Sizes or axes, given as several arguments or as one sequence."""
+    return tuple(map(int, values[0] if len(values) == 1 and isinstance(values[0], list | tuple) else values))
+
+
+def per_axis(value: Any, axes: int) -> tuple[int, ...]:
+    parts = unpacked((value,))
+    return parts * axes if len(parts) == 1 else parts

@@ -1,0 +1,85 @@
+"""`build`: an ordinary, trainable module from an architecture."""
+
+import inspect
+import math
+import os
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import nn
+
+from arctext import limits
+from arctext.architecture import Architecture, parse
+from arctext.errors import ArcTextError, LimitError
+from arctext.files import StrPath
+from arctext.pytorch.arguments import Arguments
+from arctext.pytorch.source import module_source
+from arctext.pytorch.weights import check_fit, load_weights, weight_shapes
+
+
+def build(arch: Architecture, weights: Mapping[str, torch.Tensor] | StrPath | None = None) -> nn.Module:
+    """A module that computes the architecture, in training mode like any new module.
+
+    `weights` is what `arctext.weights` gave, or a safetensors file of it; the module takes their precision.
+    """
+    if not isinstance(arch, Architecture):
+        raise ArcTextError(
+            f"build takes an Architecture, not {type(arch).__name__}; arctext.parse makes one from a text"
+        )
+    shapes = weight_shapes(arch)
+    limits.check(sum(map(math.prod, shapes.values())), limits.BUILT_VALUES, "parameters to allocate")
+    if isinstance(weights, str | os.PathLike):
+        weights = load_weights(weights)
+    if weights is not None:
+        weights = {key: value for key, value in weights.items() if not key.endswith(".num_batches_tracked")}
+        check_fit(weights, shapes)
+    try:
+        module = _network_class(arch)()
+    except (MemoryError, RuntimeError) as error:
+        raise LimitError(f"there is not enough memory for {arch.parameters:,} parameters: {error}") from None
+    if weights:
+        if len(dtypes := {value.dtype for value in weights.values()}) == 1:
+            module.to(dtypes.pop())
+        module.load_state_dict(weights)
+    return module
+
+
+class _Rebuilt(nn.Module):
+    """Lets a generated module be pickled, and be called as the original was."""
+
+    architecture: Architecture
+    _positional: int
+    _takes_keywords: bool
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # An argument without tensors, such as a flag, was fixed when the model was described.
+        while len(args) > self._positional and not Arguments(args[-1:], {}).tensors():
+            args = args[:-1]
+        if kwargs and not self._takes_keywords:
+            kwargs = {name: value for name, value in kwargs.items() if Arguments((value,), {}).tensors()}
+        return super().__call__(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return unfilled_network, (self.architecture.text,), self.__getstate__()
+
+
+@lru_cache(maxsize=16)
+def _network_class(arch: Architecture) -> type[nn.Module]:
+    scope: dict[str, Any] = {"__name__": "arctext.rebuilt"}
+    exec(compile(module_source(arch), f"<arctext {arch.hash[:12]}>", "exec"), scope)  # our own source: see `site`
+    parameters = inspect.signature(scope["Network"].forward).parameters
+    named = "named" in parameters
+    members = {
+        "architecture": Architecture.from_canonical(arch.text),
+        "_positional": len(parameters) - 1 - named,
+        "_takes_keywords": named,
+    }
+    return type("Network", (_Rebuilt, scope["Network"]), members)
+
+
+def unfilled_network(text: str) -> nn.Module:
+    """Saved modules name this function, so it must stay here under this name."""
+    network = _network_class(parse(text))
+    return network.__new__(network)

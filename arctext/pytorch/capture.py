@@ -1,0 +1,158 @@
+"""`describe`: runs a model's real `forward` on tensors without data, and makes the record canonical."""
+
+import copy
+import math
+import threading
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+import arctext.pytorch.bindings.all  # noqa: F401
+from arctext.architecture import Architecture
+from arctext.canon.normalise import NodeError
+from arctext.errors import ArcTextError, ShapeError, UnsupportedError
+from arctext.ops import BATCH, CONSTANT, INPUT, OUTPUT, Node, forms, make, topological
+from arctext.ops.forms import Key
+from arctext.pytorch.arguments import Arguments, InputSize, example_arguments, result_form
+from arctext.pytorch.locate import model_error, place
+from arctext.pytorch.state import ModelState
+from arctext.pytorch.stochastic_depth import recognising_stochastic_depth
+from arctext.pytorch.traced import Cell
+from arctext.pytorch.tracer import Tracer, kind_of
+
+# Describing borrows the model and a few global names, so only one thread does it at a time.
+BORROWING = threading.RLock()
+
+
+def describe(
+    model: Any,
+    example: Any = None,
+    *,
+    input_size: InputSize | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    training: bool = False,
+) -> Architecture:
+    """The architecture of a torch module. The model, its statistics and the random state are left as they were.
+
+    `example` is a tensor or a tuple of arguments, whose first axis is the batch; only shapes and dtypes are read.
+    `input_size` is a size without the batch, or a list of them. `training` describes the training graph.
+    """
+    return capture(model, example, input_size=input_size, kwargs=kwargs, training=training)
+
+
+def capture(
+    model: Any,
+    example: Any = None,
+    *,
+    input_size: InputSize | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    training: bool = False,
+    keep_weights: bool = False,
+) -> Architecture:
+    """`describe`. With `keep_weights`, the nodes also hold the model's learned tensors."""
+    if not callable(model) or isinstance(model, type):
+        raise ArcTextError(f"the model must be an instance of torch.nn.Module, not {model!r:.60}")
+    with BORROWING:
+        state = ModelState(model)
+        arguments = example_arguments(example, input_size, kwargs, state.float_dtype)
+        if state.is_lazy:
+            model = materialised(model, arguments)
+            state = ModelState(model)
+        inputs, output = _record(model, arguments, Tracer(state, training, keep_weights))
+    try:
+        return Architecture.from_graph(inputs, output)
+    except ShapeError as error:
+        module = f"\n  in module {error.origin}" if isinstance(error, NodeError) and error.origin else ""
+        raise UnsupportedError(f"cannot describe the model: {error}{module}") from None
+
+
+def materialised(model: torch.nn.Module, arguments: Arguments) -> torch.nn.Module:
+    """A copy whose lazy layers have learned their sizes from one real call."""
+    zeros = arguments.at_batch(2, lambda tensor, shape, path: torch.zeros(shape, dtype=tensor.dtype))
+    try:
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            model = copy.deepcopy(model).eval()
+            model(*zeros.args, **zeros.kwargs)
+    except Exception as error:
+        raise model_error("forward", error) from error
+    return model
+
+
+def _record(model: Any, arguments: Arguments, tracer: Tracer) -> tuple[list[Node], Node]:
+    state = tracer.state
+    with state.borrowed(tracer.training):
+        with tracer:
+            state.apply_custom_modes(tracer.training)
+        inputs, output = _run_model(model, arguments, tracer, BATCH)
+        if state.drew_random_numbers():
+            raise UnsupportedError("cannot describe the model: forward draws from Python's or NumPy's random numbers")
+        if not tracer.training and (state.changed() or tracer.overwrote_real_tensors()):
+            if _fingerprint(_run_model(model, arguments, tracer, BATCH, inputs)[1]) != _fingerprint(output):
+                raise UnsupportedError(
+                    "cannot describe the model: it keeps state, so each call computes something else"
+                )
+        elif not all(map(_is_plain, tracer.numbers)):
+            if _fingerprint(_run_model(model, arguments, tracer, 3 * BATCH)[1]) != _fingerprint(output):
+                raise UnsupportedError("cannot describe the model: it computes with the batch size as a number")
+    return inputs, output
+
+
+def _run_model(
+    model: Any, arguments: Arguments, tracer: Tracer, batch: int, earlier: list[Node] | None = None
+) -> tuple[list[Node], Node]:
+    inputs: list[Node] = []
+
+    def stand_in(tensor: torch.Tensor, shape: tuple[int, ...], path: tuple[Key, ...]) -> torch.Tensor:
+        inputs.append(earlier[len(inputs)] if earlier else make(INPUT, size=shape, at=path, dtype=kind_of(tensor)))
+        return tracer.memory.tensor(Cell(inputs[-1], True), tensor.dtype)
+
+    args, kwargs = arguments.at_batch(batch, stand_in)
+    tracer.input_dtypes = {tensor.dtype for tensor in arguments.tensors()}
+    try:
+        with recognising_stochastic_depth(tracer.state.modules), tracer:
+            result = model(*args, **kwargs)
+    except Exception as error:
+        if tracer.refusal:
+            raise tracer.refusal from None
+        raise _failure(error, tracer) from error
+    if tracer.refusal:
+        raise tracer.refusal
+    tensors: list[torch.Tensor] = []
+    form = forms.form_text(result_form(result, tensors))
+    if not tensors:
+        raise UnsupportedError("cannot describe the result: it holds no tensor")
+    return inputs, make(OUTPUT, *map(tracer.node, tensors), form=form)
+
+
+def _failure(error: Exception, tracer: Tracer) -> ArcTextError:
+    if "cannot describe" not in str(error) and "is called from TorchScript" in str(error):
+        where = place(reversed(list(traceback.walk_tb(error.__traceback__))), tracer.state.module_names)
+        return UnsupportedError(f"cannot describe TorchScript or compiled code, which hides its operations\n{where}")
+    failure = model_error("forward", error, tracer.state.module_names)
+    if str(BATCH) in str(failure):
+        failure.args = (f"{failure}\n  ({BATCH} stands for the batch size, which the model must leave free)",)
+    return failure
+
+
+def _is_plain(number: float) -> bool:
+    """Whether a number is too simple to have come from the batch size: short, or the root or inverse of one."""
+    size = abs(number)
+    if size == 0 or size > 1e30:
+        return True
+    if not 1e-3 < size < 1e3:
+        return math.isclose(size, float(f"{size:.1g}"), rel_tol=1e-7)
+    return any(
+        math.isclose(value, float(f"{value:.4g}"), rel_tol=1e-12) for value in (size, 1 / size, size**2, size**-2)
+    )
+
+
+def _fingerprint(output: Node) -> int:
+    """Equal for two records of one computation, at any two batch sizes."""
+    prints: dict[Node, int] = {}
+    for node in topological([output]):
+        values = [repr(value) for value in node.attrs.values() if type(value) is float]
+        table = node.attrs["values"] if node.op is CONSTANT else None
+        prints[node] = hash((node.op, table, *values, *[prints[x] for x in node.inputs]))
+    return prints[output]

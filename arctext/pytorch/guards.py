@@ -1,0 +1,143 @@
+"""Keeps a script from training, downloading or writing just because it was described.
+
+This guards against accidents. It is no sandbox: the script is the user's own code.
+"""
+
+import argparse
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, wraps
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from arctext.pytorch.locate import is_installed
+
+_AUDITED = {
+    "socket.connect": "uses the network", "socket.getaddrinfo": "uses the network", "urllib.Request": "downloads",
+    "subprocess.Popen": "starts a program", "os.system": "starts a program", "os.fork": "starts a process",
+    "builtins.input": "waits for input", "os.mkdir": "writes files", "os.remove": "removes files",
+    "os.rename": "moves files", "shutil.rmtree": "removes files",
+}  # fmt: skip
+_state = threading.local()
+
+
+class Stopped(BaseException):
+    """Not an Exception, so that the script's own handlers let it through."""
+
+
+def _stop(reason: str) -> None:
+    if not getattr(_state, "active", False):
+        return
+    for frame, _ in traceback.walk_stack(sys._getframe()):  # a library may do as it likes while it is imported
+        code = frame.f_code
+        if code.co_name == "run_statements":
+            break
+        if code.co_name == "set_data" or (code.co_name == "<module>" and is_installed(code.co_filename)):
+            return
+    raise Stopped(reason)
+
+
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if event in _AUDITED:
+        _stop(_AUDITED[event])
+    elif event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR) and isinstance(args[0], str) and args[0] != os.devnull:
+        _stop("writes files")
+
+
+@cache
+def _install_audit_hook() -> None:
+    sys.addaudithook(_audit)  # Python has no way to remove one
+
+
+def _stopping(reason: str) -> Callable[..., Any]:
+    def replacement(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        _stop(reason)
+        return original(*args, **kwargs)
+
+    return replacement
+
+
+def _with_defaults(original: Callable[..., Any], parser: argparse.ArgumentParser, *args: Any, **kwargs: Any) -> Any:
+    for action in parser._actions:
+        action.required = False
+    return original(parser, *args, **kwargs)
+
+
+def _no_weights(original: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
+    return {}
+
+
+def _nothing_loaded(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return torch.nn.modules.module._IncompatibleKeys([], [])
+
+
+# Learned values stay out of the text, so pretrained ones are neither fetched nor loaded.
+_REPLACEMENTS: list[tuple[Any, str, Callable[..., Any]]] = [
+    (argparse.ArgumentParser, "parse_known_args", _with_defaults),
+    (torch.nn.Module, "load_state_dict", _nothing_loaded),
+    ("torch.hub", "load_state_dict_from_url", _no_weights),
+    ("torch.utils.model_zoo", "load_url", _no_weights),
+    ("torchvision.models._api", "load_state_dict_from_url", _no_weights),
+    ("timm.models._builder", "load_pretrained", _no_weights),
+    (torch.optim.Optimizer, "__init__", _stopping("sets up training")),
+    (torch.utils.data.DataLoader, "__init__", _stopping("loads data")),
+    ("torchvision.datasets.vision.VisionDataset", "__init__", _stopping("loads data")),
+    (torch, "save", _stopping("writes files")),
+    (time, "sleep", _stopping("waits")),
+]
+
+
+def _owner(place: Any) -> Any:
+    """A library's module or class, if it has been imported."""
+    if not isinstance(place, str):
+        return place
+    module, _, name = place.rpartition(".")
+    return sys.modules.get(place) or getattr(sys.modules.get(module), name, None)
+
+
+def _guarded(original: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(original)
+    def function(*args: Any, **kwargs: Any) -> Any:  # code that imported this by name may keep it
+        return replacement(original, *args, **kwargs) if getattr(_state, "active", False) else original(*args, **kwargs)
+
+    return function
+
+
+class _OnCpu(TorchFunctionMode):
+    """Lets code that asks for a GPU run without one, and stops it at a backward pass."""
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        if func in (torch.Tensor.backward, torch.autograd.backward):
+            _stop("trains")
+        if func is torch.Tensor.cuda:
+            return args[0]
+        if func is torch.Tensor.to:
+            args = tuple("cpu" if _names_gpu(value) else value for value in args)
+        kwargs = kwargs or {}
+        return func(*args, **kwargs | {"device": "cpu"} if _names_gpu(kwargs.get("device")) else kwargs)
+
+
+def _names_gpu(value: Any) -> bool:
+    return isinstance(value, str | torch.device) and str(value).startswith(("cuda", "mps"))
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    """Within this, such code raises `Stopped`."""
+    _install_audit_hook()
+    with ExitStack() as undo:
+        for place, name, replacement in _REPLACEMENTS:
+            if (owner := _owner(place)) and (original := getattr(owner, name, None)):
+                undo.callback(setattr, owner, name, original)
+                setattr(owner, name, _guarded(original, replacement))
+        undo.callback(setattr, _state, "active", getattr(_state, "active", False))
+        _state.active = True
+        undo.enter_context(_OnCpu())
+        yield

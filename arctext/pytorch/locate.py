@@ -1,0 +1,56 @@
+"""Points at the user's own code, in messages about a model."""
+
+import linecache
+import os
+import sysconfig
+import traceback
+from collections.abc import Iterable, Mapping
+from types import FrameType
+
+import torch
+
+import arctext
+from arctext.errors import ArcTextError
+
+_NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(arctext.__file__) + os.sep, "<frozen")
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+class ModelError(ArcTextError):
+    """The user's own code raised an exception."""
+
+
+def is_installed(filename: str) -> bool:
+    """Whether a file belongs to Python, to arctext or to a library."""
+    return "-packages" + os.sep in filename or not _is_users(filename)
+
+
+def _is_users(filename: str) -> bool:
+    """A model from a library counts as the user's, but torch's own layers do not."""
+    standard = filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename
+    return not (standard or filename.startswith(_NOT_THE_USERS))
+
+
+def place(frames: Iterable[tuple[FrameType, int]], module_names: Mapping[int, str]) -> str:
+    """The innermost module and source line, from frames that start with the innermost."""
+    module = line = ""
+    for frame, number in frames:
+        filename = frame.f_code.co_filename
+        if frame.f_code.co_name == "_run_model":  # what lies beyond called us, and is no part of the model
+            break
+        owner = frame.f_locals.get("self")
+        if not module and isinstance(owner, torch.nn.Module):
+            name, kind = module_names.get(id(owner)), type(owner).__name__
+            module = f"  in module {name} ({kind})\n" if name else f"  in {kind}\n"
+        if not line and _is_users(filename):
+            line = f"  at {filename}:{number}\n    {linecache.getline(filename, number).strip()}"
+    return (module + line).rstrip()
+
+
+def model_error(doing: str, error: BaseException, module_names: Mapping[int, str] | None = None) -> ModelError:
+    """The user's exception with their line, and none of our stack."""
+    if isinstance(error, SyntaxError):
+        where = f"  at {error.filename}:{error.lineno}\n    {(error.text or '').strip()}"
+        return ModelError(f"{doing} raised SyntaxError: {error.msg}\n{where}")
+    where = place(reversed(list(traceback.walk_tb(error.__traceback__))), module_names or {})
+    return ModelError(f"{doing} raised {type(error).__name__}: {error}\n{where}".rstrip())

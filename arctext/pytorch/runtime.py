@@ -1,0 +1,36 @@
+"""Functions that generated code calls. Each one's source is copied into the code that needs it."""
+
+import torch
+
+
+def check_shape(x: torch.Tensor, shape: tuple[int, ...]) -> None:
+    if x.shape != shape:
+        raise ValueError(f"this network was described for an input of shape {shape}, not {tuple(x.shape)}")
+
+
+def table(runs: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    """Fixed values from their runs: `v` alone, `v*n` repeated, `a..b` counting by one."""
+    values: list[float] = []
+    for run in runs.split():
+        if ".." in run:
+            first, last = map(int, run.split(".."))
+            values += range(first, last + 1) if first < last else range(first, last - 1, -1)
+        else:
+            value, _, count = run.partition("*")
+            values += [float(value)] * int(count or 1)
+    return torch.tensor(values, dtype=torch.float64).to(dtype).reshape(shape)
+
+
+def written(x: torch.Tensor, index: tuple, values: torch.Tensor) -> torch.Tensor:
+    """A copy of x with x[index] = values."""
+    x = x.clone(memory_format=torch.contiguous_format)
+    x[index] = values
+    return x
+
+
+def stochastic_depth(x: torch.Tensor, p: float, mode: str, training: bool, scale_by_keep: bool = True) -> torch.Tensor:
+    """In training, zeroes each sample (or in mode "batch", all of them) with probability p."""
+    if not training:
+        return x
+    kept = x.new_empty([x.shape[0] if mode == "row" else 1] + [1] * (x.dim() - 1)).bernoulli_(1 - p)
+    return x * (kept / (1 - p) if scale_by_keep and p < 1 else kept)

@@ -1,0 +1,65 @@
+"""What a binding's code writer sees of one node, and the literals that it may write.
+
+Nothing from a text reaches the code except through `literal`, so a text cannot become code.
+"""
+
+import math
+from typing import Any
+
+from arctext.ops import ADD, BATCH, BATCH_NORM, BOOL, CONV, CONV_TRANSPOSE, FLOAT, INT, LINEAR, Node
+from arctext.ops.shapes import batched
+
+DTYPES = {FLOAT: "self.like.dtype", INT: "torch.int64", BOOL: "torch.bool"}
+
+
+def literal(value: Any) -> str:
+    """Python source for a number, a string or a tuple of them. A multiple of the batch size refers to `batch`."""
+    if isinstance(value, tuple):
+        return "(" + ", ".join(map(literal, value)) + "," * (len(value) == 1) + ")"
+    if type(value) is int and batched(value):
+        return "batch" if value == BATCH else f"{literal(value // BATCH)} * batch"
+    if type(value) is float and math.isinf(value):
+        return "torch.inf" if value > 0 else "-torch.inf"
+    return repr(value)
+
+
+def typed(value: float, dtype: str) -> str:
+    return literal(value) if dtype == FLOAT else repr(int(value) if dtype == INT else bool(value))
+
+
+def compact(sizes: tuple[int, ...]) -> int | tuple[int, ...]:
+    return sizes[0] if len(set(sizes)) == 1 else sizes
+
+
+def call(function: str, *operands: str, **options: Any) -> str:
+    """Operands are source; options are values."""
+    return f"{function}({', '.join([*operands, *(f'{name}={literal(value)}' for name, value in options.items())])})"
+
+
+def is_spare(node: Node) -> bool:
+    """Whether its one user may overwrite it: the tensor is new, and its own backward pass does not read it."""
+    fresh = node.op in (CONV, CONV_TRANSPOSE, BATCH_NORM, ADD) or (node.op is LINEAR and len(node.shape) == 2)
+    return fresh and len(node.users) == 1
+
+
+class Site:
+    def __init__(self, node: Node, operands: list[str], setup: list[str]) -> None:
+        self.node, self.attrs, self.operands = node, node.attrs, operands
+        self.x = operands[0] if operands else ""
+        self.in_shape = node.inputs[0].shape if operands else ()
+        self.setup = setup  # the lines of __init__
+        self.attribute = f"self.{node.name}"
+
+    def options(self, **names: str) -> dict[str, Any]:
+        """The attributes that differ from their defaults, as `torch_name="attribute"`."""
+        defaults = self.node.op.defaults
+        return {option: self.attrs[name] for option, name in names.items() if self.attrs[name] != defaults[name]}
+
+    def layer(self, kind: str, *values: Any, **options: Any) -> str:
+        """Adds `nn.<kind>(...)` to the module, and returns the source that names it."""
+        self.setup.append(f"{self.attribute} = {call(f'nn.{kind}', *map(literal, values), **options)}")
+        return self.attribute
+
+    def given(self) -> dict[str, str]:
+        """The source of each given weight, by slot."""
+        return dict(zip(self.node.slots(), self.operands[self.node.op.operands[0] :]))

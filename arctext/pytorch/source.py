@@ -1,0 +1,105 @@
+"""Writes an architecture as the source of a PyTorch module. `build` runs this same source."""
+
+import heapq
+import inspect
+import re
+import textwrap
+from typing import Any
+
+import arctext.pytorch.bindings.all  # noqa: F401
+from arctext.architecture import Architecture
+from arctext.ops import BATCH, INPUT, OUTPUT, Node, forms
+from arctext.ops.shapes import batched
+from arctext.pytorch import runtime
+from arctext.pytorch.bindings.registry import WRITERS
+from arctext.pytorch.site import Site, literal
+
+_HELPERS = {name: inspect.getsource(function) for name, function in inspect.getmembers(runtime, inspect.isfunction)}
+_IMPORTS = {
+    "math.": "import math",
+    "namedtuple(": "from collections import namedtuple",
+    "torch.": "\nimport torch",
+    "nn.": "from torch import nn",
+    "F.": "from torch.nn import functional as F",
+}
+
+
+def module_source(arch: Architecture) -> str:
+    """A standalone file that defines `Network`, whose `state_dict` has the keys of `arctext.weights`."""
+    writer = _Writer(arch.nodes)
+    forward = "\n".join(writer.statements)
+    setup = ["super().__init__()", *writer.setup]
+    if "self.like" in forward:
+        setup.append('self.register_buffer("like", torch.empty(0), persistent=False)  # follows dtype and device')
+    network = (
+        "class Network(nn.Module):\n"
+        f"    def __init__(self) -> None:\n{textwrap.indent(chr(10).join(setup), ' ' * 8)}\n\n"
+        f"    def forward({', '.join(['self', *writer.parameters])}):\n{textwrap.indent(forward, ' ' * 8)}\n"
+    )
+    parts = [*(source for name, source in _HELPERS.items() if f"{name}(" in network), *writer.records, network]
+    code = "\n\n".join(parts)
+    imports = "\n".join(line for use, line in _IMPORTS.items() if re.search(rf"(?<![\w.]){re.escape(use)}", code))
+    return f'"""The network whose ArcText hash is {arch.hash}."""\n\n{imports.strip()}\n\n\n{code}'
+
+
+class _Writer:
+    """Writes one statement a node. A variable is reused once its value is dead, which also frees the tensor."""
+
+    def __init__(self, nodes: list[Node]) -> None:
+        self.setup: list[str] = []
+        self.records: list[str] = []
+        self.statements: list[str] = []
+        self.names: dict[Node, str] = {}
+        self.parameters = self._inputs([node for node in nodes if node.op is INPUT])
+        uses = {node: len(node.users) for node in nodes}
+        variables: dict[Node, int] = {}
+        free: list[int] = []
+        count = 0
+        for node in nodes:
+            operands = [self.names[x] for x in node.inputs]
+            if node.op is OUTPUT:
+                self.statements.append(f"return {self._result(forms.read_form(node.attrs['form']), iter(operands))}")
+            if node.op is INPUT or node.op is OUTPUT:
+                continue
+            site = Site(node, operands, self.setup)
+            if (expression := WRITERS[node.op](site)) == site.attribute:
+                self.names[node] = expression
+                continue
+            dead = []
+            for x in node.inputs:
+                uses[x] -= 1
+                if not uses[x] and x in variables:
+                    dead.append(variables[x])
+            for variable in sorted(dead)[1:]:
+                heapq.heappush(free, variable)
+            variables[node] = min(dead) if dead else heapq.heappop(free) if free else count
+            count = max(count, variables[node] + 1)
+            self.names[node] = f"y{variables[node] or ''}"
+            self.statements.append(f"{self.names[node]} = {expression}")
+
+    def _inputs(self, inputs: list[Node]) -> list[str]:
+        """Names the inputs, checks their shapes, and returns the parameters of `forward`."""
+        heads = [node.attrs["at"][0] for node in inputs]
+        count = 1 + max((head for head in heads if isinstance(head, int)), default=-1)
+        parameters = ["x"] if count == 1 else [f"{'x' if at in heads else 'unused'}{at}" for at in range(count)]
+        for node in inputs:
+            head, *keys = node.attrs["at"]
+            argument = parameters[head] if isinstance(head, int) else f"named[{head!r}]"
+            self.names[node] = argument + "".join(f"[{key!r}]" for key in keys)
+        sized, axis = next((node, axis) for node in inputs for axis, size in enumerate(node.shape) if batched(size))
+        multiple = sized.shape[axis] // BATCH
+        self.statements.append(f"batch = {self.names[sized]}.shape[{axis}]" + f" // {multiple}" * (multiple > 1))
+        self.statements += [f"check_shape({self.names[node]}, {literal(node.shape)})" for node in inputs]
+        return parameters + ["**named"] * any(isinstance(head, str) for head in heads)
+
+    def _result(self, form: Any, tensors: Any) -> str:
+        if not isinstance(form, forms.Container):
+            return next(tensors) if form is forms.TENSOR else literal(form) if type(form) is float else repr(form)
+        items = [self._result(item, tensors) for item in form.items]
+        if form.bracket == "{":
+            return "{" + ", ".join(f"{key!r}: {item}" for key, item in zip(form.keys, items)) + "}"
+        if form.bracket == "<":
+            name = f"Result{len(self.records) or ''}"
+            self.records.append(f"{name} = namedtuple({name!r}, {list(form.keys)!r})\n")
+            return f"{name}({', '.join(items)})"
+        return f"[{', '.join(items)}]" if form.bracket == "[" else f"({', '.join(items)}{',' * (len(items) == 1)})"

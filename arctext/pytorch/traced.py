@@ -1,0 +1,150 @@
+"""Tensors with a shape and no data, and what an in-place update does to the others that share their memory."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import torch
+
+from arctext.canon.normalise import NodeError
+from arctext.errors import UnsupportedError
+from arctext.ops import DETACH, EXPAND, OPS, PERMUTE, RESHAPE, SLICE, SLICE_WRITE, Node, Op, make
+from arctext.ops.core import Attrs, Make
+from arctext.ops.movement import slice_ranges
+
+# When a result shares its operand's memory.
+Sharing = Literal["always", "if viewable", "if contiguous", "unknown"]
+
+
+def _refuse_ambiguous(make: Make, node: Node) -> None:
+    raise NodeError(node.attrs["cause"])
+
+
+# Stands for a value that cannot be known. That is a fault only if it reaches an output.
+AMBIGUOUS = OPS.pop(Op("Ambiguous", simplify=_refuse_ambiguous).name)
+
+
+class Link(NamedTuple):
+    parent: "Cell"
+    op: Op
+    attrs: Attrs
+    sharing: Sharing
+
+
+class Cell:
+    """What a traced tensor holds now."""
+
+    __slots__ = ("link", "node", "row_major", "seen", "source")
+
+    def __init__(self, node: Node, row_major: bool, link: Link | None = None, seen: int = 0) -> None:
+        self.node, self.link, self.seen = node, link, seen
+        self.row_major = row_major  # its axes are known to lie in memory in their own order
+        self.source = link.parent.node if link else node  # the parent's node when ours was made
+
+
+class Traced(torch.Tensor):
+    cell: Cell
+    memory: "Memory"
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        raise UnsupportedError(f"{func} is called from TorchScript, compiled code or another thread")
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"<tensor being described, {self.cell.node!r}>"
+
+
+class Memory:
+    """Keeps views and their bases consistent across in-place updates."""
+
+    def __init__(self, locate: Callable[[], str]) -> None:
+        self.writes = 0
+        self.locate = locate
+
+    def tensor(self, cell: Cell, dtype: torch.dtype) -> Traced:
+        tensor = torch.Tensor._make_wrapper_subclass(Traced, cell.node.shape, dtype=dtype)
+        tensor.cell, tensor.memory = cell, self
+        return tensor
+
+    def read(self, cell: Cell) -> Node:
+        if cell.link is None or cell.seen == self.writes:
+            return cell.node
+        stale = [cell]
+        while (link := stale[-1].link) and link.parent.link and link.parent.seen != self.writes:
+            stale.append(link.parent)
+        for view in reversed(stale):
+            view.seen = self.writes
+            if (link := view.link) and link.parent.node is not view.source:
+                shares, view.source = _shares_memory(view), link.parent.node
+                if shares:
+                    view.node = make(link.op, view.source, **link.attrs)
+                elif shares is None:
+                    view.node = self._ambiguous(view.node)
+        return cell.node
+
+    def write(self, cell: Cell, node: Node) -> None:
+        self.read(cell)
+        self.writes += 1
+        cell.node = node
+        while (link := cell.link) and (shares := _shares_memory(cell)) is not False:
+            whole = _written_back(link, cell.node) if shares else None
+            link.parent.node = cell.source = whole or self._ambiguous(link.parent.node)
+            if not shares:
+                cell.link, cell.row_major = None, False
+            cell = link.parent
+
+    def _ambiguous(self, like: Node) -> Node:
+        cause = (
+            "it updates a tensor in place, and another, which is used later, may or may not share its "
+            f"memory, depending on layout or mode\n{self.locate()}"
+        )
+        return Node(AMBIGUOUS, {"cause": cause}, [], like.shape, like.dtype)
+
+
+def _written_back(link: Link, part: Node) -> Node | None:
+    """The parent's value once its view holds `part`."""
+    whole = link.parent.node
+    if link.op is SLICE:
+        return make(SLICE_WRITE, whole, part, **link.attrs)
+    if link.op is PERMUTE:
+        return make(PERMUTE, part, axes=tuple(map(link.attrs["axes"].index, range(len(part.shape)))))
+    if link.op in (RESHAPE, DETACH) or (link.op is EXPAND and part.shape == whole.shape):
+        return make(RESHAPE, part, size=whole.shape)
+    return None
+
+
+def _shares_memory(cell: Cell) -> bool | None:
+    """None if that cannot be known. A cell that proves to be a copy loses its link."""
+    if cell.link and cell.link.sharing == "always":
+        return True
+    chain = [cell]
+    while chain[-1].link:
+        chain.append(chain[-1].link.parent)
+    root = chain.pop()
+    layout = torch.empty(root.node.shape, device="meta") if root.row_major else None
+    for view in reversed(chain):
+        link = view.link
+        if layout is None or link is None or link.sharing == "unknown":
+            layout = None
+        elif (layout := _viewed(layout, link)) is None and link.op is RESHAPE:
+            view.link, view.row_major = None, True
+            layout = torch.empty(view.node.shape, device="meta")
+    return None if layout is None else cell.link is not None
+
+
+def _viewed(layout: torch.Tensor, link: Link) -> torch.Tensor | None:
+    if link.op is SLICE:
+        return layout[tuple(slice(r.start, r.stop, r.step) for r in slice_ranges(link.attrs, layout.shape))]
+    if link.op is PERMUTE:
+        return layout.permute(link.attrs["axes"])
+    if link.op is EXPAND:
+        return layout.expand(link.attrs["size"])
+    if link.op is not RESHAPE:
+        return layout if link.op is DETACH else None
+    if link.sharing == "if contiguous":
+        return layout if layout.is_contiguous() else None
+    try:
+        return layout.view(link.attrs["size"])
+    except RuntimeError:
+        return None

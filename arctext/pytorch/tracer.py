@@ -1,0 +1,286 @@
+"""The torch function mode that turns each call of a `forward` into nodes."""
+
+import re
+import sys
+import traceback
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
+
+from arctext import limits
+from arctext.errors import ArcTextError, LimitError, MisfitError, ShapeError, UnsupportedError
+from arctext.ops import BOOL, CAST, CONSTANT, FLOAT, INT, PARAMETER, PERMUTE, STATISTIC, Node, Op, make, tables
+from arctext.ops.core import check_weights, is_statistic
+from arctext.ops.fields import FLOAT32_MAX
+from arctext.pytorch.bindings.registry import BINDINGS, METADATA, Binding, unbound_cause
+from arctext.pytorch.locate import place
+from arctext.pytorch.state import ModelState
+from arctext.pytorch.traced import Cell, Link, Memory, Sharing, Traced
+
+Tensor = torch.Tensor
+
+_MUTATES = re.compile(r"(?!__).*_|__i(add|sub|mul|truediv|div|floordiv|mod|pow|and|or|xor|lshift|rshift)__|__setitem__")
+_ALIASES = {"axis": "dim", "axes": "dims", "keepdims": "keepdim", "x": "input", "self": "input"}
+
+
+def kind_of(value: Any) -> str:
+    """A tensor's, a torch dtype's or a number's dtype in the text."""
+    if type(value) in (int, float):
+        return INT if type(value) is int else FLOAT
+    dtype = (
+        value if isinstance(value, torch.dtype) else (value if isinstance(value, Tensor) else torch.tensor(value)).dtype
+    )
+    if dtype.is_complex:
+        raise UnsupportedError("complex numbers have no place in the text")
+    return FLOAT if dtype.is_floating_point else BOOL if dtype is torch.bool else INT
+
+
+class Tracer(TorchFunctionMode):
+    """Calls on inputs or learned values are recorded. Calls on fixed values alone really run, and give constants."""
+
+    def __init__(self, state: ModelState, training: bool, keep_weights: bool) -> None:
+        super().__init__()
+        self.state, self.training, self.keep_weights = state, training, keep_weights
+        self.memory = Memory(self.place)
+        self.dtypes = {FLOAT: state.float_dtype, INT: torch.int64, BOOL: torch.bool}
+        self.refusal: ArcTextError | None = None  # the first one, in case the model's code swallows it
+        self.origin = ""
+        self.calls = 0
+        self.numbers: set[float] = set()  # the scalars, and each table's extremes
+        self.input_dtypes: set[torch.dtype] = set()
+        # Real tensors by id. Each entry holds its tensor, so that the id stays taken.
+        self._stand_ins: dict[int, tuple[Tensor, Traced]] = {}
+        self._owners: dict[int, tuple[Node, dict[str, Tensor]]] = {}
+        self._constants: dict[tuple[Any, ...], Node] = {}
+        self._overwritten: set[int] = set()  # storages whose real values are out of date
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        binding = BINDINGS.get(func)
+        if binding is METADATA:
+            return func(*args, **kwargs) if kwargs else func(*args)
+        kwargs = kwargs or {}
+        if not (args and type(args[0]) is Traced) and not self._is_recorded(binding, args, kwargs):
+            return self._evaluate(func, args, kwargs)
+        try:
+            if binding is None:
+                raise UnsupportedError(unbound_cause(func))
+            self.calls += 1
+            limits.check(self.calls, limits.OPERATIONS, "operations")
+            self.origin = self._calling_module()
+            return self._record(binding, args, kwargs)
+        except Exception as error:
+            raise self._refusal(func, error) from None
+
+    def _record(self, binding: Binding, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        out = None
+        if kwargs:
+            kwargs = {_ALIASES.get(name, name): value for name, value in kwargs.items()}
+            if not args and "input" in kwargs and "condition" not in kwargs:
+                args = (kwargs.pop("input"),)
+            out = kwargs.pop("out", None)
+            if kwargs.pop("inplace", False):
+                out = args[0]
+        if binding.in_place:
+            out = args[0]
+        if binding.composite:
+            with self:
+                result = binding.handler(*args, **kwargs)
+        else:
+            result = binding.handler(self, *args, **kwargs)
+        if out is None or result is out:
+            return result
+        self.write(out, result)
+        return out
+
+    def _refusal(self, func: Any, error: Exception) -> ArcTextError:
+        if error is not self.refusal:
+            name = getattr(getattr(func, "__self__", None), "__name__", None) if func.__name__ == "__get__" else None
+            cause = str(error) if isinstance(error, ArcTextError) else f"these arguments are not supported ({error})"
+            kind = {LimitError: LimitError, ShapeError: MisfitError}.get(type(error), UnsupportedError)
+            error = kind(f"cannot describe {name or func.__name__}: {cause}\n{self.place()}".rstrip())
+            self.refusal = self.refusal or error
+        return self.refusal
+
+    def place(self) -> str:
+        return place(traceback.walk_stack(sys._getframe()), self.state.module_names)
+
+    def _calling_module(self) -> str:
+        frame: Any = sys._getframe(2)
+        while frame and frame.f_code.co_name != "_call_impl":
+            frame = frame.f_back
+        return self.state.module_names.get(id(frame.f_locals.get("self")), "") if frame else ""
+
+    # Real tensors
+
+    def is_live(self, value: Any) -> bool:
+        """Whether a value, or any in a list, depends on an input or a learned value."""
+        if isinstance(value, Tensor):
+            return (
+                type(value) is Traced
+                or value.requires_grad
+                or id(value) in self._stand_ins
+                or self._learned_op(value) is not None
+                or (bool(self._overwritten) and value.untyped_storage()._cdata in self._overwritten)
+            )
+        return isinstance(value, list | tuple) and any(map(self.is_live, value))
+
+    def _is_recorded(self, binding: Binding | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        values = (*args, *kwargs.values())
+        return self.is_live(values) or bool(binding and binding.records and binding.records(values))
+
+    def _evaluate(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs a call on fixed values, on the CPU so that the device cannot show in the text."""
+        if kwargs.get("device") is not None:
+            kwargs = kwargs | {"device": "cpu"}
+        if self.state.on_accelerator:
+            args, kwargs = tree_map_only(Tensor, self.state.on_cpu, (args, kwargs))
+        target = args[0] if args and (_MUTATES.fullmatch(func.__name__) or kwargs.get("inplace")) else kwargs.get("out")
+        if isinstance(target, Tensor):
+            self.state.before_writing(target)
+        return func(*args, **kwargs)
+
+    def _learned_op(self, tensor: Tensor) -> Op | None:
+        if id(tensor) in self.state.statistics:
+            return STATISTIC
+        learned = isinstance(tensor, torch.nn.Parameter) or (tensor.requires_grad and tensor.grad_fn is None)
+        return PARAMETER if learned else None
+
+    def _constant(self, tensor: Tensor, kind: str) -> Node:
+        if tensor.grad_fn is not None:
+            raise UnsupportedError("it reads a tensor that was computed from parameters before this call")
+        if tensor.is_meta:
+            raise UnsupportedError("it reads fixed values that are on the meta device, where they have none")
+        if self._overwritten and tensor.untyped_storage()._cdata in self._overwritten:
+            raise UnsupportedError("it reads a fixed tensor after a computed value was written into a view of it")
+        limits.check(tensor.numel(), limits.FIXED_VALUES, "fixed values")
+        dtype = {FLOAT: torch.float32, INT: torch.int64, BOOL: torch.bool}[kind]
+        values = tensor.detach().to_dense().cpu()
+        if values.dtype is torch.float64:  # its extremes stand for float32's, not for infinity
+            values = values.where(values.isinf(), values.clamp(-FLOAT32_MAX, FLOAT32_MAX))
+        flat = values.to(dtype).reshape(-1).numpy()
+        key = (kind, tensor.shape, flat.tobytes())
+        if key not in self._constants:
+            if (flat != flat).any():
+                raise UnsupportedError("a fixed value is NaN")
+            encoded = tables.encode(flat) if len(flat) else 0.0
+            self.numbers.update((float(flat.min()), float(flat.max())) if len(flat) else ())
+            self._constants[key] = make(CONSTANT, size=tuple(tensor.shape), dtype=kind, values=encoded)
+        return self._constants[key]
+
+    def traced(self, tensor: Tensor) -> Traced:
+        """The traced tensor that stands for any tensor."""
+        if type(tensor) is Traced:
+            if tensor.memory is not self.memory:
+                raise UnsupportedError("it reads a tensor that was kept from an earlier description")
+            return tensor
+        if id(tensor) not in self._stand_ins:
+            if not (op := self._learned_op(tensor)):
+                node = self._constant(tensor, kind_of(tensor))
+                return self.memory.tensor(Cell(node, tensor.is_contiguous()), tensor.dtype)
+            if kind_of(tensor) != FLOAT:
+                raise UnsupportedError(f"a learned tensor has dtype {tensor.dtype}")
+            node = make(op, size=tuple(tensor.shape))
+            node.origin = self.state.tensor_names.get(id(tensor), "")
+            node.weights = {"": tensor} if self.keep_weights else None
+            self._stand_ins[id(tensor)] = tensor, self.memory.tensor(Cell(node, tensor.is_contiguous()), tensor.dtype)
+            if id(tensor) in self._owners:
+                self._share(*self._owners[id(tensor)])
+        return self._stand_ins[id(tensor)][1]
+
+    def _share(self, layer: Node, weights: dict[str, Tensor]) -> None:
+        """A layer's weight has another use after all, so its weights become operands."""
+        for tensor in weights.values():
+            self._owners.pop(id(tensor), None)
+        layer.inputs += map(self.node, weights.values())
+        layer.weights = None
+        layer.update(given_weights=True)
+
+    # What bindings call
+
+    def node(self, value: Any, kind: str | None = None) -> Node:
+        """The node of a tensor or a number, converted to `kind` if that is given."""
+        if isinstance(value, Node):
+            node = value
+        elif not isinstance(value, Tensor):
+            kind = kind or kind_of(value)
+            number = float(value) if kind == FLOAT else float(int(value) if kind == INT else bool(value))
+            self.numbers.add(number)
+            return make(CONSTANT, size=(), dtype=kind, values=number)
+        elif type(value) is not Traced and not self.is_live(value):
+            return self._constant(value, kind or kind_of(value))
+        else:
+            node = self.memory.read(self.traced(value).cell)
+        return node if kind in (None, node.dtype) else self.make(CAST, node, dtype=kind)
+
+    def make(self, op: Op, *inputs: Node, **attrs: Any) -> Node:
+        node = make(op, *inputs, **attrs)
+        node.origin = self.origin
+        return node
+
+    def wrap(self, node: Node, *operands: Any, row_major: bool | None = None, dtype: Any = None) -> Traced:
+        """A new tensor that holds `node`, with the torch dtype and layout that its operands give it."""
+        ordered = True
+        for operand in operands:
+            if type(operand) is Traced:
+                ordered = ordered and operand.cell.row_major
+                if dtype is None and operand.cell.node.dtype == node.dtype:
+                    dtype = operand.dtype
+            elif isinstance(operand, Tensor):
+                ordered = ordered and operand.is_contiguous()
+        return self.memory.tensor(
+            Cell(node, ordered if row_major is None else row_major), dtype or self.dtypes[node.dtype]
+        )
+
+    def apply(self, op: Op, *operands: Any, kind: str | None = None, **attrs: Any) -> Traced:
+        return self.wrap(self.make(op, *[self.node(x, kind) for x in operands], **attrs), *operands)
+
+    def view(self, tensor: Tensor, op: Op, sharing: Sharing = "always", **attrs: Any) -> Traced:
+        """Like `apply`, for a result that may share the tensor's memory."""
+        base = self.traced(tensor)
+        node = self.make(op, self.memory.read(base.cell), **attrs)
+        row_major = sharing == "if contiguous" or (base.cell.row_major and op is not PERMUTE)
+        cell = Cell(node, row_major, Link(base.cell, op, attrs, sharing), self.memory.writes)
+        return self.memory.tensor(cell, base.dtype)
+
+    def layer(self, op: Op, operands: list[Any], weights: dict[str, Tensor | None], **attrs: Any) -> Traced:
+        """Like `apply`, for an operation with slots. A weight that is None is left out."""
+        inputs = [self.node(x) for x in operands]
+        present = {slot: tensor for slot, tensor in weights.items() if tensor is not None}
+        for slot, tensor in present.items():
+            if is_statistic(slot) and not self.is_live(tensor):
+                self.state.statistics[id(tensor)] = tensor
+        if len(set(map(id, present.values()))) < len(present) or not all(map(self._is_unused, present.items())):
+            node = self.make(op, *inputs, *map(self.node, present.values()), given_weights=True, **attrs)
+        else:
+            node = self.make(op, *inputs, **attrs)
+            check_weights(node, [tensor.shape for tensor in present.values()])
+            node.weights = present if self.keep_weights else None
+            for tensor in present.values():
+                self._owners[id(tensor)] = node, present
+        return self.wrap(node, *operands)
+
+    def _is_unused(self, weight: tuple[str, Tensor]) -> bool:
+        slot, tensor = weight
+        if type(tensor) is Traced or id(tensor) in self._owners or id(tensor) in self._stand_ins:
+            return False
+        return self._learned_op(tensor) is (STATISTIC if is_statistic(slot) else PARAMETER)
+
+    def writable(self, target: Tensor) -> Traced:
+        """Like `traced`, for a tensor about to be updated. A real one keeps its values and gets a lasting stand-in."""
+        tensor = self.traced(target)
+        if tensor is not target:
+            self._stand_ins[id(target)] = target, tensor
+            self._overwritten.add(target.untyped_storage()._cdata)
+        return tensor
+
+    def write(self, target: Tensor, value: Any) -> None:
+        tensor = self.writable(target)
+        node = self.node(value, tensor.cell.node.dtype)
+        if node.shape != tensor.cell.node.shape:
+            raise UnsupportedError("the result does not have the shape of the tensor that it overwrites")
+        self.memory.write(tensor.cell, node)
+
+    def overwrote_real_tensors(self) -> bool:
+        return bool(self._overwritten) or any(tensor.cell.node.inputs for _, tensor in self._stand_ins.values())

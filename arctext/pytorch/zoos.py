@@ -1,0 +1,92 @@
+"""The models of torchvision and timm, by name. No weights are downloaded."""
+
+import ast
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from arctext.errors import ArcTextError, suggestion
+from arctext.extras import needs_extra
+
+_VIDEO_FRAMES = 16
+
+
+def model_names(zoo: str) -> list[str]:
+    """Every model of timm; torchvision's for classification, segmentation and video."""
+    with needs_extra("zoo"):
+        if zoo == "timm":
+            import timm
+
+            return timm.list_models()
+        from torchvision import models
+    return [name for group in (models, models.segmentation, models.video) for name in models.list_models(group)]
+
+
+def zoo_model(zoo: str, expression: str, initialised: bool = True) -> tuple[nn.Module, tuple[int, ...]]:
+    """The model `NAME` or `NAME(keyword=literal, ...)`, and the input size that the zoo gives for it."""
+    name, bracket, rest = expression.strip().partition("(")
+    name = name.strip().lower()
+    try:
+        call: Any = ast.parse(f"model({rest}" if bracket else "model()", mode="eval").body
+        options = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords if not call.args}
+        if call.args:
+            raise ValueError
+    except (SyntaxError, ValueError, AttributeError):
+        raise ArcTextError(
+            f"a zoo's model takes literal keyword arguments, as in {zoo}:{name}(num_classes=10)"
+        ) from None
+    names = model_names(zoo)
+    if name.partition(".")[0] not in names:
+        raise ArcTextError(f"{zoo} has no model {name} that takes one image or clip{suggestion(name, names)}")
+    with nullcontext() if initialised else _SkipInitialising():
+        return (_timm_model if zoo == "timm" else _torchvision_model)(name, options)
+
+
+def _timm_model(name: str, options: dict[str, Any]) -> tuple[nn.Module, tuple[int, ...]]:
+    import timm
+
+    model = timm.create_model(name, **options)
+    channels, *sides = model.pretrained_cfg["input_size"]
+    sides = torch.nn.modules.utils._pair(options.get("img_size", sides))
+    return model, (options.get("in_chans", channels), *sides)
+
+
+def _torchvision_model(name: str, options: dict[str, Any]) -> tuple[nn.Module, tuple[int, ...]]:
+    from torchvision import models
+
+    family = models.get_model_builder(name).__module__
+    if ".segmentation." in family:
+        options = {"weights_backbone": None} | options
+    elif family.endswith(("googlenet", "inception")):
+        options = {"init_weights": True} | options  # the default, which warns unless it is said
+    published = list(models.get_model_weights(name))  # type: ignore[call-overload]
+    preprocessing = min((weights.transforms() for weights in published), key=_image_sides)
+    frames = (_VIDEO_FRAMES,) * (".video." in family)
+    sides = (options["image_size"],) * 2 if "image_size" in options else _image_sides(preprocessing)
+    sides = (224, 224) if ".vision_transformer" in family and "image_size" not in options else sides
+    return models.get_model(name, **options), (3, *frames, *sides)
+
+
+def _image_sides(preprocessing: Any) -> tuple[int, ...]:
+    sides = getattr(preprocessing, "crop_size", None) or preprocessing.resize_size
+    return sides[0], sides[-1]
+
+
+class _SkipInitialising(TorchFunctionMode):
+    """Leaves parameters' memory untouched, so that a large model is made quickly and takes no room."""
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        target = args[0] if args else kwargs.get("tensor")
+        learned = isinstance(target, nn.Parameter) or hasattr(target, "_holds_parameter")
+        if learned and func.__name__.endswith("_") and not func.__name__.startswith(("__", "requires_grad")):
+            return target
+        if learned and func.__name__.strip("_") in ("lt", "gt"):  # a truncated normal would redraw its outliers
+            return torch.tensor(False)
+        result = func(*args, **kwargs)
+        if learned and func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
+            result._holds_parameter = True
+        return result

@@ -1,0 +1,9 @@
+id:1;in_size:32-32-3;out_size:32-32-3;kernel:1-1;stride:1-1;padding:0-0-0-0-0-0-0-0;dilation:1;groups:1;act_fun:ReLU;bias_used:No;bn_used:Yes;ope_order:CAB;connect_to:2-4-6-8;input_mode:Null
+id:2;in_size:32-32-3;out_size:16-16-3;kernel:2-2;stride:2-2;padding:0-0-0-0-0-0-0-0;dilation:1;groups:1;act_fun:ReLU;bias_used:No;bn_used:Yes;ope_order:CAB;connect_to:3;input_mode:Direct
+id:3;in_size:16-16-3;out_size:16-16-10;kernel:1-1;stride:1-1;padding:0-0-0-0-0-0-0-0;dilation:1;groups:1;act_fun:ReLU;bias_used:No;bn_used:Yes;ope_order:CAB;connect_to:9;input_mode:Direct
+id:4;in_size:32-32-3;out_size:31-31-10;kernel:2-2;stride:1-1;padding:0-0-0-0-0-0-0-0;dilation:1;groups:1;act_fun:ReLU;bias_used:No;bn_used:Yes;ope_order:CBA;connect_to:5;input_mode:Direct
+id:5;type:Max;in_size:31-31-10;out_size:16-16-10;kernel:2-2;stride:2-2;padding:1-0-1-0;dilation:1;act_fun:Null;bias_used:No;bn_used:No;ope_order:PAB;connect_to:9;input_mode:Direct
+id:6;in_size:32-32-3;out_size:32-32-10;kernel:1-1;stride:1-1;padding:0-0-0-0-0-0-0-0;dilation:1;groups:1;act_fun:ReLU;bias_used:No;bn_used:Yes;ope_order:CAB;connect_to:7;input_mode:Direct
+id:7;in_size:32-32-10;out_size:16-16-10;kernel:2-2;stride:2-2;padding:0-0-0-0-0-0-0-0;dilation:1;groups:1;act_fun:ReLU;bias_used:No;bn_used:Yes;ope_order:ABC;connect_to:9;input_mode:Direct
+id:8;in_size:32-32-3;out_size:16-16-10;kernel:2-2;stride:2-2;padding:0-0-0-0-0-0-0-0;dilation:1;groups:1;act_fun:ReLU;bias_used:No;bn_used:Yes;ope_order:CAB;connect_to:9;input_mode:Direct
+id:9;in_size:2560;out_size:512;dropout:0.5;act_fun:ReLU;connect_to:Null;input_mode:Addition
