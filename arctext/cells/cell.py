@@ -1,0 +1,70 @@
+"""What every cell has: a canonical text, its hash, a native notation and a network."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from hashlib import sha224
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from arctext.errors import ArcTextError
+
+if TYPE_CHECKING:
+    from arctext.architecture import Architecture
+    from arctext.cells.graph import Graph
+
+MAX_VERTICES = 1_000
+
+InputSize = int | Sequence[int]
+
+
+class Cell(ABC):
+    """A cell up to sameness: two are equal when their texts are. `str` gives the space's own notation."""
+
+    space: ClassVar[str]
+
+    @abstractmethod
+    def graph(self) -> Graph:
+        """The labelled DAG that identifies the cell."""
+
+    @classmethod
+    @abstractmethod
+    def from_graph(cls, graph: Graph) -> Self:
+        """A cell with that DAG."""
+
+    @abstractmethod
+    def __str__(self) -> str: ...
+
+    def network(
+        self,
+        *,
+        channels: int | None = None,
+        depth: int | None = None,
+        classes: int | None = None,
+        input_size: InputSize | None = None,
+        stem: str | None = None,
+    ) -> Architecture:
+        """The whole network; by default in the space's published CIFAR-10 setting.
+
+        `channels` is the first cell's width. `depth` counts all cells for DARTS, and one stage's for the benchmarks.
+        `input_size` is a side, (height, width) or (channels, height, width). `stem` is cifar, imagenet or fgatr.
+        """
+        raise ArcTextError("a cell of your own space has no skeleton, so it has no network")
+
+    @cached_property
+    def text(self) -> str:
+        return f"cell:{self.space}\n{self.graph().text()}"
+
+    @property
+    def hash(self) -> str:
+        return sha224(self.text.encode()).hexdigest()
+
+    def __eq__(self, other: object) -> bool:
+        return self.text == other.text if isinstance(other, Cell) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.hash[:12]} {str(self)[:200]}>"

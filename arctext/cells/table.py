@@ -1,0 +1,120 @@
+"""Reading and writing lists, CSV and JSON Lines files row by row, keeping each row's line number."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from arctext.errors import ArcTextError, suggestion
+
+_NOT_SPACE = re.compile(r"\S")
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"\s*[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?%?\s*")
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    values: dict[str, Any]
+    fault: str | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str
+    columns: list[str]
+    rows: list[Row]
+    delimiter: str | None  # None for JSON Lines
+
+    def find(self, name: str) -> str | None:
+        """The column of that name, whatever its case."""
+        if name in self.columns:
+            return name
+        return next((column for column in self.columns if column.casefold() == name.strip().casefold()), None)
+
+    def column(self, name: str) -> str:
+        if (found := self.find(name)) is None:
+            shown = ", ".join(map(repr, self.columns[:20])) or "none"
+            hint = suggestion(name, self.columns) or ("; the header must be the first line" if self.delimiter else "")
+            raise ArcTextError(f"{self.source} has no column {name!r} (it has {shown}){hint}")
+        return found
+
+
+def read_csv(text: str, source: str) -> Table:
+    header = next((line for line in text.splitlines() if line.strip(' \t,;"')), "")
+    delimiter = max(",;\t|", key=re.sub('"[^"]*"', "", header).count)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
+    columns: list[str] = []
+    rows, line = [], 1
+    try:
+        for fields in reader:
+            start, line = line, reader.line_num + 1
+            if not "".join(fields).strip():
+                continue
+            if not columns:
+                columns = [field.strip() or f"column {number}" for number, field in enumerate(fields, 1)]
+                if len(set(columns)) < len(columns):
+                    raise ArcTextError(f"{source}:{start}: the column {max(columns, key=columns.count)!r} is repeated")
+                continue
+            spills = "".join(fields[len(columns) :]).strip()
+            fault = (
+                f"{len(fields)} fields under {len(columns)} columns; quote any with {delimiter!r}" if spills else None
+            )
+            rows.append(Row(start, dict(zip(columns, fields)), fault))
+    except csv.Error as error:
+        raise ArcTextError(f"{source}:{line}: not valid CSV: {error}") from None
+    return Table(source, columns, rows, delimiter)
+
+
+def read_json_lines(text: str, source: str) -> Table:
+    rows = []
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+        try:
+            if line.strip():
+                rows.append(_json_row(number, json.loads(line)))
+        except (ValueError, RecursionError) as error:
+            rows.append(Row(number, {}, f"not valid JSON: {error}"))
+    return _json_table(source, rows)
+
+
+def read_json(text: str, source: str) -> Table:
+    """A list of objects, or one object."""
+    try:
+        whole = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ArcTextError(f"{source} is not valid JSON: {error}") from None
+    if not isinstance(whole, list):
+        return _json_table(source, [_json_row(1, whole)])
+    rows, line, counted, end = [], 1, 0, text.index("[")
+    for values in whole:
+        start = next(_NOT_SPACE.finditer(text, end + 1)).start()
+        line, counted = line + text.count("\n", counted, start), start
+        rows.append(_json_row(line, values))
+        end = next(_NOT_SPACE.finditer(text, json.JSONDecoder().raw_decode(text, start)[1])).start()
+    return _json_table(source, rows)
+
+
+def _json_row(line: int, values: Any) -> Row:
+    return Row(line, values) if isinstance(values, dict) else Row(line, {}, "not a JSON object")
+
+
+def _json_table(source: str, rows: list[Row]) -> Table:
+    return Table(source, list(dict.fromkeys(key for row in rows for key in row.values)), rows, None)
+
+
+def write_rows(columns: Sequence[str], rows: Iterable[dict[str, Any]], delimiter: str | None) -> str:
+    if delimiter is None:
+        return "".join(json.dumps(row) + "\n" for row in rows)
+    out = io.StringIO()
+    writer = csv.writer(out, delimiter=delimiter, lineterminator="\n")
+    writer.writerow(map(inert, columns))
+    writer.writerows([inert(str(row.get(column, ""))) for column in columns] for row in rows)
+    return out.getvalue()
+
+
+def inert(field: str) -> str:
+    """A field that a spreadsheet shows as it is, and does not run as a formula."""
+    return "'" + field if _FORMULA.match(field) and not _NUMBER.fullmatch(field) else field

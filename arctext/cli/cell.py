@@ -1,0 +1,169 @@
+"""`arctext cell`: hash, describe and deduplicate searched cells."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from arctext.cells import Cell
+from arctext.cells.options import NETWORK_OPTIONS
+from arctext.cells.sources import read_cells
+from arctext.cells.table import Row, write_rows
+from arctext.cli.common import emit, note, output_option
+from arctext.errors import ArcTextError
+
+Result = TypeVar("Result")
+
+
+SOURCE = (
+    click.Argument(["cells"]),
+    click.Option(
+        ["--column", "columns"],
+        multiple=True,
+        help="The column of cells. Give it twice for a matrix and its operations.",
+    ),
+    click.Option(
+        ["--format", "form"],
+        type=click.Choice(["list", "csv", "json", "jsonl"]),
+        help="By default, the file's suffix decides.",
+    ),
+)
+BY_NETWORK = click.Option(["--network", "by_network"], is_flag=True, help="Hash the whole network, and not the cell.")
+
+
+class Reading:
+    """Goes through a source's cells. A bad row is reported and skipped, and fails the command at its end."""
+
+    def __init__(self, cells: str, columns: tuple[str, ...], form: str | None) -> None:
+        self.source = read_cells(cells, columns, form)
+        self.table, self.faults = self.source.table, 0
+
+    def each(self, work: Callable[[Cell], Result]) -> Iterator[tuple[Row, Result]]:
+        for row in self.table.rows:
+            try:
+                result = work(self.source.cell(row))
+            except ArcTextError as error:
+                if len(self.table.rows) == 1:
+                    raise ArcTextError(f"{self.table.source}:{row.line}: {error}") from None
+                self.faults += 1
+                note(f"{self.table.source}:{row.line}: {error}")
+            else:
+                yield row, result
+
+    def write(self, text: str, output: str | None) -> None:
+        if (
+            output
+            and os.path.exists(output)
+            and os.path.exists(self.table.source)
+            and os.path.samefile(output, self.table.source)
+        ):
+            raise ArcTextError(f"{output} is the input, whose rows would be lost: write to another file")
+        if self.faults < len(self.table.rows):
+            emit(text, output)
+
+    def finish(self) -> None:
+        if self.faults:
+            raise ArcTextError(f"{self.faults} of {len(self.table.rows)} rows are bad, and were left out")
+
+
+def _hasher(by_network: bool, skeleton: dict[str, Any]) -> Callable[[Cell], str]:
+    if not by_network and any(value is not None for value in skeleton.values()):
+        raise ArcTextError("a cell's hash does not depend on its skeleton: add --network to hash the network")
+    return lambda cell: (cell.network(**skeleton) if by_network else cell).hash
+
+
+@click.group()
+def command() -> None:
+    """Hash, describe and deduplicate searched cells.
+
+    CELLS is a cell in its own notation, or a file (- for stdin) with a list of them or a CSV, JSON or JSON Lines table.
+    """
+
+
+@command.command("hash", params=[*SOURCE, BY_NETWORK, *NETWORK_OPTIONS])
+def hash_cells(cells: str, columns: tuple[str, ...], form: str | None, by_network: bool, **skeleton: Any) -> None:
+    """Print each cell's hash. Where there are several, its native notation follows."""
+    hasher, reading = _hasher(by_network, skeleton), Reading(cells, columns, form)
+    several = len(reading.table.rows) > 1
+    for _, line in reading.each(lambda cell: f"{hasher(cell)}  {cell}" if several else hasher(cell)):
+        click.echo(line)
+    reading.finish()
+
+
+@command.command(params=[*SOURCE, *NETWORK_OPTIONS])
+@click.option(
+    "--as",
+    "kind",
+    type=click.Choice(["network", "cell", "native"]),
+    default="network",
+    show_default=True,
+    help="The network's ArcText, the cell's text, or its native notation.",
+)
+@click.option("-o", "--output", type=click.Path(), help="A file; for several networks, a folder for a HASH.arc each.")
+def describe(
+    cells: str, columns: tuple[str, ...], form: str | None, kind: str, output: str | None, **skeleton: Any
+) -> None:
+    """Write the ArcText of each cell's network."""
+    reading = Reading(cells, columns, form)
+    if kind == "network" and (len(reading.table.rows) > 1 or (output and os.path.isdir(output))):
+        if not output:
+            raise ArcTextError("several networks need a folder: name one with -o")
+        Path(output).mkdir(parents=True, exist_ok=True)
+        for row, network in reading.each(lambda cell: cell.network(**skeleton)):
+            network.save(path := Path(output, f"{network.hash}.arc"))
+            click.echo(f"{path}  line {row.line}")
+    else:
+        writers: dict[str, Callable[[Cell], str]] = {
+            "network": lambda cell: cell.network(**skeleton).text,
+            "cell": lambda cell: cell.text,
+            "native": lambda cell: f"{cell}\n",
+        }
+        reading.write("".join(text for _, text in reading.each(writers[kind])), output)
+    reading.finish()
+
+
+@command.command(params=[*SOURCE, BY_NETWORK, *NETWORK_OPTIONS])
+@click.option("--all", "keep_all", is_flag=True, help="Keep every row, with the rows of a class together.")
+@output_option
+def dedup(
+    cells: str,
+    columns: tuple[str, ...],
+    form: str | None,
+    by_network: bool,
+    keep_all: bool,
+    output: str | None,
+    **skeleton: Any,
+) -> None:
+    """Keep the first row of each class of equal cells.
+
+    A row keeps its columns, and gains its class's hash, size and line numbers.
+    """
+    hasher, reading = _hasher(by_network, skeleton), Reading(cells, columns, form)
+    classes: dict[str, list[Row]] = defaultdict(list)
+    for row, digest in reading.each(hasher):
+        classes[digest].append(row)
+    table, added = reading.table, ["class_hash", "class_size", "class_lines"]
+    while set(added) & set(table.columns):
+        added = [f"{name}_" for name in added]
+    kept = []
+    for digest, rows in classes.items():
+        lines = [row.line for row in rows]
+        facts = digest, len(rows), " ".join(map(str, lines)) if table.delimiter or reading.source.is_list else lines
+        kept += [row.values | dict(zip(added, facts)) for row in (rows if keep_all else rows[:1])]
+    if reading.source.is_list:
+        text = "".join(f"# {row['class_hash']} lines {row['class_lines']}\n{row['cell']}\n" for row in kept)
+    elif output and output.lower().endswith(".json"):
+        text = json.dumps(kept, indent=1) + "\n"
+    else:
+        text = write_rows([*table.columns, *added], kept, table.delimiter)
+    reading.write(text, output)
+    sizes = [len(rows) for rows in classes.values()]
+    note(
+        f"{sum(sizes)} cells in {len(sizes)} classes; "
+        f"{sum(size > 1 for size in sizes)} have duplicates, and the largest has {max(sizes, default=0)}"
+    )
+    reading.finish()
