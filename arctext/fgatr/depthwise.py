@@ -1,0 +1,66 @@
+"""Depthwise convolution whose gradients are forward convolutions.
+
+On the CPU, torch's own backward pass is up to 30 times slower than its forward pass for a depthwise kernel that is
+dilated or larger than 3x3. Both gradients are convolutions too, and the forward kernels are fast at every size.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class _Depthwise(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int, dilation: int) -> Tensor:
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
+        ctx.geometry = x.shape, stride, dilation * (weight.shape[-1] // 2), dilation
+        return F.conv2d(x, weight, None, *ctx.geometry[1:], len(weight))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        shape, stride, padding, dilation = ctx.geometry
+        channels, size = len(weight), weight.shape[-1]
+        grad = grad.contiguous(memory_format=torch.channels_last)
+        grad_x = grad_weight = None
+        if ctx.needs_input_grad[0] and stride == 1:
+            grad_x = F.conv2d(grad, weight.flip(2, 3), None, 1, padding, dilation, channels)
+        elif ctx.needs_input_grad[0]:
+            spare = [(side - 1) % stride for side in shape[2:]]
+            grad_x = F.conv_transpose2d(grad, weight, None, stride, padding, spare, channels, dilation)
+        if ctx.needs_input_grad[1] and size == 3 and dilation == 1:
+            grad_weight = nn.grad.conv2d_weight(x, weight.shape, grad, stride, padding, 1, channels)
+        elif ctx.needs_input_grad[1]:
+            # Every channel of every image becomes a channel of one image, and its gradient map is its kernel.
+            image = x.permute(2, 3, 0, 1).reshape(1, *shape[2:], -1).permute(0, 3, 1, 2)
+            kernels = grad.contiguous().view(-1, 1, *grad.shape[2:])
+            taps = F.conv2d(image, kernels, None, dilation, padding, stride, len(kernels))
+            grad_weight = taps[:, :, :size, :size].reshape(-1, *weight.shape).sum(0)
+        return grad_x, grad_weight, None, None
+
+
+def depthwise(x: Tensor, weight: Tensor, stride: int, dilation: int) -> Tensor:
+    """A depthwise convolution with a square kernel of odd size, padded by half of it."""
+    if x.device.type != "cpu":
+        return F.conv2d(x, weight, None, stride, dilation * (weight.shape[-1] // 2), dilation, len(weight))
+    if stride == dilation > 1:  # every tap falls on the same sub-grid
+        x, stride, dilation = x[:, :, ::stride, ::stride].contiguous(memory_format=torch.channels_last), 1, 1
+    return _Depthwise.apply(x, weight, stride, dilation)
+
+
+class _FastDepthwiseConv(nn.Conv2d):
+    def forward(self, x: Tensor) -> Tensor:
+        return depthwise(x, self.weight, self.stride[0], self.dilation[0])
+
+
+def speed_up_depthwise(model: nn.Module) -> None:
+    """Makes every layer of `model` that `depthwise` can compute use it. The function and the state stay the same."""
+    for layer in model.modules():
+        if type(layer) is nn.Conv2d and layer.bias is None and layer.padding_mode == "zeros":
+            size, stride, dilation = layer.kernel_size[0], layer.stride[0], layer.dilation[0]
+            square = [(side, side) for side in (size, stride, dilation, dilation * (size // 2))]
+            fits = [layer.kernel_size, layer.stride, layer.dilation, layer.padding] == square and size % 2
+            if fits and layer.groups == layer.in_channels == layer.out_channels and (size > 3 or dilation > 1):
+                layer.__class__ = _FastDepthwiseConv

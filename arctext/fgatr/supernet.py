@@ -1,0 +1,176 @@
+"""The search's supernet: every surviving operation on every edge, mixed by the architecture weights.
+
+It computes what a plain DARTS supernet does, with less work:
+
+1. `none` is never computed.
+2. A node's ReLU and its normalised pools are computed once for all the edges that leave it.
+3. The edges that enter a node through one operation run as one grouped chain, side by side in the channels.
+4. An edge's architecture weight is the scale of its last normalisation.
+
+Normalisation always uses the batch's statistics, so a supernet has no state but its parameters.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from arctext.cells.operations import DARTS_CANDIDATES, NONE, Chain, Conv, Halve, Norm, Pool, Relu, darts_chain
+from arctext.cells.skeleton import Slot, slots, stems
+from arctext.fgatr.depthwise import depthwise
+
+NODES = 4
+EDGES = tuple((source, target) for target in range(2, 2 + NODES) for source in range(target))
+LAYOUT = torch.channels_last
+
+
+class Stack(nn.Module):
+    """`copies` independent instances of a chain, each reading and writing its own run of channels."""
+
+    def __init__(self, chain: Chain, inputs: int, width: int, stride: int, copies: int = 1, affine: bool = False):
+        super().__init__()
+        self.chain, self.stride, self.copies = chain, stride, copies
+        self.weights = nn.ParameterDict()
+        for index, step in enumerate(chain):
+            if isinstance(step, Conv):
+                shape = (inputs, 1) if step.depthwise else (width, inputs)
+                self.weights[str(index)] = _kernel(copies * shape[0], shape[1], step.height, step.width)
+                inputs = shape[0]
+            elif isinstance(step, Halve):
+                self.weights[str(index)] = _kernel(copies * width, inputs, 1, 1)
+                inputs = width
+            elif isinstance(step, Norm) and affine:
+                self.weights[str(index)] = torch.stack([torch.ones(width), torch.zeros(width)])
+
+    def forward(self, x: Tensor, scale: Tensor | None = None) -> Tensor:
+        for index, step in enumerate(self.chain):
+            weight = self.weights.get(str(index))
+            match step:
+                case Relu():
+                    x = x.relu_() if index else x.relu()
+                case Norm() if weight is not None:
+                    x = _normalise(x, weight[0], weight[1])
+                case Norm():
+                    x = _normalise(x, scale if index == len(self.chain) - 1 else None)
+                case Conv(depthwise=True):
+                    x = depthwise(x, weight, step.strides(self.stride)[0], step.dilation)
+                case Conv():
+                    x = F.conv2d(x, weight, None, step.strides(self.stride), step.padding, step.dilation, self.copies)
+                case Halve():
+                    x = self._halve(x, weight)
+                case Pool(maximum=True):
+                    x = F.max_pool2d(x, 3, self.stride, 1)
+                case Pool():
+                    x = F.avg_pool2d(x, 3, self.stride, 1, count_include_pad=False)
+        return x
+
+    def _halve(self, x: Tensor, weight: Tensor) -> Tensor:
+        grids = x[:, :, ::2, ::2], F.pad(x[:, :, 1::2, 1::2], (0, x.shape[3] % 2, 0, x.shape[2] % 2))
+        kernels = weight.unflatten(0, (self.copies, 2, -1)).unbind(1)
+        halves = [
+            F.conv2d(grid.contiguous(memory_format=LAYOUT), kernel.flatten(0, 1), groups=self.copies)
+            for grid, kernel in zip(grids, kernels)
+        ]
+        by_copy = [half.permute(0, 2, 3, 1).unflatten(3, (self.copies, -1)) for half in halves]
+        return torch.cat(by_copy, 4).flatten(3).permute(0, 3, 1, 2)
+
+
+def _kernel(*shape: int) -> Tensor:
+    return nn.init.kaiming_uniform_(torch.empty(shape), a=5**0.5)  # as nn.Conv2d does
+
+
+def _normalise(x: Tensor, scale: Tensor | None, shift: Tensor | None = None) -> Tensor:
+    return F.batch_norm(x, None, None, scale, shift, training=True)
+
+
+class Bundle(nn.Module):
+    """The edges that enter one node through one learned operation at one stride."""
+
+    edges: Tensor
+
+    def __init__(self, operation: int, edges: Sequence[int], slot: Slot) -> None:
+        super().__init__()
+        self.operation, self.width, self.target = operation, slot.width, EDGES[edges[0]][1]
+        self.sources = tuple(EDGES[edge][0] for edge in edges)
+        self.register_buffer("edges", torch.tensor(edges), persistent=False)
+        stride = slot.stride(self.sources[0])
+        chain = darts_chain(DARTS_CANDIDATES[operation], stride)
+        self.stack = Stack(chain[1:], slot.width, slot.width, stride, len(edges))  # the cell applies the first ReLU
+
+    def forward(self, rectified: Tensor, mixture: Tensor) -> Tensor:
+        scale = mixture[:, self.operation].index_select(0, self.edges)
+        return self.stack(rectified, scale[:, None].expand(-1, self.width).flatten().contiguous())
+
+
+class MixedCell(nn.Module):
+    def __init__(self, inputs: tuple[int, int], slot: Slot, alive: Tensor) -> None:
+        super().__init__()
+        self.slot = slot
+        self.prepare = nn.ModuleList(Stack(chain, width, slot.width, 1) for chain, width in zip(slot.prepare, inputs))
+        self.fixed: dict[int, list[tuple[int, int]]] = defaultdict(list)  # by node: edge and operation
+        self.pools: dict[tuple[int, int], Stack] = {}
+        learned: dict[tuple[int, int, int], list[int]] = defaultdict(list)
+        for edge, operation in alive.nonzero().tolist():
+            source, target = EDGES[edge]
+            name, stride = DARTS_CANDIDATES[operation], slot.stride(source)
+            chain = darts_chain(name, stride)
+            if chain[:1] == (Relu(),):
+                learned[target, operation, stride].append(edge)
+            elif name != NONE:
+                self.fixed[target].append((edge, operation))
+                # A pool is normalised to compete on equal terms with the convolutions.
+                self.pools[source, operation] = Stack((*chain, Norm()) if chain else (), 0, 0, stride)
+        self.bundles = nn.ModuleList(Bundle(operation, edges, slot) for (_, operation, _), edges in learned.items())
+
+    def forward(self, older: Tensor, newer: Tensor, mixture: Tensor) -> Tensor:
+        states = [prepare(x) for prepare, x in zip(self.prepare, (older, newer))]
+        shares = mixture.flatten().unbind()
+        relu = cache(lambda source: states[source].relu())
+        rectified = cache(lambda sources: torch.cat([*map(relu, sources)], 1) if sources[1:] else relu(*sources))
+        pooled = cache(lambda source, operation: self.pools[source, operation](states[source]))
+        for node in range(2, 2 + NODES):
+            wide: dict[int, Tensor] = {}  # bundles of as many edges are added up before their edges are
+            for bundle in self.bundles:
+                if bundle.target == node:
+                    term, count = bundle(rectified(bundle.sources), mixture), len(bundle.sources)
+                    wide[count] = wide[count].add_(term) if count in wide else term
+            stride = self.slot.stride(0)
+            total = torch.zeros_like(states[1].detach()[:, :, ::stride, ::stride], memory_format=LAYOUT)
+            for count, term in wide.items():
+                for part in term.chunk(count, 1) if count > 1 else [term]:
+                    total.add_(part)
+            for edge, operation in self.fixed[node]:
+                share = shares[edge * len(DARTS_CANDIDATES) + operation]
+                total = total.addcmul_(pooled(EDGES[edge][0], operation), share)
+            states.append(total)
+        return torch.cat(states[2:], 1)
+
+
+class Supernet(nn.Module):
+    """`alive` says which candidates survive, as (normal or reduction, edge, candidate); `mixture` has that shape."""
+
+    def __init__(self, alive: Tensor, blocks: int, channels: int, classes: int) -> None:
+        super().__init__()
+        stem = stems(channels)["fgatr"]
+        widths = [3, *(layer.width for layer in stem.layers)]
+        self.stem = nn.Sequential(
+            *(
+                Stack(chain, inputs, width, stride, affine=True)
+                for inputs, (chain, width, stride) in zip(widths, stem.layers)
+            )
+        )
+        inputs = widths[-1], widths[-1]
+        self.cells = nn.ModuleList()
+        for slot in slots(stem, channels, blocks):
+            self.cells.append(MixedCell(inputs, slot, alive[int(slot.reduces)]))
+            inputs = inputs[1], NODES * slot.width
+        self.head = nn.Linear(inputs[1], classes)
+
+    def forward(self, images: Tensor, mixture: Tensor) -> Tensor:
+        older = newer = self.stem(images.contiguous(memory_format=LAYOUT))
+        for cell in self.cells:
+            older, newer = newer, cell(older, newer, mixture[int(cell.slot.reduces)])
+        return self.head(newer.mean((2, 3)))

@@ -1,0 +1,113 @@
+"""The device, and the processes that torchrun started. A lone process is a team of one."""
+
+import io
+import os
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+from tqdm import tqdm
+
+from arctext.errors import ArcTextError
+from arctext.fgatr.images import Labelled
+from arctext.files import replacing
+from arctext.producers.folder import FORMAT
+
+CHECKPOINT = "checkpoint.pt"
+
+
+def seed_for(*place: object) -> int:
+    """A seed that depends on nothing but a place in the run, so that a resumed run draws the same numbers."""
+    return int(random.Random(repr(place)).random() * 2**53)
+
+
+@dataclass(frozen=True)
+class Team:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    def parallel(self, model: nn.Module) -> nn.Module:
+        return DistributedDataParallel(model) if self.size > 1 else model
+
+    def total(self, value: Tensor) -> Tensor:
+        if self.size > 1:
+            distributed.all_reduce(value)
+        return value
+
+    def keep(self, images: Labelled) -> Labelled:
+        """Moves decoded images to the GPU if they take less than a quarter of its free memory."""
+        fits = self.device.type == "cuda" and images.pixels.nbytes < torch.cuda.mem_get_info(self.device)[0] / 4
+        return Labelled(images.pixels.to(self.device), images.labels.to(self.device)) if fits else images
+
+    def steps(self, count: int, batch: int) -> int:
+        if count < 2 * self.size:
+            raise ArcTextError(f"{count} images are too few for a batch: each of {self.size} processes needs two")
+        return max(1, count // max(batch // self.size, 2) // self.size)
+
+    def batches(self, count: int, batch: int, seed: int) -> Tensor:
+        """This process's indices for one shuffled epoch, a row for each step. The processes share each batch."""
+        steps, each = self.steps(count, batch), min(max(batch // self.size, 2), count // self.size)
+        order = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
+        return order[: steps * each * self.size].view(steps, self.size, each)[:, self.rank]
+
+    def progress(self, total: int) -> "tqdm[Any]":
+        layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
+        return tqdm(total=total, bar_format=layout, mininterval=1, smoothing=0.02, disable=self.rank > 0)
+
+    def save(self, folder: Path, state: dict[str, Any]) -> None:
+        if self.rank == 0:
+            content = io.BytesIO()  # torch would report a full disk as a RuntimeError without its cause
+            torch.save({**state, "format": FORMAT}, content)
+            with replacing(folder / CHECKPOINT) as scratch:
+                scratch.write_bytes(content.getbuffer())
+
+    def restore(self, folder: Path, fingerprint: str) -> dict[str, Any]:
+        """The last checkpoint, or an empty one. The first process reads it, so machines need no shared disk."""
+        path = folder / CHECKPOINT
+        content = [path.read_bytes() if self.rank == 0 and path.exists() else None]
+        if self.size > 1:
+            distributed.broadcast_object_list(content)
+        if content[0] is None:
+            return {"fingerprint": fingerprint, "log": []}
+        try:
+            state = torch.load(io.BytesIO(content[0]), map_location="cpu", weights_only=True)
+            same = state["fingerprint"] == fingerprint
+        except Exception:  # torch's reader raises many types
+            raise ArcTextError(f"{path} is damaged, or is not a checkpoint: choose another folder") from None
+        if not same:
+            raise ArcTextError(
+                f"the images or their split have changed since {folder} was begun: choose another folder"
+            )
+        return state
+
+
+def choose_device(name: str, index: int = 0) -> torch.device:
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if index >= torch.cuda.device_count():
+        raise ArcTextError(f"GPU {index} is not available: this machine has {torch.cuda.device_count()}")
+    torch.cuda.set_device(index)
+    torch.backends.cudnn.benchmark = True
+    return torch.device("cuda", index)
+
+
+@contextmanager
+def team(device_name: str) -> Iterator[Team]:
+    device = choose_device(device_name, int(os.environ.get("LOCAL_RANK", 0)))
+    joins = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    if joins:
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield Team(device, distributed.get_rank(), distributed.get_world_size()) if joins else Team(device)
+    except torch.OutOfMemoryError:
+        raise ArcTextError("the GPU ran out of memory: lower --batch") from None
+    finally:
+        if joins:
+            distributed.destroy_process_group()
