@@ -1,0 +1,168 @@
+"""Boxes and arrows, laid out by the Graphviz in pygraphviz's wheel, and saved as SVG, PNG, HTML or DOT.
+
+Every string enters the DOT source through `_quoted` and the page through `html.escape`, so text stays text.
+"""
+
+from __future__ import annotations
+
+import html
+import threading
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from arctext import limits
+from arctext.errors import ArcTextError, LimitError
+from arctext.files import StrPath, replacing
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+FORMATS = ("svg", "png", "html", "dot")
+# Graphviz's work grows with the boxes, and with the rows that each arrow crosses.
+MOST_BOXES = 5_000
+MOST_CROSSED_ROWS = 30_000
+LABEL_CHARACTERS, DETAIL_CHARACTERS = 60, 200  # of one line
+
+INK = "#445060"
+PALETTE = ("#d6e6fa", "#d8f0dc", "#fde7c8", "#e8def8", "#fadadd", "#d3f0f0", "#f5f0c4", "#eceff3")
+
+_PNG_INCHES = 300  # at 96 dots an inch, within the 32,767 pixels that the renderer can make
+_LAYING_OUT = threading.Lock()  # Graphviz has global state
+
+
+class Box(NamedTuple):
+    label: str
+    details: str = ""  # shown on hover
+    fill: str = PALETTE[-1]
+    outline: str = INK
+    small: bool = False  # a junction, not a layer
+
+
+class Arrow(NamedTuple):
+    source: Hashable
+    target: Hashable
+    label: str = ""
+    colour: str = INK
+    dashed: bool = False
+
+
+@dataclass
+class Picture:
+    title: str = ""
+    boxes: dict[Hashable, Box] = field(default_factory=dict)
+    arrows: list[Arrow] = field(default_factory=list)
+
+    def dot(self) -> str:
+        names = {key: f"n{index}" for index, key in enumerate(self.boxes)}
+        lines = [
+            "digraph network {",
+            f"graph [label={_quoted(self.title, 2 * LABEL_CHARACTERS)} labelloc=t fontname=Helvetica fontsize=12",
+            "  ranksep=0.25 nodesep=0.25 pad=0.2 nslimit=5 mclimit=0.5]",
+            'node [shape=box style="rounded,filled" fontname=Helvetica fontsize=10 margin="0.12,0.04" height=0.3]',
+            "edge [arrowsize=0.6 fontname=Helvetica fontsize=9]",
+        ]
+        for key, box in self.boxes.items():
+            details = (box.details or box.label).replace("\\", "\\\\")  # a tooltip is unescaped twice
+            text = f"label={_quoted(box.label)} tooltip={_quoted(details, DETAIL_CHARACTERS)}"
+            style = f"fillcolor={_quoted(box.fill)} color={_quoted(box.outline)}"
+            size = ' width=0.25 height=0.25 margin="0.06,0.02"' * box.small + " penwidth=2" * (box.outline != INK)
+            lines.append(f"{names[key]} [{text} {style}{size}]")
+        for arrow in self.arrows:
+            style = f"color={_quoted(arrow.colour)}" + " style=dashed" * arrow.dashed
+            label = f" label={_quoted(' ' + arrow.label)}" if arrow.label else ""
+            lines.append(f"{names[arrow.source]} -> {names[arrow.target]} [{style}{label}]")
+        return "\n".join(lines) + "\n}\n"
+
+    def svg(self) -> str:
+        document = self._rendered("svg").decode()
+        return document[document.index("<svg") :]
+
+    def png(self) -> bytes:
+        return self._rendered("png", size=f"{_PNG_INCHES},{_PNG_INCHES}")
+
+    def html(self) -> str:
+        """One offline page, with pan, zoom and details on hover."""
+        head, middle, tail = files("arctext.analysis").joinpath("page.html").read_text("utf-8").split("{{}}")
+        return head + html.escape(_shown(self.title, DETAIL_CHARACTERS)) + middle + self.svg() + tail
+
+    def save(self, path: StrPath) -> None:
+        """The suffix chooses the format."""
+        content = getattr(self, format_of(path))()
+        with replacing(path) as scratch:
+            scratch.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    def _repr_svg_(self) -> str | None:
+        """A notebook falls back on `repr` for what is too large to lay out."""
+        try:
+            return self.svg()
+        except LimitError:
+            return None
+
+    def __repr__(self) -> str:
+        return f"<Picture of {len(self.boxes)} boxes>"
+
+    def _rendered(self, form: str, **settings: str) -> bytes:
+        import pygraphviz
+
+        try:
+            limits.check(len(self.boxes), MOST_BOXES, "boxes to lay out")
+            limits.check(self._crossed_rows(), MOST_CROSSED_ROWS, "rows crossed by arrows")
+        except LimitError as error:
+            raise LimitError(f"{error}; a .dot file has no limit") from None
+        with _LAYING_OUT:
+            graph = pygraphviz.AGraph(string=self.dot())
+            graph.graph_attr.update(settings)
+            graph.layout("dot")
+            return graph.draw(format=form)
+
+    def _crossed_rows(self) -> int:
+        sources = defaultdict(list)
+        for arrow in self.arrows:
+            sources[arrow.target].append(arrow.source)
+        try:
+            order = list(TopologicalSorter(sources).static_order())
+        except CycleError:  # the two sides of a diff can disagree on what comes first
+            return len(self.arrows)
+        rows: dict[Hashable, int] = {}
+        for key in order:
+            rows[key] = 1 + max((rows[source] for source in sources[key]), default=0)
+        first_use: dict[Hashable, int] = {}  # a box without sources sits just above its first use
+        for source, target, *_ in self.arrows:
+            if not sources[source]:
+                first_use[source] = min(first_use.get(source, len(rows)), rows[target] - 1)
+        rows |= first_use
+        return sum(rows[arrow.target] - rows[arrow.source] for arrow in self.arrows)
+
+
+def format_of(path: StrPath) -> str:
+    if (form := Path(path).suffix[1:].lower()) not in FORMATS:
+        raise ArcTextError(f"cannot tell a format from {path}: the name must end in .{', .'.join(FORMATS)}")
+    return form
+
+
+def dag_picture(graph: nx.DiGraph, title: str = "") -> Picture:
+    """A networkx DAG. Nodes may have `label`, `details` and `fill`, and edges `label`. Equal labels look alike."""
+    picture, fills = Picture(title), dict[str, str]()
+    for key, data in graph.nodes(data=True):
+        label = str(data.get("label", key))
+        fill = data.get("fill") or fills.setdefault(label, PALETTE[len(fills) % len(PALETTE)])
+        picture.boxes[key] = Box(label, str(data.get("details", "")), str(fill))
+    picture.arrows = [Arrow(a, b, str(data.get("label", ""))) for a, b, data in graph.edges(data=True)]
+    return picture
+
+
+def _shown(line: str, width: int) -> str:
+    line = line if len(line) <= width else line[: width - 3] + "..."
+    return line if line.isprintable() else "".join(c if c.isprintable() else "?" for c in line)
+
+
+def _quoted(text: str, width: int = LABEL_CHARACTERS) -> str:
+    """Graphviz reads backslash escapes and XML entities inside a quoted string."""
+    lines = (_shown(line, width) for line in text.split("\n", 40)[:40])
+    escaped = (line.replace("&", "&amp;").replace("\\", "\\\\").replace('"', '\\"') for line in lines)
+    return '"' + "\\n".join(escaped) + '"'
