@@ -11,18 +11,30 @@ from arctext.errors import ArcTextError, LimitError, ParseError, UnsupportedErro
 
 if TYPE_CHECKING:
     from arctext import cells, mining, testing
+    from arctext.analysis.diff import diff
+    from arctext.analysis.draw import draw
+    from arctext.analysis.resize import resize
+    from arctext.analysis.summary import summary
     from arctext.canon.dags import canonical_graph, canonical_order, canonical_text
     from arctext.pytorch.build import build
     from arctext.pytorch.capture import describe
+    from arctext.pytorch.port import port
+    from arctext.pytorch.source import code
     from arctext.pytorch.verify import verify
     from arctext.pytorch.weights import load_weights, save_weights, weights
     from arctext.units import ConvArcUnit, FullArcUnit, MFArcUnit, PoolArcUnit
 
 _SUBMODULES = ("cells", "mining", "testing")
 _HOMES = {
+    "analysis.diff": ("diff",),
+    "analysis.draw": ("draw",),
+    "analysis.resize": ("resize",),
+    "analysis.summary": ("summary",),
     "canon.dags": ("canonical_graph", "canonical_order", "canonical_text"),
     "pytorch.build": ("build",),
     "pytorch.capture": ("describe",),
+    "pytorch.port": ("port",),
+    "pytorch.source": ("code",),
     "pytorch.verify": ("verify",),
     "pytorch.weights": ("load_weights", "save_weights", "weights"),
     "units": ("ConvArcUnit", "FullArcUnit", "MFArcUnit", "PoolArcUnit"),
@@ -31,7 +43,8 @@ _HOMES = {
 __all__ = [
     "ArcTextError", "Architecture", "ConvArcUnit", "FullArcUnit", "LimitError", "MFArcUnit", "ParseError",
     "PoolArcUnit", "UnsupportedError", "build", "canonical_graph", "canonical_order", "canonical_text", "cells",
-    "describe", "load", "load_weights", "mining", "parse", "save_weights", "testing", "verify", "weights",
+    "code", "describe", "diff", "draw", "load", "load_weights", "mining", "parse", "port", "resize", "save_weights",
+    "summary", "testing", "verify", "weights",
 ]  # fmt: skip
 
 

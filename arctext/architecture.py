@@ -136,6 +136,12 @@ class Architecture:
     def __repr__(self) -> str:
         return f"<Architecture {self.hash[:12]}, {self.text.count(chr(10))} units>"
 
+    def _repr_svg_(self) -> str | None:
+        """A notebook shows the picture."""
+        from arctext.analysis.draw import draw
+
+        return draw(self)._repr_svg_()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Architecture.from_canonical, (self.text,)
 

@@ -1,13 +1,24 @@
 import click
 
-from arctext.cli.common import NETWORK_HELP, emit, model_options, output_option
-from arctext.sources import Options, open_network
+from arctext.cli.common import NETWORK_HELP, emit, model_options, note, output_option
+from arctext.sources import Options, is_model, open_network
 
 
 @click.command("describe", epilog=NETWORK_HELP)
 @click.argument("network")
 @model_options
 @output_option
-def command(network: str, options: Options, output: str | None) -> None:
+@click.option("--check", metavar="FILE", help="Compare with this text: print the diff and exit 1 if they differ.")
+def command(network: str, options: Options, output: str | None, check: str | None) -> None:
     """Print a network's canonical text."""
-    emit(open_network(network, options).architecture.text, output)
+    if check is None:
+        return emit(open_network(network, options).architecture.text, output)
+    if output or is_model(check):
+        raise click.UsageError("--check takes a .arc file, and does not go with -o")
+
+    from arctext.analysis.diff import diff
+
+    if found := diff(open_network(check).architecture, open_network(network, options).architecture):
+        emit(found.text(), None)
+        note(f"{network} is no longer the network in {check}. If that is intended, use -o in place of --check.")
+        raise click.exceptions.Exit(1)

@@ -7,12 +7,17 @@ import textwrap
 from typing import Any
 
 import arctext.pytorch.bindings.all  # noqa: F401
+from arctext.analysis.graphs import check_architecture
+from arctext.analysis.labels import shape_text
 from arctext.architecture import Architecture
 from arctext.ops import BATCH, INPUT, OUTPUT, Node, forms
 from arctext.ops.shapes import batched
 from arctext.pytorch import runtime
 from arctext.pytorch.bindings.registry import WRITERS
+from arctext.pytorch.layout import WIDTH, laid_out
 from arctext.pytorch.site import Site, literal
+
+HEADER = '"""The network whose ArcText hash is '
 
 _HELPERS = {name: inspect.getsource(function) for name, function in inspect.getmembers(runtime, inspect.isfunction)}
 _IMPORTS = {
@@ -24,9 +29,22 @@ _IMPORTS = {
 }
 
 
-def module_source(arch: Architecture) -> str:
-    """A standalone file that defines `Network`, whose `state_dict` has the keys of `arctext.weights`."""
+def code(arch: Architecture) -> str:
+    """A standalone, readable PyTorch file that defines `Network`. It loads what `arctext.weights` gives."""
+    check_architecture(arch, "code")
+    return module_source(arch, readable=True)
+
+
+def module_source(arch: Architecture, readable: bool = False) -> str:
+    """A standalone file that defines `Network`, whose `state_dict` has the keys of `arctext.weights`.
+
+    `readable` adds sizes and paragraphs, and breaks long lines. It changes no statement.
+    """
     writer = _Writer(arch.nodes)
+    if readable:
+        for lines in writer.setup, writer.statements, writer.records:
+            lines[:] = map(laid_out, lines)
+        _annotate(writer.statements, writer.written)
     forward = "\n".join(writer.statements)
     setup = ["super().__init__()", *writer.setup]
     if "self.like" in forward:
@@ -37,9 +55,22 @@ def module_source(arch: Architecture) -> str:
         f"    def forward({', '.join(['self', *writer.parameters])}):\n{textwrap.indent(forward, ' ' * 8)}\n"
     )
     parts = [*(source for name, source in _HELPERS.items() if f"{name}(" in network), *writer.records, network]
-    code = "\n\n".join(parts)
-    imports = "\n".join(line for use, line in _IMPORTS.items() if re.search(rf"(?<![\w.]){re.escape(use)}", code))
-    return f'"""The network whose ArcText hash is {arch.hash}."""\n\n{imports.strip()}\n\n\n{code}'
+    body = "\n\n".join(parts)
+    imports = "\n".join(line for use, line in _IMPORTS.items() if re.search(rf"(?<![\w.]){re.escape(use)}", body))
+    return f'{HEADER}{arch.hash}."""\n\n{imports.strip()}\n\n\n{body}'
+
+
+def _annotate(statements: list[str], written: list[tuple[int, Node]]) -> None:
+    """Notes each change of size, and starts a paragraph where all that follows forks from one tensor."""
+    position = {node: index for index, node in written}
+    last_read = 0
+    for index, node in written:
+        comment = f"  # {shape_text(node.shape)}"
+        if [x.shape for x in node.inputs[:1]] != [node.shape] and len(statements[index] + comment) <= WIDTH:
+            statements[index] += comment
+        if last_read <= index and len(node.users) > 1:
+            statements[index] += "\n"
+        last_read = max(last_read, *[position.get(user, len(statements)) for user in node.users])
 
 
 class _Writer:
@@ -49,6 +80,7 @@ class _Writer:
         self.setup: list[str] = []
         self.records: list[str] = []
         self.statements: list[str] = []
+        self.written: list[tuple[int, Node]] = []  # which statement computes which node
         self.names: dict[Node, str] = {}
         self.parameters = self._inputs([node for node in nodes if node.op is INPUT])
         uses = {node: len(node.users) for node in nodes}
@@ -75,6 +107,7 @@ class _Writer:
             variables[node] = min(dead) if dead else heapq.heappop(free) if free else count
             count = max(count, variables[node] + 1)
             self.names[node] = f"y{variables[node] or ''}"
+            self.written.append((len(self.statements), node))
             self.statements.append(f"{self.names[node]} = {expression}")
 
     def _inputs(self, inputs: list[Node]) -> list[str]:

@@ -1,0 +1,178 @@
+"""`diff`: how one architecture differs from another, with each repeated change told once."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
+
+from arctext.analysis.align import align
+from arctext.analysis.edits import Edit, find_edits
+from arctext.analysis.graphs import check_architecture, is_training_dropout, rewritten
+from arctext.analysis.labels import module_name, node_label, value_text
+from arctext.architecture import Architecture
+from arctext.errors import ArcTextError, suggestion
+from arctext.ops import Node
+
+IGNORABLE = ("dropout", "size", "classes")
+
+_NAMED_OPERATIONS = 8  # a larger group is counted
+_SHOWN_PLACES = 4
+
+
+@dataclass(frozen=True)
+class Place:
+    """One operation."""
+
+    unit: int | None  # None for an input or output that has no line
+    operation: str
+    module: str  # empty if the network came from a text
+
+
+@dataclass(frozen=True)
+class Occurrence:
+    detail: str
+    before: tuple[Place, ...]  # in the first network
+    after: tuple[Place, ...]  # in the second
+    fields: dict[str, tuple[str, str]]  # each changed attribute's two values
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: str  # added, removed, replaced, changed, rewired or reordered
+    what: str
+    occurrences: tuple[Occurrence, ...]
+
+    def lines(self, most: int | None) -> list[str]:
+        alike = len({found.detail for found in self.occurrences}) == 1
+        times = len(self.occurrences)
+        lines = [
+            f"{self.kind} {self.occurrences[0].detail if alike else self.what}" + f" ({times} times)" * (times > 1)
+        ]
+        shown = self.occurrences if most is None or times <= most else self.occurrences[: most - 1]
+        for found in shown:
+            where = " -> ".join(dict.fromkeys(_where(places) for places in (found.before, found.after) if places))
+            detail = found.detail.partition(": ")[2] or found.detail
+            lines.append(f"    {where}" if alike else f"    {where}: {detail}")
+        return lines + [f"    and {times - len(shown)} more"] * (times > len(shown))
+
+
+class Alignment(NamedTuple):
+    """What a picture of a diff needs, in the nodes of the two architectures. Not part of the public surface."""
+
+    partner: dict[Node, Node]
+    edits: list[tuple[Edit, str]]  # each with its wording
+
+
+@dataclass(frozen=True, repr=False)
+class Diff:
+    """False when the networks are the same, apart from what was to be ignored."""
+
+    first: Architecture
+    second: Architecture
+    changes: tuple[Change, ...] = ()
+    alignment: Alignment | None = field(default=None, compare=False)
+
+    def __bool__(self) -> bool:
+        return bool(self.changes)
+
+    def text(self, every_place: bool = False) -> str:
+        if not self.changes:
+            return "no difference\n"
+        lines = [line for change in self.changes for line in change.lines(None if every_place else _SHOWN_PLACES)]
+        a, b = self.first, self.second
+        totals = [("parameters", a.parameters, b.parameters), ("MACs", a.macs, b.macs)]
+        return "\n".join(lines + [f"{name}: {old:,} -> {new:,}" for name, old, new in totals if old != new]) + "\n"
+
+    def to_json(self) -> str:
+        sides = {
+            name: {"hash": arch.hash, "parameters": arch.parameters, "macs": arch.macs}
+            for name, arch in (("first", self.first), ("second", self.second))
+        }
+        return json.dumps({"differs": bool(self), **sides, "changes": list(map(asdict, self.changes))})
+
+    def __repr__(self) -> str:
+        return self.text().rstrip()
+
+
+def diff(first: Architecture, second: Architecture, ignore: str | Iterable[str] = ()) -> Diff:
+    """The changes that turn the first network into the second.
+
+    `ignore` may name `dropout` (with stochastic depth), `size` (the input's) and `classes` (the last layer's width).
+    """
+    for arch in first, second:
+        check_architecture(arch, "diff")
+    ignored = _ignored(ignore)
+    a, b, original = first, second, {}
+    if a != b and "dropout" in ignored:
+        (a, ours), (b, theirs) = (rewritten(arch, _skip_dropout) for arch in (a, b))
+        original = ours | theirs
+    if a == b:
+        return Diff(first, second)
+    partner = align(a.nodes, b.nodes)
+    edits = find_edits(a.nodes, b.nodes, partner, ignored)
+
+    def originals(nodes: Iterable[Node]) -> list[Node]:
+        return [original.get(node, node) for node in nodes]
+
+    groups: dict[tuple[str, str], list[Occurrence]] = {}
+    located = []
+    for edit in edits:
+        before, after, lost, gained = map(originals, (edit.before, edit.after, edit.lost, edit.gained))
+        fields = {name: (value_text(edit.before[0], name), value_text(edit.after[0], name)) for name in edit.fields}
+        what, detail = _wording(edit._replace(lost=lost, gained=gained), fields)
+        groups.setdefault((edit.kind, what), []).append(Occurrence(detail, _places(before), _places(after), fields))
+        located.append((Edit(edit.kind, before, after, edit.fields, lost, gained), f"{edit.kind} {detail}"))
+    changes = tuple(Change(kind, what, tuple(found)) for (kind, what), found in groups.items())
+    return Diff(first, second, changes, Alignment(dict(zip(originals(partner), originals(partner.values()))), located))
+
+
+def _ignored(ignore: str | Iterable[str]) -> set[str]:
+    parts = [ignore] if isinstance(ignore, str) else ignore
+    words = {word.strip().lower() for part in parts for word in part.split(",")} - {""}
+    for word in sorted(words.difference(IGNORABLE)):
+        raise ArcTextError(f"cannot ignore {word!r}, only {', '.join(IGNORABLE)}{suggestion(word, IGNORABLE)}")
+    return words
+
+
+def _skip_dropout(node: Node) -> Node | None:
+    return node.inputs[0] if is_training_dropout(node) else None
+
+
+def _wording(edit: Edit, fields: dict[str, tuple[str, str]]) -> tuple[str, str]:
+    """What repeats of the edit have in common, and this one in full."""
+    sides = [nodes for nodes in (edit.before, edit.after) if nodes]
+    name = sides[0][0].op.name
+    if edit.kind == "changed":
+        values = ", ".join(key if old == new else f"{key} {old} -> {new}" for key, (old, new) in fields.items())
+        return f"{name}: {', '.join(fields)}", f"{name}: {values}"
+    if edit.kind == "reordered":
+        return (f"the operands of {name}",) * 2
+    if edit.kind == "rewired":
+        parts = (("now reads", edit.gained), ("no longer reads", edit.lost))
+        return name, f"{name}: " + "; ".join(f"{verb} {_where(_places(nodes), 3)}" for verb, nodes in parts if nodes)
+    return " by ".join(_listed(nodes, False) for nodes in sides), " by ".join(_listed(nodes, True) for nodes in sides)
+
+
+def _listed(nodes: list[Node], in_full: bool) -> str:
+    if len(nodes) <= _NAMED_OPERATIONS:
+        return ", ".join([node_label(node) if in_full else node.op.name for node in nodes])
+    counts = Counter(node.op.name for node in nodes).most_common()
+    return f"{len(nodes)} operations ({', '.join(f'{times} {name}' for name, times in counts)})"
+
+
+def _places(nodes: Iterable[Node]) -> tuple[Place, ...]:
+    return tuple([Place(node.unit or None, node.op.name, module_name(node)) for node in nodes])
+
+
+def _where(places: tuple[Place, ...], most: int = 2) -> str:
+    """`unit 5 (layer1.conv)`, or the first and last of many."""
+
+    def some(names: Iterable[str]) -> str:
+        found = list(dict.fromkeys(filter(None, names)))
+        return ", ".join(found) if len(found) <= most else f"{found[0]} ... {found[-1]}"
+
+    units = some(str(place.unit or "") for place in places)
+    modules = some(place.module for place in places)
+    where = f"unit{'s' * (not units.isdigit())} {units}" if units else f"the {places[0].operation.lower()}"
+    return f"{where} ({modules})" if modules else where

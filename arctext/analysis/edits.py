@@ -1,0 +1,107 @@
+"""Reads the edits off an alignment: what was added, removed, replaced, changed or rewired."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from arctext.analysis.attributes import Attributes
+from arctext.ops import Node
+
+
+class Edit(NamedTuple):
+    kind: str
+    before: list[Node]  # in the first graph
+    after: list[Node]  # in the second
+    fields: Collection[str] = ()  # of a changed operation
+    lost: Collection[Node] = ()  # operands that a rewired operation no longer reads, in the first graph
+    gained: Collection[Node] = ()  # those that it now reads, in the second
+
+
+@dataclass(eq=False)
+class _Patch:
+    """Connected operations that only one graph has. Its neighbours are given as nodes of the first graph."""
+
+    nodes: list[Node] = field(default_factory=list)
+    sources: set[Node] = field(default_factory=set)
+    targets: set[Node] = field(default_factory=set)
+
+    @property
+    def place(self) -> tuple[frozenset[Node], frozenset[Node]]:
+        return frozenset(self.sources), frozenset(self.targets)
+
+
+def find_edits(first: list[Node], second: list[Node], partner: dict[Node, Node], ignore: Collection[str]) -> list[Edit]:
+    as_first = {node: node for node in first if node in partner} | {x: partner[x] for x in second if x in partner}
+    removed, added = _patches(first, as_first), _patches(second, as_first)
+    edits = list(_patch_edits(removed, added))
+    attributes, patches = Attributes(first, second, partner, ignore), removed | added
+    for a in first:
+        if not (b := partner.get(a)):
+            continue
+        if a.op is not b.op:
+            edits.append(Edit("replaced", [a], [b]))
+        elif names := attributes.changed(a, b):
+            edits.append(Edit("changed", [a], [b], names))
+        if a.inputs != [as_first.get(x) for x in b.inputs]:
+            edits += _connection_edits(a, b, partner, as_first, patches)
+    progress = {node: index / len(side) for side in (first, second) for index, node in enumerate(side)}
+    return sorted(edits, key=lambda edit: progress[(edit.before or edit.after)[0]])
+
+
+def _patches(nodes: list[Node], as_first: dict[Node, Node]) -> dict[Node, _Patch]:
+    patches: dict[Node, _Patch] = {}
+    for start in nodes:
+        if start in as_first:
+            continue
+        patch = patches.setdefault(start, _Patch())
+        pending = [] if patch.nodes else [start]
+        patch.nodes.append(start)
+        while pending:
+            node = pending.pop()
+            for neighbours, border in (node.inputs, patch.sources), (node.users, patch.targets):
+                for x in neighbours:
+                    if x in as_first:
+                        border.add(as_first[x])
+                    elif x not in patches:
+                        patches[x] = patch
+                        pending.append(x)
+    return patches
+
+
+def _patch_edits(removed: dict[Node, _Patch], added: dict[Node, _Patch]) -> Iterator[Edit]:
+    arrivals: dict[object, list[_Patch]] = {}
+    for patch in dict.fromkeys(added.values()):
+        arrivals.setdefault(patch.place, []).append(patch)
+    for patch in dict.fromkeys(removed.values()):
+        if rivals := arrivals.get(patch.place):
+            yield Edit("replaced", patch.nodes, rivals.pop().nodes)
+        else:
+            yield Edit("removed", patch.nodes, [])
+    yield from (Edit("added", [], patch.nodes) for rivals in arrivals.values() for patch in rivals)
+
+
+def _connection_edits(
+    a: Node, b: Node, partner: dict[Node, Node], as_first: dict[Node, Node], patches: dict[Node, _Patch]
+) -> Iterator[Edit]:
+    """A connection that now passes through added operations, or passed through removed ones, is not an edit."""
+    ours, theirs = (Counter(as_first[x] for x in node.inputs if x in as_first) for node in (a, b))
+    old_patches, new_patches = ({patches[x] for x in node.inputs if x in patches} for node in (a, b))
+    lost = [x for x in ours - theirs if not any(x in patch.sources for patch in new_patches)]
+    gained = [partner[x] for x in theirs - ours if not any(x in patch.sources for patch in old_patches)]
+    if lost or gained:
+        yield Edit("rewired", [a], [b], lost=lost, gained=gained)
+    if a.unordered or b.unordered:
+        return
+    old, new = (
+        [as_first.get(x) or next(iter(patches[x].sources), x) for x in node.inputs if _has_one_source(x, patches)]
+        for node in (a, b)
+    )
+    old_counts, new_counts = Counter(old), Counter(new)
+    kept = {x for x, times in old_counts.items() if new_counts[x] == times}
+    if [x for x in old if x in kept] != [x for x in new if x in kept]:
+        yield Edit("reordered", [a], [b])
+
+
+def _has_one_source(node: Node, patches: dict[Node, _Patch]) -> bool:
+    return node not in patches or len(patches[node].sources) == 1

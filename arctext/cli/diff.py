@@ -1,0 +1,43 @@
+from typing import TYPE_CHECKING
+
+import click
+
+from arctext.cli.common import NETWORK_HELP, emit, model_options
+from arctext.sources import Options, open_network
+
+if TYPE_CHECKING:
+    from arctext.analysis.diff import Diff
+
+ignore_option = click.option(
+    "--ignore",
+    multiple=True,
+    metavar="dropout,size,classes",
+    help="Overlook dropout and stochastic depth, the input size, or the last layer's width.",
+)
+
+
+def compared(first: str, second: str, options: Options, ignore: tuple[str, ...]) -> "Diff":
+    from arctext.analysis.diff import diff
+
+    if first == second == "-":
+        raise click.UsageError("only one network can come from stdin")
+    return diff(open_network(first, options).architecture, open_network(second, options).architecture, ignore)
+
+
+@click.command("diff", epilog=NETWORK_HELP)
+@click.argument("first")
+@click.argument("second")
+@ignore_option
+@click.option("--all", "every_place", is_flag=True, help="List every place of a repeated change.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@model_options
+def command(
+    first: str, second: str, ignore: tuple[str, ...], every_place: bool, as_json: bool, options: Options
+) -> None:
+    """Show how two networks differ.
+
+    The changes are those that turn FIRST into SECOND. Exit status 1 means that there are some.
+    """
+    found = compared(first, second, options, ignore)
+    emit(found.to_json() + "\n" if as_json else found.text(every_place), None)
+    raise click.exceptions.Exit(int(bool(found)))

@@ -1,0 +1,41 @@
+import click
+
+from arctext.cli.common import NETWORK_HELP, emit, model_options
+from arctext.cli.diff import compared, ignore_option
+from arctext.errors import ArcTextError
+from arctext.sources import Options, open_network
+
+
+@click.command("draw", epilog=NETWORK_HELP)
+@click.argument("network")
+@click.argument("second", required=False)
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False), help="A .svg, .png, .html or .dot file. Without it, print SVG."
+)
+@click.option("--cell", is_flag=True, help="NETWORK is a searched cell: its notation, or a file that holds it.")
+@ignore_option
+@model_options
+def command(
+    network: str, second: str | None, output: str | None, cell: bool, ignore: tuple[str, ...], options: Options
+) -> None:
+    """Draw a network, a cell, or the diff of two networks."""
+    from arctext.analysis.draw import draw
+    from arctext.analysis.picture import format_of
+
+    if path := None if output == "-" else output:
+        format_of(path)
+    if (cell and second) or (ignore and not second):
+        raise click.UsageError("--cell takes one cell, and --ignore two networks")
+    if cell:
+        from arctext.cells.sources import read_cells
+
+        source = read_cells(network)
+        if len(rows := source.table.rows) > 1:
+            raise ArcTextError(f"{network} holds {len(rows)} cells, and a picture shows one")
+        picture = draw(source.cell(rows[0]), path)
+    elif second:
+        picture = draw(compared(network, second, options, ignore), path)
+    else:
+        picture = draw(open_network(network, options).architecture, path)
+    if not path:
+        emit(picture.svg(), None)

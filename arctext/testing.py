@@ -1,0 +1,36 @@
+"""Pins a model's architecture in a test."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import arctext
+from arctext.files import StrPath
+
+UPDATE_VARIABLE = "ARCTEXT_UPDATE"
+
+
+def assert_architecture(
+    model: Any,
+    example: Any,
+    path: StrPath,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    training: bool = False,
+    ignore: str | Sequence[str] = (),
+) -> None:
+    """Fails with the diff unless the model is the network in the .arc file.
+
+    With ARCTEXT_UPDATE=1 in the environment it writes the file instead. `ignore` is that of `arctext.diff`.
+    """
+    __tracebackhide__ = True  # pytest then points at the caller
+    arch = arctext.describe(model, example, kwargs=kwargs, training=training)
+    if os.environ.get(UPDATE_VARIABLE) == "1":
+        return arch.save(path)
+    if not os.path.exists(path):
+        raise AssertionError(f"{path} does not exist. To write it, run the test with {UPDATE_VARIABLE}=1.")
+    if found := arctext.diff(arctext.load(path), arch, ignore):
+        raise AssertionError(
+            f"the model is no longer the network in {path}:\n{found.text()}"
+            f"If that is intended, run the test with {UPDATE_VARIABLE}=1."
+        )
