@@ -52,11 +52,11 @@ def depthwise(x: Tensor, weight: Tensor, stride: int, dilation: int) -> Tensor:
 
 class _FastDepthwiseConv(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
-        return depthwise(x, self.weight, self.stride[0], self.dilation[0])
+        return depthwise(x, self.weight, self.stride[0], self.dilation[0]) if self.training else super().forward(x)
 
 
 def speed_up_depthwise(model: nn.Module) -> None:
-    """Makes every layer of `model` that `depthwise` can compute use it. The function and the state stay the same."""
+    """Makes every layer of `model` that `depthwise` can compute train through it, with the same function."""
     for layer in model.modules():
         if type(layer) is nn.Conv2d and layer.bias is None and layer.padding_mode == "zeros":
             size, stride, dilation = layer.kernel_size[0], layer.stride[0], layer.dilation[0]

@@ -67,7 +67,7 @@ def draw_operation_weights(history: Sequence[tuple[int, Tensor]], path: Path) ->
     shares = torch.stack([mixture for _, mixture in history]).mean(2)
     figure = Figure(figsize=(11, 4), layout="constrained")
     for kind, (axes, title) in enumerate(zip(figure.subplots(1, 2, sharey=True), TITLES)):
-        axes.plot(range(1, len(history) + 1), shares[:, kind], label=DARTS_CANDIDATES)
+        axes.plot(range(1, len(history) + 1), shares[:, kind].numpy(), label=DARTS_CANDIDATES)
         for phase in sorted(set(phases))[1:]:
             axes.axvline(phases.index(phase) + 0.5, color="grey", linestyle=":")
         axes.set(title=title, xlabel="epoch (dotted: pruning)", ylabel="" if kind else "mean weight over the edges")
@@ -80,7 +80,9 @@ def draw_confusion(confusion: Tensor, classes: Sequence[str], path: Path) -> Non
     figure = Figure(figsize=(side + 1, side), layout="constrained")
     axes = figure.subplots()
     shares = confusion / confusion.sum(1, keepdim=True).clamp(min=1)
-    figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the true class", shrink=0.7)
+    figure.colorbar(
+        axes.imshow(shares.numpy(), cmap="Blues", vmin=0, vmax=1), label="share of the true class", shrink=0.7
+    )
     if len(classes) <= 60:
         names = [_caption(name) for name in classes]
         axes.set_xticks(range(len(classes)), names, rotation=90, parse_math=False)
@@ -99,8 +101,8 @@ def draw_activation_maps(images: Tensor, maps: Tensor, captions: Sequence[tuple[
     figure = Figure(figsize=(2.2 * columns, 2.4 * rows), layout="constrained")
     for number, (image, heat, (truth, predicted)) in enumerate(zip(images, maps, captions), 1):
         axes = figure.add_subplot(rows, columns, number)
-        axes.imshow(image.permute(1, 2, 0), extent=(0, 1, 0, 1))
-        axes.imshow(heat, extent=(0, 1, 0, 1), cmap="jet", alpha=0.4, interpolation="bicubic")
+        axes.imshow(image.permute(1, 2, 0).numpy(), extent=(0, 1, 0, 1))
+        axes.imshow(heat.numpy(), extent=(0, 1, 0, 1), cmap="jet", alpha=0.4, interpolation="bicubic")
         title = _caption(truth) if truth == predicted else f"{_caption(truth)}, taken for {_caption(predicted)}"
         axes.set_title(title, fontsize=9, parse_math=False)
         axes.set_axis_off()

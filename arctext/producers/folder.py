@@ -45,18 +45,24 @@ def claim(folder: Path, producer: str, settings: Mapping[str, Any]) -> Iterator[
     if folder.is_file():
         raise ArcTextError(f"{folder} is a file, and a run needs a folder")
     folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / MANIFEST).exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
+    if (folder / MANIFEST).exists():
+        read_manifest(folder)
+    elif _visible(folder):
         raise ArcTextError(f"{folder} holds other files: choose a new or empty folder")
     try:
         held = FileLock(folder / ".lock").acquire(blocking=False)
     except Timeout:
         raise ArcTextError(f"another process is writing to {folder}") from None
     with held:
-        if (folder / MANIFEST).exists():
+        if _visible(folder) - {MANIFEST}:  # a run that failed before it wrote anything has nothing to lose
             _check_same(folder, read_manifest(folder), json.loads(text))
         else:
             write_text(folder / MANIFEST, text + "\n")
         yield
+
+
+def _visible(folder: Path) -> set[str]:
+    return {path.name for path in folder.iterdir() if not path.name.startswith(".")}
 
 
 def _plain(setting: object) -> str:
