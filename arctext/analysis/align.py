@@ -14,9 +14,9 @@ After a single edit, rules 1 and 3 reach everything but the edit. Where a rule l
 import heapq
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import count
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 from arctext.analysis.graphs import is_depthwise, reading_input
 from arctext.ops import INPUT, Node
@@ -29,15 +29,35 @@ DOWN: Way = attrgetter("users")
 UP: Way = attrgetter("inputs")
 
 _SIZES = {"size", "counts", "channels", "features", "start", "stop", "values"}
-_NEARBY = 24  # how many operations rule 5 may look past
-_FINALISTS = 6  # of those, how many pairs have their surroundings compared
-_WIDE, _NARROW = 64, 12  # operations in the surroundings, for a choice and for rule 5
+# Rule 5 looks at so many operations, and compares the surroundings of so many pairs. It looks further only if
+# no pair is convincing.
+_SEARCHES = ((4, 2), (24, 6))
+_CONVINCING = 1.05
+_WIDE, _NARROW = 64, 8  # operations in the surroundings, for a choice and for rule 5
 _MOST_COMPARISONS = 1_024  # for one choice; beyond it, operations pair in order
 
 
-def align(first: list[Node], second: list[Node]) -> dict[Node, Node]:
-    """Each paired node's partner, in both directions. The lists are `Architecture.nodes`."""
-    return _Aligner(first, second).run()
+def alignments(first: list[Node], second: list[Node]) -> Iterator[dict[Node, Node]]:
+    """Each paired node's partner, in both directions; then the same with up and down exchanged in the rules.
+
+    The lists are `Architecture.nodes`.
+    """
+    for ways in (DOWN, UP), (UP, DOWN):
+        partner = _Aligner(first, second).run(ways)
+        _follow_names(first, partner)
+        _follow_names(second, partner)
+        yield partner
+
+
+def _follow_names(nodes: list[Node], partner: dict[Node, Node]) -> None:
+    """Of two equal operations in a row, either may be the new one. The modules' names tell which."""
+    for node in nodes:
+        if len(node.users) == 1 and (node in partner) != ((user := node.users[0]) in partner):
+            paired, spare = (node, user) if node in partner else (user, node)
+            other = partner[paired]
+            if len(user.inputs) == 1 and paired.origin != other.origin == spare.origin and _exact(node) == _exact(user):
+                del partner[paired]
+                partner[spare], partner[other] = other, spare
 
 
 def _family(node: Node) -> str:
@@ -82,14 +102,14 @@ class _Aligner:
         self.guesses: list[tuple[float, int, Node, Node, tuple[Node, ...]]] = []
         self.ticket = count()
 
-    def run(self) -> dict[Node, Node]:
+    def run(self, ways: tuple[Way, Way]) -> dict[Node, Node]:
         places = {node.attrs["at"]: node for node in self.second if node.op is INPUT}
         for node in self.first:
             if node.op is INPUT and node.attrs["at"] in places:
                 self._pair(node, places[node.attrs["at"]])
         self._pair(self.first[-1], self.second[-1])
 
-        rules = [(way, keys) for keys in (self.exact, self.form, self.family) for way in (DOWN, UP)]
+        rules = [(way, keys) for keys in (self.exact, self.form, self.family) for way in ways]
         seen = [0] * (len(rules) + 1)  # how many pairs each rule has tried
         anchored = False
         while True:
@@ -189,8 +209,8 @@ class _Aligner:
     def _pair_unique_layers(self) -> None:
         if Counter(map(self.form.get, self.first)) == Counter(map(self.form.get, self.second)):
             return  # only sizes or connections differ, and then equal sizes can mislead
-        sides = [[x for x in side if x.op.macs and x not in self.partner] for side in (self.first, self.second)]
-        groups = _grouped(sides[0], sides[1], self.exact.__getitem__)
+        ours, theirs = ([x for x in side if x.op.macs and x not in self.partner] for side in (self.first, self.second))
+        groups = _grouped(ours, theirs, self.exact.__getitem__)
         unique = [(left[0], right[0]) for left, right in groups if len(left) == len(right) == 1]
         depth: Keys = {}
         for node in self.nodes:
@@ -203,15 +223,19 @@ class _Aligner:
 
     def _guess_near(self, pair: Pair) -> None:
         for way in DOWN, UP:
-            if not ((ours := self._nearby(pair[0], way)) and (theirs := self._nearby(pair[1], way))):
+            if not all(any(x not in self.partner for x in way(node)) for node in pair):
                 continue
-            options = [
-                (self._closeness(a, b) - 0.3 * (len(ours[a]) + len(theirs[b])), a, b)
-                for left, right in _grouped(list(ours), list(theirs), self.family.__getitem__)
-                for a in left
-                for b in right
-            ]
-            finalists = heapq.nlargest(_FINALISTS, options, key=lambda option: option[0])
+            for reach, most in _SEARCHES:
+                ours, theirs = (self._nearby(node, way, reach) for node in pair)
+                options = [
+                    (self._closeness(a, b) - 0.3 * (len(ours[a]) + len(theirs[b])), a, b)
+                    for left, right in _grouped(list(ours), list(theirs), self.family.__getitem__)
+                    for a in left
+                    for b in right
+                ]
+                finalists = sorted(options, key=itemgetter(0), reverse=True)[:most]
+                if finalists and finalists[0][0] > _CONVINCING:
+                    break
             around = {x: self._surroundings(x, _NARROW) for x in {x for _, *nodes in finalists for x in nodes}}
             for score, a, b in finalists:
                 if (score := score + 3 * _likeness(around[a], around[b])) > 0:
@@ -220,14 +244,14 @@ class _Aligner:
     def _closeness(self, a: Node, b: Node) -> float:
         return (1 + (a.op is b.op) + (self.form[a] == self.form[b]) + (self.exact[a] == self.exact[b])) / 2
 
-    def _nearby(self, start: Node, way: Way) -> dict[Node, tuple[Node, ...]]:
+    def _nearby(self, start: Node, way: Way, reach: int) -> dict[Node, tuple[Node, ...]]:
         """Unpaired nodes this way, each with the unpaired ones between it and the start."""
         found: dict[Node, tuple[Node, ...]] = {}
         queue = deque([start])
-        while queue and len(found) < _NEARBY:
+        while queue and len(found) < reach:
             node = queue.popleft()
             for x in way(node):
-                if x not in self.partner and x not in found and len(found) < 2 * _NEARBY:
+                if x not in self.partner and x not in found and len(found) < 2 * reach:
                     found[x] = () if node is start else (*found[node], node)
                     queue.append(x)
         return found

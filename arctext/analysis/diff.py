@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
-from arctext.analysis.align import align
 from arctext.analysis.edits import Edit, find_edits
 from arctext.analysis.graphs import check_architecture, is_training_dropout, rewritten
 from arctext.analysis.labels import module_name, node_label, value_text
@@ -109,8 +108,7 @@ def diff(first: Architecture, second: Architecture, ignore: str | Iterable[str] 
         original = ours | theirs
     if a == b:
         return Diff(first, second)
-    partner = align(a.nodes, b.nodes)
-    edits = find_edits(a.nodes, b.nodes, partner, ignored)
+    partner, edits = find_edits(a.nodes, b.nodes, ignored)
 
     def originals(nodes: Iterable[Node]) -> list[Node]:
         return [original.get(node, node) for node in nodes]

@@ -16,7 +16,7 @@ from arctext.cells import Cell
 from arctext.cells.graph import NO_LABEL
 from arctext.errors import ArcTextError
 from arctext.files import StrPath
-from arctext.ops import CONCAT, INPUT, OUTPUT, Node
+from arctext.ops import CONCAT, CONSTANT, INPUT, OUTPUT, Node
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -63,7 +63,19 @@ def _network_picture(arch: Architecture) -> Picture:
             junctions.connect(unit.layer, ids, unit.id)
         else:
             picture.arrows += _arrows(list(ids), unit.id, numbered=len(ids) > 1 and not unit.layer.unordered)
+    _repeat_constants(picture, {unit.id for unit in units if unit.layer.op is CONSTANT})
     return picture
+
+
+def _repeat_constants(picture: Picture, constants: set[int]) -> None:
+    """A constant is drawn beside each of its uses, which spares arrows as long as the network."""
+    drawn = set()
+    for index, arrow in enumerate(picture.arrows):
+        if arrow.source in drawn:
+            picture.boxes["again", index] = picture.boxes[arrow.source]
+            picture.arrows[index] = arrow._replace(source=("again", index))
+        elif arrow.source in constants:
+            drawn.add(arrow.source)
 
 
 def _unit_box(unit: Unit, line: str) -> Box:

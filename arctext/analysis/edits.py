@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from arctext.analysis.align import alignments
 from arctext.analysis.attributes import Attributes
-from arctext.ops import Node
+from arctext.ops import ADD, CONCAT, MUL, Node
 
 
 class Edit(NamedTuple):
@@ -25,17 +26,36 @@ class _Patch:
     nodes: list[Node] = field(default_factory=list)
     sources: set[Node] = field(default_factory=set)
     targets: set[Node] = field(default_factory=set)
+    # Set for a partial sum or concatenation that the other graph has only as part of these larger ones.
+    merged_into: Collection[Node] = ()
 
     @property
     def place(self) -> tuple[frozenset[Node], frozenset[Node]]:
         return frozenset(self.sources), frozenset(self.targets)
 
 
-def find_edits(first: list[Node], second: list[Node], partner: dict[Node, Node], ignore: Collection[str]) -> list[Edit]:
+def find_edits(first: list[Node], second: list[Node], ignore: Collection[str]) -> tuple[dict[Node, Node], list[Edit]]:
+    """The alignment whose edits touch the fewest operations, and those edits in running order."""
+    tried = []
+    for partner in alignments(first, second):
+        edits = _edits(first, second, partner, ignore)
+        tried.append((sum([max(len(edit.before), len(edit.after)) + 1 for edit in edits]), partner, edits))
+        kinds = {edit.kind for edit in edits}
+        if kinds <= {"changed", "added"} or kinds <= {"changed", "removed"}:  # one graph lies whole in the other
+            break
+    return min(tried, key=lambda found: found[0])[1:]
+
+
+def _edits(first: list[Node], second: list[Node], partner: dict[Node, Node], ignore: Collection[str]) -> list[Edit]:
     as_first = {node: node for node in first if node in partner} | {x: partner[x] for x in second if x in partner}
     removed, added = _patches(first, as_first), _patches(second, as_first)
-    edits = list(_patch_edits(removed, added))
     attributes, patches = Attributes(first, second, partner, ignore), removed | added
+    for node, patch in patches.items():
+        if len(patch.nodes) == 1 and node.op in (ADD, MUL, CONCAT):
+            patch.merged_into = _merged_into(node, partner)
+    edits = list(
+        _patch_edits(*([x for x in dict.fromkeys(side.values()) if not x.merged_into] for side in (removed, added)))
+    )
     for a in first:
         if not (b := partner.get(a)):
             continue
@@ -69,11 +89,18 @@ def _patches(nodes: list[Node], as_first: dict[Node, Node]) -> dict[Node, _Patch
     return patches
 
 
-def _patch_edits(removed: dict[Node, _Patch], added: dict[Node, _Patch]) -> Iterator[Edit]:
+def _merged_into(node: Node, partner: dict[Node, Node]) -> list[Node]:
+    """A partial sum stays a sum of its own only while something else reads it, so the edit is to that reader."""
+    terms = {partner[x] for x in node.inputs}
+    merged = [x for x in node.users if x.op is node.op is partner[x].op and terms.issubset(partner[x].inputs)]
+    return merged if len(merged) < len(node.users) else []
+
+
+def _patch_edits(removed: list[_Patch], added: list[_Patch]) -> Iterator[Edit]:
     arrivals: dict[object, list[_Patch]] = {}
-    for patch in dict.fromkeys(added.values()):
+    for patch in added:
         arrivals.setdefault(patch.place, []).append(patch)
-    for patch in dict.fromkeys(removed.values()):
+    for patch in removed:
         if rivals := arrivals.get(patch.place):
             yield Edit("replaced", patch.nodes, rivals.pop().nodes)
         else:
@@ -86,9 +113,9 @@ def _connection_edits(
 ) -> Iterator[Edit]:
     """A connection that now passes through added operations, or passed through removed ones, is not an edit."""
     ours, theirs = (Counter(as_first[x] for x in node.inputs if x in as_first) for node in (a, b))
-    old_patches, new_patches = ({patches[x] for x in node.inputs if x in patches} for node in (a, b))
-    lost = [x for x in ours - theirs if not any(x in patch.sources for patch in new_patches)]
-    gained = [partner[x] for x in theirs - ours if not any(x in patch.sources for patch in old_patches)]
+    (lost, through_old), (gained, through_new) = _unpaired_operands(a, patches), _unpaired_operands(b, patches)
+    lost += [x for x in ours - theirs if not any(x in patch.sources for patch in through_new)]
+    gained += [partner[x] for x in theirs - ours if not any(x in patch.sources for patch in through_old)]
     if lost or gained:
         yield Edit("rewired", [a], [b], lost=lost, gained=gained)
     if a.unordered or b.unordered:
@@ -101,6 +128,13 @@ def _connection_edits(
     kept = {x for x, times in old_counts.items() if new_counts[x] == times}
     if [x for x in old if x in kept] != [x for x in new if x in kept]:
         yield Edit("reordered", [a], [b])
+
+
+def _unpaired_operands(node: Node, patches: dict[Node, _Patch]) -> tuple[list[Node], set[_Patch]]:
+    """The partial sums that the node keeps in being, and the other patches that it reads."""
+    read = {x: patches[x] for x in node.inputs if x in patches}
+    partial = [x for x, patch in read.items() if patch.merged_into and node not in patch.merged_into]
+    return partial, {patch for x, patch in read.items() if x not in partial}
 
 
 def _has_one_source(node: Node, patches: dict[Node, _Patch]) -> bool:

@@ -62,7 +62,7 @@ class Picture:
         lines = [
             "digraph network {",
             f"graph [label={_quoted(self.title, 2 * LABEL_CHARACTERS)} labelloc=t fontname=Helvetica fontsize=12",
-            "  ranksep=0.25 nodesep=0.25 pad=0.2 nslimit=5 mclimit=0.5]",
+            "  ranksep=0.25 nodesep=0.25 pad=0.2 nslimit=20 mclimit=0.5]",
             'node [shape=box style="rounded,filled" fontname=Helvetica fontsize=10 margin="0.12,0.04" height=0.3]',
             "edge [arrowsize=0.6 fontname=Helvetica fontsize=9]",
         ]
@@ -117,8 +117,7 @@ class Picture:
         with _LAYING_OUT:
             graph = pygraphviz.AGraph(string=self.dot())
             graph.graph_attr.update(settings)
-            graph.layout("dot")
-            return graph.draw(format=form)
+            return graph.draw(format=form, prog="dot")
 
     def _crossed_rows(self) -> int:
         sources = defaultdict(list)

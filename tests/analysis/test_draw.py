@@ -1,0 +1,95 @@
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import networkx as nx
+import pygraphviz
+import pytest
+from PIL import Image
+from torch import nn
+
+import arctext
+from arctext.analysis.picture import MOST_BOXES, dag_picture
+from tests.analysis.models import Function, conv, described, run, zoo
+
+AWKWARD = ["</svg><script>alert(1)</script>", 'a"] b [c="\\', "\\N \\G \\l", "&lt; &#60; &x;", "{{}} ]]> -->", "<b>"]
+
+
+def texts(svg):
+    return [element.text for element in ElementTree.fromstring(svg).iterfind(".//{*}text")]
+
+
+@pytest.mark.parametrize("name", ["torchvision:densenet121", "torchvision:googlenet", "torchvision:shufflenet_v2_x0_5"])
+def test_the_arrows_connect_what_the_text_connects(name):
+    arch = zoo(name)
+    drawn = nx.DiGraph(arrow[:2] for arrow in arctext.draw(arch).arrows)
+    assert drawn.number_of_edges() < 2.5 * len(arch.units)
+    concatenations = {unit.id for unit in arch.structure.units if unit.layer.op.name == "Concat"}
+    passed = nx.subgraph_view(drawn, filter_edge=lambda _, to: not isinstance(to, int) or to in concatenations)
+    for unit in arch.units:
+        direct = set(drawn.predecessors(unit.id))
+        reached = direct.union(*(nx.ancestors(passed, x) for x in direct))
+        assert {x for x in direct if isinstance(x, int)} - {0} - concatenations <= set(arch.graph.predecessors(unit.id))
+        assert set(arch.graph.predecessors(unit.id)) <= reached
+
+
+def test_every_format(tmp_path):
+    arch = described(Function(lambda x, a: a(x).relu() + x, conv()))
+    arch.save(net := tmp_path / "net.arc")
+    for suffix in "svg", "png", "html", "dot":
+        assert run("draw", net, "-o", tmp_path / f"net.{suffix}").exit_code == 0
+    svg = (tmp_path / "net.svg").read_text()
+    assert {"2: Conv 3x3", "ReLU", "3x12x16"} <= set(texts(svg))
+    assert "kernel: 3-3" in [link.attrib.popitem()[1] for link in ElementTree.fromstring(svg).iterfind(".//{*}a")][1]
+    assert svg == run("draw", net).stdout == arctext.load(net)._repr_svg_()
+    assert svg in (tmp_path / "net.html").read_text()
+    assert Image.open(tmp_path / "net.png").convert("L").getextrema()[0] < 100
+    assert pygraphviz.AGraph(str(tmp_path / "net.dot")).number_of_edges() == 3
+    assert run("draw", net, "-o", tmp_path / "net.jpg").exit_code == 2
+
+
+def test_text_stays_text():
+    graph = nx.path_graph(AWKWARD, nx.DiGraph)
+    picture = dag_picture(graph, title=AWKWARD[0])
+    assert texts(picture.svg()) == [AWKWARD[0], *AWKWARD]
+    assert [link.attrib.popitem()[1] for link in ElementTree.fromstring(picture.svg()).iterfind(".//{*}a")] == AWKWARD
+    tags = []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.feed(picture.html())
+    assert [tag for tag, _ in tags if tag in ("script", "b")] == ["script"]
+    assert not any({"src", "href", "xlink:href"} & attributes.keys() for _, attributes in tags)
+    assert texts(dag_picture(nx.DiGraph([("a\0\x1b\ud800", "b")])).svg()) == ["a???", "b"]
+
+
+def test_a_diff_colours_its_units():
+    first = described(conv(), nn.MaxPool2d(3, 1, 1), conv(kernel=5), nn.ReLU(), conv(kernel=1))
+    second = described(conv(), conv(kernel=5), nn.Tanh(), conv(kernel=1), conv(kernel=7))
+    picture = arctext.draw(arctext.diff(first, second))
+    marks = {
+        key: (box.fill, box.details.split()[0])
+        for key, box in picture.boxes.items()
+        if box.fill != picture.boxes[1].fill
+    }
+    assert {key: mark[1] for key, mark in marks.items()} == {2: "replaced", 4: "added", ("removed", 2): "removed"}
+    assert len({fill for fill, _ in marks.values()}) == 3
+    assert [arrow[:2] for arrow in picture.arrows if arrow.dashed] == [(("removed", 2), 2), (1, ("removed", 2))][::-1]
+
+
+def test_cells():
+    svg = run(
+        "draw", "--cell", "|nor_conv_3x3~0|+|none~0|avg_pool_3x3~1|+|skip_connect~0|none~1|skip_connect~2|"
+    ).stdout
+    assert sorted(texts(svg)[1:]) == ["avg_pool_3x3", "input", "nor_conv_3x3", "output", "sum"]
+    edges = "[('sep_conv_3x3', 0), ('skip_connect', 1)]"
+    cell = arctext.cells.parse(f"Genotype(normal={edges}, normal_concat=[2], reduce={edges}, reduce_concat=[2])")
+    assert texts(arctext.draw(cell).svg()).count("sep_conv_3x3") == 2
+
+
+def test_what_is_too_large_to_lay_out_is_refused_and_nothing_is_lost(tmp_path):
+    (path := tmp_path / "old.svg").write_text("old")
+    skips = nx.DiGraph([(0, x) for x in range(1, 400)] + [(x, x + 1) for x in range(400)])
+    for graph in nx.path_graph(MOST_BOXES + 1, nx.DiGraph), skips:
+        with pytest.raises(arctext.LimitError, match=r"\.dot"):
+            arctext.draw(graph, path)
+        assert arctext.draw(graph, tmp_path / "large.dot")._repr_svg_() is None
+    assert path.read_text() == "old"

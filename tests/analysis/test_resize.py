@@ -1,0 +1,100 @@
+import random
+
+import pytest
+from torch import nn
+
+import arctext
+from tests.analysis.models import Function, conv, described, run, zoo
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [
+        ("torchvision:resnet18", (3, 97, 130)),
+        ("torchvision:mobilenet_v3_small", (3, 96, 160)),
+        ("torchvision:shufflenet_v2_x0_5", (3, 64, 96)),
+        ("torchvision:densenet121", (3, 64, 96)),
+        ("torchvision:googlenet", (3, 256, 320)),
+        ("torchvision:lraspp_mobilenet_v3_large", (3, 64, 96)),
+        ("timm:tf_efficientnet_b0", (3, 64, 96)),
+        ("timm:convnext_atto", (3, 64, 96)),
+    ],
+)
+def test_a_text_becomes_the_models_own_at_that_size(name, size):
+    before = zoo(name, (3, 224, 224))
+    assert arctext.resize(arctext.parse(before.text), size) == zoo(name, size) != before
+
+
+def test_channels_and_classes():
+    expected = zoo("timm:resnet18(in_chans=1, num_classes=7)", (1, 64, 64))
+    assert arctext.resize(zoo("timm:resnet18"), (1, 64, 64), 7) == expected
+    assert arctext.resize(zoo("torchvision:squeezenet1_1"), classes=7) == zoo(
+        "torchvision:squeezenet1_1(num_classes=7)"
+    )
+
+
+def test_a_darts_network():
+    edges = "[('sep_conv_3x3', 0), ('skip_connect', 1), ('max_pool_3x3', 1), ('dil_conv_3x3', 2)]"
+    cell = arctext.cells.parse(f"Genotype(normal={edges}, normal_concat=[2, 3], reduce={edges}, reduce_concat=[2, 3])")
+    assert arctext.resize(cell.network(depth=3), (3, 48, 64), 5) == cell.network(
+        depth=3, input_size=(48, 64), classes=5
+    )
+
+
+def test_random_stacks_are_resized_exactly_or_refused():
+    rng, resized = random.Random(0), 0
+    for _ in range(300):
+        layers = [
+            rng.choice(
+                [
+                    lambda: conv(kernel=rng.choice([1, 3, 5]), stride=rng.choice([1, 2, 3])),
+                    lambda: conv(kernel=rng.choice([2, 3]), stride=2, padding=0),
+                    lambda: nn.MaxPool2d(rng.choice([2, 3]), 2, rng.choice([0, 1]), ceil_mode=rng.random() < 0.5),
+                    lambda: nn.AvgPool2d(3, rng.choice([1, 2]), 1, count_include_pad=rng.random() < 0.5),
+                ]
+            )()
+            for _ in range(3)
+        ]
+        old, new = ((3, side, side + 12) for side in rng.sample(range(28, 70), 2))
+        try:
+            arch = arctext.resize(described(*layers, size=old), new)
+        except arctext.ArcTextError:
+            continue
+        resized += 1
+        assert arch == described(*layers, size=new), (layers, old, new)
+    assert resized > 100
+
+
+@pytest.mark.parametrize(
+    ("layers", "cause"),
+    [
+        ([conv(), nn.Flatten(), nn.Linear(576, 2)], r"unit 2 \(Linear\) prevents it: its weights fit an input of 576"),
+        ([conv(), nn.MaxPool2d(2)], "unit 2 .* ceil_mode"),
+        ([conv(), conv(kernel=9, padding=0)], "unit 2 .* does not fit"),
+        ([conv(), Function(lambda x: x[:, :, 6:])], "unit 2 .* bounds"),
+        ([conv(), Function(lambda x: x.reshape(-1, 3, 2, 6, 16))], "unit 2 .* turns"),
+        (
+            [conv(), Function(lambda x, p: x + p[0], nn.ParameterList([conv(12, 16, 1).weight.data[..., 0, 0].T]))],
+            "broadcast",
+        ),
+    ],
+)
+def test_the_unit_that_prevents_it_is_named(layers, cause):
+    with pytest.raises(arctext.ArcTextError, match=cause):
+        arctext.resize(described(*layers), (3, 7, 7))
+
+
+@pytest.mark.parametrize(
+    "arguments", [((3, 8),), ((3, 0, 8),), ("3x8x8",), (None, 0), (None, 2.5), ((3, 2**30, 2**30),)]
+)
+def test_bad_sizes(arguments):
+    with pytest.raises(arctext.ArcTextError):
+        arctext.resize(described(conv()), *arguments)
+
+
+def test_the_command(tmp_path):
+    described(conv(), nn.Flatten(), nn.Linear(576, 2)).save(path := tmp_path / "net.arc")
+    refused = run("fmt", path, "--input", "3x8x8")
+    assert (refused.exit_code, "--guess" in refused.stderr) == (2, True)
+    expected = described(conv(), nn.Flatten(), nn.Linear(192, 5), size=(3, 8, 8))
+    assert run("fmt", path, "--input", "3x8x8", "--classes", 5, "--guess").stdout == expected.text
