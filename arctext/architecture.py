@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from hashlib import sha224
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -26,6 +28,18 @@ if TYPE_CHECKING:
     from arctext.units import ArcUnit
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A growing graph holds no garbage, and looking for some would take a third of the time on a large one."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Structure(NamedTuple):
     """The normalised graph behind a text. Not part of the public surface; nothing may change it."""
 
@@ -44,6 +58,7 @@ class Architecture:
         self.__dict__.update(parse("\n".join(unit.text for unit in units), "<units>").__dict__)
 
     @classmethod
+    @collector_paused()
     def from_graph(cls, inputs: list[Node], output: Node) -> Architecture:
         """The architecture of a graph built with `arctext.ops.make`. The nodes are used up."""
         nodes = normalise(output if output.op is OUTPUT else make(OUTPUT, output))
@@ -157,6 +172,7 @@ def mac_count(node: Node) -> int:
     return at_batch(node.op.macs(node)) if node.op.macs else 0
 
 
+@collector_paused()
 def parse(text: str, source: str = "<text>") -> Architecture:
     """The architecture that a text describes, in any numbering or folding. `source` names it in errors."""
     from arctext.text.parse import Reader

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
 from pydantic import NonNegativeInt as Count
 from pydantic import PositiveInt as Size
 
@@ -51,6 +51,15 @@ class ConvArcUnit(_Unit):
     input_mode: Mode | None = "Direct"
     attributes: dict[Name, Value] = Field(default_factory=dict, description="The extra fields.")
     operands: tuple[Count, ...] = ()
+
+    @field_validator("padding", mode="before")
+    @classmethod
+    def _in_pairs(cls, padding: Any) -> Any:
+        """Also takes one count for all sides, or the text's eight numbers."""
+        if isinstance(padding, int):
+            return ((0, padding),) * 4
+        is_flat = isinstance(padding, list | tuple) and len(padding) == 8
+        return tuple(zip(padding[::2], padding[1::2])) if is_flat else padding
 
 
 class PoolArcUnit(_Unit):
@@ -126,8 +135,7 @@ def unit_from_line(line: str) -> ArcUnit:
         else:
             fields[name] = value
     if kind == "ConvArcUnit":
-        parts = split_parts(texts["padding"])
-        fields["padding"] = tuple(zip(parts[::2], parts[1::2]))
+        fields["padding"] = split_parts(texts["padding"])
     return _MODELS[kind].model_validate(fields)
 
 

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 
-from arctext.ops import CONCAT, Node
+from arctext.ops import CONCAT, CONSTANT, Node
 from arctext.ops.shapes import batched
+from arctext.ops.sources import fill_of
 
 
 def mark_order_free(nodes: list[Node]) -> bool:
-    """Sets `unordered` on concatenations. Returns whether it aligned any two, which then need merging."""
+    """Sets `unordered` on concatenations. Returns whether it reordered any, which then need merging."""
     concats = [node for node in nodes if node.op is CONCAT]
     if not concats:
         return False
@@ -35,6 +36,10 @@ def mark_order_free(nodes: list[Node]) -> bool:
                 node.unordered = False
             elif node is not (model := (fixed or group)[0]):
                 aligned[node] = list(model.inputs)
+    for node in concats:  # side by side, operands that one number fills will become one
+        fills = [fill for x in node.inputs if x.op is CONSTANT and (fill := fill_of(x)) is not None]
+        if node.unordered and len(set(fills)) < len(fills):
+            aligned[node] = sorted(node.inputs, key=lambda x: str(fill_of(x)))
     reorder(nodes, aligned)
     return bool(aligned)
 

@@ -18,7 +18,7 @@ from arctext.ops import CONSTANT, OUTPUT, PARAMETER, RESHAPE, STATISTIC, Node, O
 from arctext.ops.arithmetic import COMBINE_SCALARS
 from arctext.ops.core import is_statistic
 from arctext.ops.fields import round_number
-from arctext.ops.shapes import require
+from arctext.ops.shapes import check_writable
 from arctext.ops.sources import check_table_sizes, fill_of, filled
 
 # `x = x + x`, repeated, doubles the terms each time. Past this many, a repeated sum stays a sum of its own.
@@ -37,11 +37,12 @@ def normalise(output: Node) -> list[Node]:
     """The normal form of the graph under an Output node, in topological order. The nodes are used up."""
     nodes = topological([output])
     limits.check(len(nodes), limits.OPERATIONS, "operations")
+    check_table_sizes(nodes)
     while True:
         nodes = _live(_Rewriter().run(nodes))
         if not (_flatten(nodes) | _own_weights(nodes) or _round_scalars(nodes) or mark_order_free(nodes)):
-            check_table_sizes(nodes)
-            require(all(0 not in node.shape for node in nodes), "a tensor with no values reaches the output")
+            for shape in {node.shape for node in nodes}:
+                check_writable(shape)
             return nodes
         nodes = _live(nodes)
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from arctext.errors import ShapeError
 from arctext.ops.fields import REQUIRED, Field, flag, round_number
-from arctext.ops.shapes import Shape, size_text
+from arctext.ops.shapes import Shape, batch_first, check_fixed, size_text
 
 FLOAT, INT, BOOL = "Float", "Int", "Bool"
 MANY = 2**31
@@ -149,6 +149,9 @@ def make(op: Op, *inputs: Node, **given: Any) -> Node:
         check_weights(node, [weight.shape for weight in weights])
         if weights:
             floating(attrs, [weight.dtype for weight in weights])
+    elif op.slots and not (batch_first(shape) and batch_first(operands[0].shape)):
+        for size in node.slots().values():
+            check_fixed(size, "learning a value")
     return node
 
 

@@ -20,6 +20,7 @@ EXACT_INTEGERS = 1e15
 NUMBER = r"-?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf)"
 
 _number = re.compile(NUMBER, re.IGNORECASE | re.ASCII)
+_small_integers = re.compile("[0-9]{1,7}(?:-[0-9]{1,7})*+")  # the usual case, and below BATCH
 _part = re.compile(rf"[ \t(]*({NUMBER}b?|b)[ \t)]*(?:[-,](?!$)|$)", re.IGNORECASE | re.ASCII)
 
 
@@ -66,8 +67,16 @@ def read_integer(text: str, minimum: int = 0, batch: bool = False) -> int:
     return value
 
 
+def _check_length(text: str) -> None:
+    if len(text) > limits.EDGES:
+        limits.check(text.count("-") + text.count(","), limits.EDGES, "connections or other numbers in one field")
+
+
 def split_parts(text: str) -> list[str]:
     """The numbers of a tuple. A `-` after a number separates; any other is a sign."""
+    _check_length(text)
+    if not text:
+        raise ValueError("must hold a number")
     parts, position = [], 0
     while position < len(text):
         if not (match := _part.match(text, position)):
@@ -79,10 +88,10 @@ def split_parts(text: str) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def read_integers(text: str, minimum: int = 0, batch: bool = False) -> tuple[int, ...]:
-    parts = text.split("-")
-    if not all(map(str.isdigit, parts)):
-        parts = split_parts(text)
-    return tuple([read_integer(part, minimum, batch) for part in parts])
+    _check_length(text)
+    if _small_integers.fullmatch(text) and min(values := tuple(map(int, text.split("-")))) >= minimum:
+        return values
+    return tuple([read_integer(part, minimum, batch) for part in split_parts(text)])
 
 
 @lru_cache(maxsize=4096)
@@ -93,7 +102,8 @@ def integers_text(values: tuple[int, ...]) -> str:
 @lru_cache(maxsize=4096)
 def read_size(text: str) -> Shape:
     literal = text.startswith("[") and text.endswith("]")
-    sizes = read_integers(text[1:-1].strip() if literal else text, 1, literal)[::-1]
+    inner = text[1:-1].strip() if literal else text
+    sizes = read_integers(inner, 1, literal)[::-1] if inner or not literal else ()
     if len(sizes) >= limits.RANK + literal:
         raise ValueError(f"has more than {limits.RANK} axes, which is the limit")
     return sizes if literal else (BATCH, *sizes)

@@ -1,16 +1,17 @@
 """Operations that read or write at positions held in another tensor."""
 
+from arctext.ops import tables
 from arctext.ops.core import INT, MANY, Attrs, DtypeRule, Make, Node, Op, any_dtype
 from arctext.ops.fields import flag, integer
 from arctext.ops.shapes import Shape, broadcast, check_axes, check_fixed, require, with_axis
-from arctext.ops.sources import CONSTANT, value_summary
+from arctext.ops.sources import CONSTANT
 
 
 def check_index(index: Node, size: int, from_end: bool = False) -> None:
     """Fixed positions must exist; computed ones are checked by torch when the network runs."""
     if index.op is CONSTANT:
         check_fixed((size,), "indexing")
-        _, low, high, _ = value_summary(index.attrs["values"])
+        _, low, high, _ = tables.summary(index.attrs["values"])
         require(low >= (-size if from_end else 0) and high < size, f"an index lies outside an axis of {size}")
 
 

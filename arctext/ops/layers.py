@@ -7,11 +7,13 @@ from arctext.ops.core import FLOAT, INT, Attrs, Make, Node, Op, alike
 from arctext.ops.fields import Field, choice, flag, integer, integers_text, number, read_integers
 from arctext.ops.indexing import check_index
 from arctext.ops.movement import PAD
-from arctext.ops.shapes import Shape, axis_text, check_fixed, require, size_text
+from arctext.ops.shapes import Shape, axis_text, require, size_text
+from arctext.ops.sources import CONSTANT, fill_of
 from arctext.ops.windows import (
     WINDOW_FIELDS,
     absorb_padding,
     check_window,
+    recentre_on_zeros,
     spatial_padding,
     tidy_window,
     window_counts,
@@ -50,6 +52,8 @@ def _simplify_conv(make: Make, node: Node) -> None:
             _simplify_conv(make, node)
     if node.attrs["pad_value"] and not any(node.attrs["padding"]):
         node.update(pad_value=0.0)
+    if node.inputs[0].op is CONSTANT and fill_of(node.inputs[0]) == node.attrs["pad_value"] == 0:
+        recentre_on_zeros(make, node)
 
 
 def _transposed_shape(attrs: Attrs, shape: Shape) -> Shape:
@@ -139,7 +143,6 @@ def _recurrent(name: str, gates: int, states: int, **fields: Field) -> Op:
         require(len(sequence) == 3, f"the sequence must have three axes, not {size_text(sequence)}")
         state = (sequence[0], attrs["features"])
         require(set(initial) == {state}, f"each initial state must be {size_text(state)}")
-        check_fixed((sequence[2], attrs["features"]), "learning a value")
         return state if attrs.get("returns") == "Cell" else (*sequence[:2], attrs["features"])
 
     def slots(attrs: Attrs, sequence: Shape) -> dict[str, Shape]:

@@ -1,5 +1,6 @@
 """Operations that move values without changing them."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -225,11 +226,14 @@ def _simplify_concat(make: Make, node: Node) -> Node | None:
             limits.check(len(parts), limits.EDGES, "connections")
         elif part.shape[axis]:
             parts.append(part)
-    if len(parts) == 1:
-        return parts[0]
-    node.inputs = parts
-    fill = fill_of(parts[0])
-    return filled(make, node, fill) if fill is not None and all(fill_of(part) == fill for part in parts) else None
+    node.inputs = []
+    for fill, run in itertools.groupby(parts, fill_of):  # neighbours that one number fills become one
+        if fill is None:
+            node.inputs += run
+        else:
+            size = with_axis(node.shape, axis, sum(part.shape[axis] for part in run))
+            node.inputs.append(make(CONSTANT, size=size, dtype=node.dtype, values=fill))
+    return node.inputs[0] if len(node.inputs) == 1 else None
 
 
 CONCAT = Op(

@@ -5,7 +5,7 @@ import math
 from arctext.errors import ShapeError
 from arctext.ops.core import Attrs, Op, passes
 from arctext.ops.fields import flag, integer, number
-from arctext.ops.shapes import Shape, require, size_text
+from arctext.ops.shapes import Shape, check_fixed, require, size_text
 
 
 def _learned(attrs: Attrs, size: Shape) -> dict[str, Shape]:
@@ -51,6 +51,8 @@ def _group_norm_shape(attrs: Attrs, shape: Shape) -> Shape:
 
 def _trailing_shape(attrs: Attrs, shape: Shape) -> Shape:
     require(attrs["trailing"] <= len(shape), f"there are no {attrs['trailing']} axes to normalise")
+    if not attrs["given_weights"] and _trailing_slots(attrs, shape):
+        check_fixed(shape[-attrs["trailing"] :], "learning a value")
     return shape
 
 

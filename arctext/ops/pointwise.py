@@ -5,7 +5,7 @@ from typing import Any
 
 from arctext.ops.core import BOOL, FLOAT, INT, Attrs, Make, Node, Op, alike, numeric, passes
 from arctext.ops.fields import FLOAT32_MAX, Field, choice, number
-from arctext.ops.shapes import Shape, check_fixed, require
+from arctext.ops.shapes import Shape, require
 from arctext.ops.sources import DTYPE, check_representable, declared_dtype, fill_of, filled
 
 
@@ -65,7 +65,6 @@ def _prelu_slots(attrs: Attrs, shape: Shape) -> dict[str, Shape]:
     if attrs["slopes"] == "One":
         return {"weight": (1,)}
     require(len(shape) > 1, "a slope for each channel needs a channel axis")
-    check_fixed(shape[1:2], "learning a value")
     return {"weight": shape[1:2]}
 
 

@@ -86,11 +86,15 @@ def torch_pool_window(attrs: Attrs, shape: Shape, counts: Sizes) -> tuple[Window
 
 
 def _reads_input_in_every_window(window: Window, shape: Shape, counts: Sizes) -> bool:
-    axes = zip(shape[2:], window.spans, window.dilation, window.padding[::2], overhangs(window, shape, counts))
-    return all(
-        max(before, past) < span and (step <= size or max(before, past) <= 0 or span == 1)
-        for size, span, step, before, past in axes
-    )
+    edges = zip(window.padding[::2], overhangs(window, shape, counts))
+    axes = zip(shape[2:], counts, window.spans, window.stride, window.dilation, edges)
+    for size, count, span, stride, dilation, (before, past) in axes:
+        if max(before, past) >= span:
+            return False
+        early_starts = range(-before, 0, stride)[:count]  # from these, a dilated window can step over a small input
+        if dilation > size and (len(early_starts) > 1000 or any(start % dilation >= size for start in early_starts)):
+            return False
+    return True
 
 
 def _max_pool_shape(attrs: Attrs, shape: Shape) -> Shape:

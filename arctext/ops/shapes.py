@@ -6,6 +6,7 @@ of k times the batch is recognised wherever reshaping has moved it.
 
 from functools import lru_cache
 
+from arctext import limits
 from arctext.errors import ShapeError
 
 Shape = tuple[int, ...]
@@ -18,7 +19,7 @@ def batched(size: int) -> bool:
 
 
 def has_batch(shape: Shape) -> bool:
-    return any(map(batched, shape))
+    return bool(shape) and max(shape) >= BATCH and any(map(batched, shape))
 
 
 @lru_cache(maxsize=4096)
@@ -51,6 +52,15 @@ def size_text(shape: Shape) -> str:
 def require(condition: object, cause: str) -> None:
     if not condition:
         raise ShapeError(cause)
+
+
+def check_writable(shape: Shape) -> None:
+    require(0 not in shape, "a tensor with no values reaches the output")
+    limits.check(len(shape), limits.RANK, "axes")
+    for size in shape:
+        factor = size // BATCH if batched(size) else size
+        require(not batched(factor), "an axis grows with the square of the batch size")
+        limits.check(factor, limits.AXIS_SIZE, "values on one axis")
 
 
 def check_axes(axes: tuple[int, ...], shape: Shape) -> None:

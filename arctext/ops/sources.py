@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
 
 from arctext import limits
 from arctext.errors import ShapeError
@@ -29,22 +28,21 @@ def _learned_size(attrs: Attrs) -> Shape:
 
 
 def _read_values(text: str) -> float | str:
-    runs = tables.read_runs(text)
-    return runs[0][0] if len(runs) == 1 and not runs[0][2] else tables.encode(tables.expand(runs))
+    length, low, _, _ = tables.summary(text)
+    if not length:
+        raise ValueError("must hold a number")
+    return low if length == 1 else text
 
 
-@lru_cache(maxsize=64)
-def value_summary(values: float | str) -> tuple[int, float, float, bool]:
-    """A table's length, least and greatest value, and whether all its values are whole."""
-    runs = tables.read_runs(values) if isinstance(values, str) else [(values, 1, 0)]
-    ends = [end for first, count, step in runs for end in (first, first + step * (count - 1))]
-    return sum(run[1] for run in runs), min(ends), max(ends), all(float(end).is_integer() for end in ends)
+def _simplify_constant(make: Make, node: Node) -> None:
+    if type(values := node.attrs["values"]) is str:  # as typed; it is expanded only once the limit has been checked
+        node.update(values=tables.encode(tables.expand(values)))
 
 
 def check_representable(values: float | str, dtype: str) -> None:
     require(values == values, "a fixed value is NaN")
     if dtype != FLOAT:
-        _, low, high, whole = value_summary(values)
+        _, low, high, whole = tables.summary(values)
         fits = low >= 0 and high <= 1 if dtype == BOOL else max(-low, high) < EXACT_INTEGERS
         require(whole and fits, f"a fixed value does not fit dtype {dtype}")
 
@@ -54,7 +52,7 @@ def _constant_size(attrs: Attrs) -> Shape:
     check_representable(values, attrs["dtype"])
     if isinstance(values, str):
         check_fixed(size, "a table of fixed values")
-        if (count := value_summary(values)[0]) != math.prod(size):
+        if (count := tables.summary(values)[0]) != math.prod(size):
             raise ShapeError(f"values has {count} numbers, but out_size holds {math.prod(size)}")
     return size
 
@@ -70,10 +68,8 @@ def _output_size(attrs: Attrs, *shapes: Shape) -> Shape:
     return shapes[0]
 
 
-def _source(
-    name: str, shape: Callable[[Attrs], Shape] = _declared_size, repeatable: bool = False, **fields: Field
-) -> Op:
-    return Op(name, shape, fields, (0, 0), declared_dtype, SIZED, repeatable=repeatable)
+def _source(name: str, shape: Callable[[Attrs], Shape] = _declared_size, **fields: Field) -> Op:
+    return Op(name, shape, fields, (0, 0), declared_dtype, SIZED, repeatable=False)
 
 
 INPUT = _source("Input", at=Field(forms.read_path, forms.path_text, (0,)), dtype=DTYPE)
@@ -81,12 +77,15 @@ PARAMETER = _source("Parameter", _learned_size)
 STATISTIC = _source("Statistic", _learned_size)
 NOISE = _source("Noise", distribution=choice("Normal", "Uniform"))
 # `values` is the one number that fills the tensor, or a table's text.
-CONSTANT = _source(
+_VALUES = Field(_read_values, lambda values: values if isinstance(values, str) else number_text(values))
+CONSTANT = Op(
     "Constant",
     _constant_size,
-    repeatable=True,
-    dtype=DTYPE,
-    values=Field(_read_values, lambda values: values if isinstance(values, str) else number_text(values)),
+    {"dtype": DTYPE, "values": _VALUES},
+    (0, 0),
+    declared_dtype,
+    SIZED,
+    simplify=_simplify_constant,
 )
 POSITIONS = Op("Positions", _positions_size, {}, (0, 0), lambda attrs, dtypes: INT, SIZED)
 OUTPUT = Op(

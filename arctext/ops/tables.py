@@ -1,6 +1,10 @@
 """The text of a fixed tensor's values: row-major runs, `v` alone, `v*n` repeated, `a..b` counting by one."""
 
+import io
+import math
 import re
+from collections.abc import Iterator
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from arctext import limits
@@ -17,26 +21,44 @@ _run = re.compile(
 )
 
 
-def read_runs(text: str) -> list[Run]:
-    runs: list[Run] = []
-    position = 0
+class Canonical(str):
+    """A table's text as `encode` writes it."""
+
+    __slots__ = ()
+
+
+def read_runs(text: str) -> Iterator[Run]:
+    position = total = 0
     while position < len(text):
         if not (match := _run.match(text, position)) or int(match[4] or 1) == 0:
             raise ValueError(f"must be runs such as 0.5, 0*49 or 1..7 joined by '-', not {text[position:][:20]!r}")
         first, last, value, count = match.groups()
         if first is None:
-            runs.append((float(value), int(count or 1), 0))
+            run = float(value), int(count or 1), 0
         else:
-            runs.append((float(first), abs(int(last) - int(first)) + 1, 1 if int(last) > int(first) else -1))
+            run = float(first), abs(int(last) - int(first)) + 1, 1 if int(last) > int(first) else -1
+        total += run[1]
+        limits.check(total, limits.FIXED_VALUES, "fixed values")
         position = match.end()
-    return runs
+        yield run
 
 
-def expand(runs: list[Run]) -> "np.ndarray":
+@lru_cache(maxsize=64)
+def summary(values: float | str) -> tuple[int, float, float, bool]:
+    """A table's length, least and greatest value, and whether all its values are whole."""
+    length, low, high, whole = 0, math.inf, -math.inf, True
+    for first, count, step in read_runs(values) if isinstance(values, str) else [(float(values), 1, 0)]:
+        last = first + step * (count - 1)
+        length, low, high = length + count, min(low, first, last), max(high, first, last)
+        whole = whole and first.is_integer()
+    return length, low, high, whole
+
+
+def expand(text: str) -> "np.ndarray":
     import numpy as np  # not at the top: most texts have no table, and hashing one should start quickly
 
-    limits.check(sum(run[1] for run in runs), limits.FIXED_VALUES, "fixed values")
-    firsts, counts, steps = map(np.array, zip(*runs))
+    runs = np.fromiter(read_runs(text), dtype="f8,i8,i1")
+    firsts, counts, steps = runs["f0"], runs["f1"], runs["f2"]
     values = np.repeat(firsts, counts)
     for end, count, step in zip(*(column[steps != 0].tolist() for column in (counts.cumsum(), counts, steps))):
         values[end - count : end] += step * np.arange(count)
@@ -69,18 +91,15 @@ def encode(values: "np.ndarray") -> float | str:
     steps = np.append(np.diff(np.where(lone, heads, 0.25)), 0)
     steps[np.abs(steps) != 1] = 0
     bounds = np.append(run_starts(steps), len(steps))
-    range_ends = np.where(steps != 0, np.repeat(bounds[1:], np.diff(bounds)), 0).tolist()
+    range_ends = np.where(steps != 0, np.repeat(bounds[1:], np.diff(bounds)), 0)
 
-    names = {value: number_text(value) for value in np.unique(heads).tolist()}
-    firsts, repeats = heads.tolist(), counts.tolist()
-    words, at = [], 0
-    while at < len(firsts):
-        word = names[firsts[at]]
-        if range_ends[at] >= at + 2:
-            at = range_ends[at]
-            word = f"{word}..{names[firsts[at]]}"
-        elif repeats[at] > 1:
-            word = f"{word}*{repeats[at]}"
-        words.append(word)
+    name, text, at = cache(number_text), io.StringIO(), 0
+    while at < len(heads):
+        text.write(f"-{name(heads.item(at))}")
+        if (end := range_ends.item(at)) >= at + 2:
+            at = end
+            text.write(f"..{name(heads.item(at))}")
+        elif (count := counts.item(at)) > 1:
+            text.write(f"*{count}")
         at += 1
-    return "-".join(words)
+    return Canonical(text.getvalue()[1:])

@@ -7,10 +7,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from arctext.errors import ShapeError
-from arctext.ops.core import Attrs, Node
+from arctext.ops.core import Attrs, Make, Node
 from arctext.ops.fields import Field, integers_text, read_integers
 from arctext.ops.movement import constant_padding, pad_amounts
 from arctext.ops.shapes import Shape, check_fixed, require, size_text
+from arctext.ops.sources import CONSTANT
 
 Sizes = tuple[int, ...]
 
@@ -59,9 +60,21 @@ def check_window(window: Window, shape: Shape) -> None:
     check_fixed(shape[2:], "sliding a window")
 
 
-@lru_cache(maxsize=4096)
 def window_counts(window: Window, shape: Shape, ceil_mode: bool = False) -> Sizes:
     """How many windows fit along each spatial axis."""
+    try:
+        return _window_counts(window, _one_channel(shape), ceil_mode)
+    except ShapeError:
+        return _window_counts(window, shape, ceil_mode)  # for a message with the real size
+
+
+def _one_channel(shape: Shape) -> Shape:
+    """Geometry does not depend on the channels, so caches need not either."""
+    return (1, 1, *shape[2:])
+
+
+@lru_cache(maxsize=4096)
+def _window_counts(window: Window, shape: Shape, ceil_mode: bool) -> Sizes:
     check_window(window, shape)
     counts = []
     for size, span, stride, before, after in zip(
@@ -103,7 +116,7 @@ def canonical_window(window: Window, shape: Shape, counts: Sizes) -> Window:
 
 def tidy_window(node: Node) -> None:
     window = window_of(node.attrs)
-    if (canonical := canonical_window(window, node.inputs[0].shape, node.shape[2:])) != window:
+    if (canonical := canonical_window(window, _one_channel(node.inputs[0].shape), node.shape[2:])) != window:
         node.update(**canonical._asdict())
 
 
@@ -118,6 +131,18 @@ def absorb_padding(node: Node) -> None:
     pad = node.inputs[0]
     node.inputs[0] = pad.inputs[0]
     node.update(padding=tuple(own + more for own, more in zip(node.attrs["padding"], pad_amounts(pad)[4:])))
+
+
+def recentre_on_zeros(make: Make, node: Node) -> None:
+    """Padded zeros are just more zeros, so a window on zeros takes the padding of a centred kernel."""
+    source, window = node.inputs[0], window_of(node.attrs)
+    extents = map(sum, zip(source.shape[2:], window.padding[::2], window.padding[1::2]))
+    margins = [(span - 1) // 2 for span in window.spans]
+    sizes = tuple([extent - 2 * margin for extent, margin in zip(extents, margins)])
+    if sizes != source.shape[2:]:
+        node.inputs[0] = make(CONSTANT, size=source.shape[:2] + sizes, values=0.0)
+        node.update(padding=tuple([margin for margin in margins for _ in "ab"]))
+        tidy_window(node)
 
 
 def symmetric_window(window: Window, shape: Shape, counts: Sizes, ceil_mode: bool = False) -> Window | None:

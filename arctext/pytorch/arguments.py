@@ -127,7 +127,11 @@ def result_form(value: Any, tensors: list[Tensor], depth: int = 0) -> Any:
     elif isinstance(value, list | tuple):
         bracket, items = "[" if isinstance(value, list) else "(", list(value)
     else:
-        what = "a number that depends on the batch size" if type(value) in (int, float) else f"a {type(value).__name__}"
+        what = (
+            "a number that depends on the batch size"
+            if type(value) in (int, float)
+            else f"a value of type {type(value).__name__}"
+        )
         raise UnsupportedError(f"cannot describe the result: it holds {what}")
     if not all(forms.is_field_name(key) if bracket == "<" else type(key) in (int, str) for key in keys):
         raise UnsupportedError(f"cannot describe the result: its keys must be plain names or integers, not {keys}")

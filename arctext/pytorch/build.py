@@ -14,6 +14,7 @@ from arctext import limits
 from arctext.architecture import Architecture, parse
 from arctext.errors import ArcTextError, LimitError
 from arctext.files import StrPath
+from arctext.ops.shapes import at_batch
 from arctext.pytorch.arguments import Arguments
 from arctext.pytorch.source import module_source
 from arctext.pytorch.weights import check_fit, load_weights, weight_shapes
@@ -30,6 +31,8 @@ def build(arch: Architecture, weights: Mapping[str, torch.Tensor] | StrPath | No
         )
     shapes = weight_shapes(arch)
     limits.check(sum(map(math.prod, shapes.values())), limits.BUILT_VALUES, "parameters to allocate")
+    largest = max(at_batch(math.prod(node.shape)) for node in arch.nodes)
+    limits.check(largest, limits.SAMPLE_VALUES, "values in one tensor of one sample")
     if isinstance(weights, str | os.PathLike):
         weights = load_weights(weights)
     if weights is not None:

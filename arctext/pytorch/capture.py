@@ -3,20 +3,19 @@
 import copy
 import math
 import threading
-import traceback
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 import arctext.pytorch.bindings.all  # noqa: F401
-from arctext.architecture import Architecture
+from arctext.architecture import Architecture, collector_paused
 from arctext.canon.normalise import NodeError
 from arctext.errors import ArcTextError, ShapeError, UnsupportedError
 from arctext.ops import BATCH, CONSTANT, INPUT, OUTPUT, Node, forms, make, topological
 from arctext.ops.forms import Key
 from arctext.pytorch.arguments import Arguments, InputSize, example_arguments, result_form
-from arctext.pytorch.locate import model_error, place
+from arctext.pytorch.locate import model_error
 from arctext.pytorch.state import ModelState
 from arctext.pytorch.stochastic_depth import recognising_stochastic_depth
 from arctext.pytorch.traced import Cell
@@ -42,6 +41,7 @@ def describe(
     return capture(model, example, input_size=input_size, kwargs=kwargs, training=training)
 
 
+@collector_paused()
 def capture(
     model: Any,
     example: Any = None,
@@ -73,7 +73,8 @@ def materialised(model: torch.nn.Module, arguments: Arguments) -> torch.nn.Modul
     zeros = arguments.at_batch(2, lambda tensor, shape, path: torch.zeros(shape, dtype=tensor.dtype))
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
-            model = copy.deepcopy(model).eval()
+            unsized = {id(x): type(x)(dtype=x.dtype) for x in model.buffers() if torch.nn.parameter.is_lazy(x)}
+            model = copy.deepcopy(model, unsized).eval()  # torch cannot copy a lazy buffer itself
             model(*zeros.args, **zeros.kwargs)
     except Exception as error:
         raise model_error("forward", error) from error
@@ -88,14 +89,16 @@ def _record(model: Any, arguments: Arguments, tracer: Tracer) -> tuple[list[Node
         inputs, output = _run_model(model, arguments, tracer, BATCH)
         if state.drew_random_numbers():
             raise UnsupportedError("cannot describe the model: forward draws from Python's or NumPy's random numbers")
-        if not tracer.training and (state.changed() or tracer.overwrote_real_tensors()):
-            if _fingerprint(_run_model(model, arguments, tracer, BATCH, inputs)[1]) != _fingerprint(output):
-                raise UnsupportedError(
-                    "cannot describe the model: it keeps state, so each call computes something else"
-                )
-        elif not all(map(_is_plain, tracer.numbers)):
-            if _fingerprint(_run_model(model, arguments, tracer, 3 * BATCH)[1]) != _fingerprint(output):
-                raise UnsupportedError("cannot describe the model: it computes with the batch size as a number")
+
+        def differs_again(batch: int, earlier: list[Node] | None = None) -> bool:
+            return _fingerprint(_run_model(model, arguments, tracer, batch, earlier)[1]) != _fingerprint(output)
+
+        may_keep_state = not tracer.training and (state.changed() or tracer.overwrote_real_tensors())
+        if may_keep_state and differs_again(BATCH, inputs):
+            raise UnsupportedError("cannot describe the model: it keeps state, so no two calls compute the same")
+        moved_statistics = tracer.training and tracer.overwrote_real_tensors()  # a second call would start from them
+        if not (moved_statistics or all(map(_is_plain, tracer.numbers))) and differs_again(3 * BATCH):
+            raise UnsupportedError("cannot describe the model: it computes with the batch size as a number")
     return inputs, output
 
 
@@ -114,11 +117,11 @@ def _run_model(
         with recognising_stochastic_depth(tracer.state.modules), tracer:
             result = model(*args, **kwargs)
     except Exception as error:
-        if tracer.refusal:
-            raise tracer.refusal from None
+        if tracer.memory.refusal:
+            raise tracer.memory.refusal from None
         raise _failure(error, tracer) from error
-    if tracer.refusal:
-        raise tracer.refusal
+    if tracer.memory.refusal:
+        raise tracer.memory.refusal
     tensors: list[torch.Tensor] = []
     form = forms.form_text(result_form(result, tensors))
     if not tensors:
@@ -127,9 +130,6 @@ def _run_model(
 
 
 def _failure(error: Exception, tracer: Tracer) -> ArcTextError:
-    if "cannot describe" not in str(error) and "is called from TorchScript" in str(error):
-        where = place(reversed(list(traceback.walk_tb(error.__traceback__))), tracer.state.module_names)
-        return UnsupportedError(f"cannot describe TorchScript or compiled code, which hides its operations\n{where}")
     failure = model_error("forward", error, tracer.state.module_names)
     if str(BATCH) in str(failure):
         failure.args = (f"{failure}\n  ({BATCH} stands for the batch size, which the model must leave free)",)

@@ -74,6 +74,10 @@ def _no_weights(original: Callable[..., Any], *args: Any, **kwargs: Any) -> dict
     return {}
 
 
+def _unscripted(original: Callable[..., Any], code: Any, *args: Any, **kwargs: Any) -> Any:
+    return code  # it computes the same, and its calls can be followed
+
+
 def _nothing_loaded(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return torch.nn.modules.module._IncompatibleKeys([], [])
 
@@ -86,6 +90,7 @@ _REPLACEMENTS: list[tuple[Any, str, Callable[..., Any]]] = [
     ("torch.utils.model_zoo", "load_url", _no_weights),
     ("torchvision.models._api", "load_state_dict_from_url", _no_weights),
     ("timm.models._builder", "load_pretrained", _no_weights),
+    (torch.jit, "script", _unscripted),
     (torch.optim.Optimizer, "__init__", _stopping("sets up training")),
     (torch.utils.data.DataLoader, "__init__", _stopping("loads data")),
     ("torchvision.datasets.vision.VisionDataset", "__init__", _stopping("loads data")),

@@ -91,9 +91,9 @@ class ModelState:
 
     def _save(self, module: nn.Module, attributes: dict[str, Any]) -> None:
         self._saved.append((attributes, attributes.copy()))
-        if type(module).__module__.startswith("torch.nn.") and not (module._forward_hooks or module._forward_pre_hooks):
-            if not isinstance(module, nn.RNNBase):
-                return
+        stock = type(module).__module__.startswith("torch.nn.modules.") and not isinstance(module, nn.RNNBase)
+        if stock and not (attributes["_forward_hooks"] or attributes["_forward_pre_hooks"]):
+            return
         for name in attributes.keys() - _MODULE_INTERNALS:
             if isinstance(value := attributes[name], dict | list | set | deque):
                 self._saved.append((value, dict(value) if isinstance(value, dict) else list(value)))

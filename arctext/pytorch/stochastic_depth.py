@@ -74,6 +74,12 @@ def _recording_forward(module: nn.Module) -> Callable[..., Any]:
     return forward
 
 
+def _drops_paths_itself(cls: type[nn.Module]) -> bool:
+    if not any(base.__name__.endswith(_CLASSES) for base in cls.__mro__):
+        return False
+    return set(_FUNCTIONS).isdisjoint(inspect.unwrap(cls.forward).__code__.co_names)
+
+
 @contextmanager
 def recognising_stochastic_depth(modules: list[nn.Module]) -> Iterator[None]:
     """What they do in eval mode still runs, so a namesake that does more than nothing there is described as it is."""
@@ -85,7 +91,7 @@ def recognising_stochastic_depth(modules: list[nn.Module]) -> Iterator[None]:
         for base in cls.__mro__
         if "forward" in vars(base)
     ]
-    named = {cls for cls in classes if any(base.__name__.endswith(_CLASSES) for base in cls.__mro__)}
+    named = set(filter(_drops_paths_itself, classes))
     with ExitStack() as undo:
         for scope in {id(scope): scope for scope in scopes}.values():
             for name in _FUNCTIONS:
@@ -95,7 +101,6 @@ def recognising_stochastic_depth(modules: list[nn.Module]) -> Iterator[None]:
         for module in modules if named else ():
             attributes = vars(module)
             if type(module) in named and "forward" not in attributes and not attributes.keys().isdisjoint(_RATES):
-                if set(_FUNCTIONS).isdisjoint(inspect.unwrap(type(module).forward).__code__.co_names):
-                    undo.callback(attributes.pop, "forward")
-                    attributes["forward"] = _recording_forward(module)
+                undo.callback(attributes.pop, "forward")
+                attributes["forward"] = _recording_forward(module)
         yield

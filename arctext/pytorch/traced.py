@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from arctext.canon.normalise import NodeError
-from arctext.errors import UnsupportedError
+from arctext.errors import ArcTextError, UnsupportedError
 from arctext.ops import DETACH, EXPAND, OPS, PERMUTE, RESHAPE, SLICE, SLICE_WRITE, Node, Op, make
 from arctext.ops.core import Attrs, Make
 from arctext.ops.movement import slice_ranges
@@ -49,7 +50,9 @@ class Traced(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        raise UnsupportedError(f"{func} is called from TorchScript, compiled code or another thread")
+        memory = next(x.memory for x in tree_leaves((args, kwargs)) if isinstance(x, Traced))
+        cause = "it is called from TorchScript, compiled code or another thread, which cannot be followed"
+        raise memory.refuse(UnsupportedError(f"cannot describe {func.__name__}: {cause}\n{memory.locate()}"))
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
         return f"<tensor being described, {self.cell.node!r}>"
@@ -61,6 +64,12 @@ class Memory:
     def __init__(self, locate: Callable[[], str]) -> None:
         self.writes = 0
         self.locate = locate
+        self.refusal: ArcTextError | None = None
+
+    def refuse(self, error: ArcTextError) -> ArcTextError:
+        """Keeps the first refusal, in case the model's code swallows it."""
+        self.refusal = self.refusal or error
+        return self.refusal
 
     def tensor(self, cell: Cell, dtype: torch.dtype) -> Traced:
         tensor = torch.Tensor._make_wrapper_subclass(Traced, cell.node.shape, dtype=dtype)

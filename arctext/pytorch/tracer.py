@@ -45,7 +45,6 @@ class Tracer(TorchFunctionMode):
         self.state, self.training, self.keep_weights = state, training, keep_weights
         self.memory = Memory(self.place)
         self.dtypes = {FLOAT: state.float_dtype, INT: torch.int64, BOOL: torch.bool}
-        self.refusal: ArcTextError | None = None  # the first one, in case the model's code swallows it
         self.origin = ""
         self.calls = 0
         self.numbers: set[float] = set()  # the scalars, and each table's extremes
@@ -95,13 +94,13 @@ class Tracer(TorchFunctionMode):
         return out
 
     def _refusal(self, func: Any, error: Exception) -> ArcTextError:
-        if error is not self.refusal:
-            name = getattr(getattr(func, "__self__", None), "__name__", None) if func.__name__ == "__get__" else None
-            cause = str(error) if isinstance(error, ArcTextError) else f"these arguments are not supported ({error})"
-            kind = {LimitError: LimitError, ShapeError: MisfitError}.get(type(error), UnsupportedError)
-            error = kind(f"cannot describe {name or func.__name__}: {cause}\n{self.place()}".rstrip())
-            self.refusal = self.refusal or error
-        return self.refusal
+        if self.memory.refusal:
+            return self.memory.refusal
+        name = func.__self__.__name__ if func.__name__ in ("__get__", "__set__") else func.__name__
+        cause = str(error) if isinstance(error, ArcTextError) else f"these arguments are not supported ({error})"
+        kinds: dict[type, type[ArcTextError]] = {LimitError: LimitError, ShapeError: MisfitError}
+        kind = kinds.get(type(error), UnsupportedError)
+        return self.memory.refuse(kind(f"cannot describe {name}: {cause}\n{self.place()}".rstrip()))
 
     def place(self) -> str:
         return place(traceback.walk_stack(sys._getframe()), self.state.module_names)

@@ -16,11 +16,11 @@ from arctext.ops import ADD, BATCH, CONCAT, INPUT, OUTPUT, PARAMETER, RESHAPE, N
 from arctext.ops.fields import is_null, read_integer, read_integers
 from arctext.ops.shapes import batch_first, has_batch, size_text
 from arctext.ops.windows import window_of
-from arctext.text.read import Body, FieldError, read_body, read_field, split_fields
+from arctext.text.read import OWN_FIELDS, Body, FieldError, read_body, read_field, split_fields
 from arctext.text.syntax import unit_lines
 from arctext.text.write import mf_in_size
 
-_link_field = re.compile(r";\s*(id|connect_to|operands)\s*:([^;]*)", re.IGNORECASE | re.ASCII)
+_own_field = re.compile(rf";\s*((?ai:{'|'.join(OWN_FIELDS)}))\s*:([^;]*)")
 
 
 @dataclass(eq=False, slots=True)
@@ -28,6 +28,8 @@ class _Line:
     token: Token
     id: int
     body: Body
+    in_size: Shape | None
+    out_size: Shape | None
     targets: tuple[int, ...]
     operands: tuple[int, ...]
     sources: list[int] = field(default_factory=list)
@@ -42,6 +44,7 @@ class Reader:
         self.results: dict[int, Node] = {}
         self.inputs: list[Node] = []
         self._tokens = unit_lines(text, source)
+        self._connections = self._listed_operands = 0
         self._bodies: dict[str, Body] = {}
 
     def graph(self) -> tuple[list[Node], Node]:
@@ -74,32 +77,42 @@ class Reader:
         if unit := re.search(r"(?:^|;)\s*id\s*:\s*(\d{1,15})\s*(;|$)", token, re.IGNORECASE):
             cause = f"unit {unit[1]}: {cause}"
         column = token.column or 1
-        text = " " * (column - 1) + token
+        text = " " * (column - 1) + token.rstrip()
         return ParseError(cause, self.source, token.line or 1, column + (places[-1].start(1) if places else 0), text)
 
     def _read_line(self, token: Token) -> None:
-        pieces = _link_field.split(";" + token)
-        links = {name.lower(): value.strip() for name, value in zip(pieces[1::3], pieces[2::3])}
-        if 3 * len(links) + 1 < len(pieces):
+        pieces = _own_field.split(";" + token)
+        own = dict(zip(map(str.lower, pieces[1::3]), map(str.strip, pieces[2::3])))
+        if 3 * len(own) + 1 < len(pieces):
             split_fields(token)  # names the repeated field
-        for name in "id", "connect_to":
-            if name not in links:
-                misspelt = next((other for other in split_fields(token) if suggestion(other, [name])), "")
+        for name in OWN_FIELDS[:-1]:
+            if name not in own:
+                misspelt = next(
+                    (other for other in split_fields(token) if other not in own and suggestion(other, [name])), ""
+                )
                 hint = f"; did you mean {name} for {misspelt}?" if misspelt else ""
                 raise FieldError(misspelt, f"every unit needs the field {name}{hint}")
         rest = "".join(pieces[::3])
         if not (body := self._bodies.get(rest)):
             body = self._bodies[rest] = read_body(rest)
-        id_ = read_field("id", links["id"], read_integer)
+        id_ = read_field("id", own["id"], read_integer)
         if id_ in self.lines:
             raise FieldError("id", f"line {self.lines[id_].token.line} has the same id")
-        targets = () if is_null(links["connect_to"]) else read_field("connect_to", links["connect_to"], read_integers)
-        operands = read_field("operands", links["operands"], read_integers) if "operands" in links else ()
-        self.lines[id_] = _Line(token, id_, body, targets, operands)
+        line = self.lines[id_] = _Line(
+            token,
+            id_,
+            body,
+            read_field("in_size", own["in_size"], body.read_in_size),
+            read_field("out_size", own["out_size"], body.read_out_size),
+            () if is_null(own["connect_to"]) else read_field("connect_to", own["connect_to"], read_integers),
+            read_field("operands", own["operands"], read_integers) if "operands" in own else (),
+        )
+        self._connections += len(line.targets)
+        self._listed_operands += len(line.operands)
+        limits.check(max(self._connections, self._listed_operands), limits.EDGES, "connections")
 
     def _in_topological_order(self) -> list[_Line]:
         lines = self.lines
-        limits.check(sum([len(x.targets) + len(x.operands) for x in lines.values()]) // 2, limits.EDGES, "connections")
         for line in lines.values():
             for target in line.targets:
                 if target not in lines:
@@ -148,8 +161,8 @@ class Reader:
             return [make(ADD, *operands)]
         if body.mode == CONCATENATION:
             return [make(CONCAT, *operands)]
-        if not ids and body.steps[0][0].operands[0] and body.in_size is not None:
-            self.inputs.append(make(INPUT, size=body.in_size))
+        if not ids and body.steps[0][0].operands[0] and line.in_size is not None:
+            self.inputs.append(make(INPUT, size=line.in_size))
             self._check_input(line)
             return self.inputs[-1:]
         return operands
@@ -172,22 +185,25 @@ class Reader:
         if body.kind is FULL_UNIT and len(operands[0].shape) > 2 and batch_first(operands[0].shape):
             operands = [make(RESHAPE, operands[0], size=(BATCH, math.prod(operands[0].shape[1:])))]
         if body.kind is not MF_UNIT:
-            self._check_in_size(body.in_size, operands[0].shape)
+            self._check_in_size(line.in_size, operands[0].shape)
         for op, attrs in body.steps:
             if op is PARAMETER and body.kind is not MF_UNIT:
-                node = make(ADD, operands[0], make(op, **attrs))
+                node = make(ADD, operands[0], make(op, size=(operands[0].shape[1], 1, 1)))
+            elif op.implied:
+                implied = {name: read(line.out_size or ()) for name, read in op.implied.items()}
+                node = make(op, *operands, **attrs, **implied)
             else:
                 node = make(op, *operands, **attrs)
             node.origin = origin
             operands = [node]
             if "kernel" in attrs:
-                self._check_out_size(body, node)
+                self._check_out_size(line.out_size, node)
         if body.kind is MF_UNIT:
-            self._check_in_size(body.in_size, mf_in_size(node) if node.inputs else None)
+            self._check_in_size(line.in_size, mf_in_size(node) if node.inputs else None)
             if node.op is INPUT:
                 self.inputs.append(node)
                 self._check_input(line)
-        self._check_out_size(body, node)
+        self._check_out_size(line.out_size, node)
         return node
 
     def _check_in_size(self, declared: Shape | None, actual: Shape | None) -> None:
@@ -195,9 +211,9 @@ class Reader:
             said, found = (NULL if size is None else size_text(size) for size in (declared, actual))
             raise FieldError("in_size", f"in_size says {said}, but what connects to it gives {found}")
 
-    def _check_out_size(self, body: Body, node: Node) -> None:
-        if body.out_size != node.shape and body.out_size is not None:
-            said, found = size_text(body.out_size), size_text(node.shape)
+    def _check_out_size(self, declared: Shape | None, node: Node) -> None:
+        if declared != node.shape and declared is not None:
+            said, found = size_text(declared), size_text(node.shape)
             cause = window_of(node.attrs) if "kernel" in node.attrs else node.op.name
             raise FieldError("out_size", f"out_size says {said}, but {cause} gives {found}")
 

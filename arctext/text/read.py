@@ -14,7 +14,8 @@ from arctext.text.layout import ACTIVATION_PREFIX, BASIC_FIELDS, NORM_PREFIX, ki
 
 Step = tuple[Op, Attrs]
 
-LINK_FIELDS = ("id", "connect_to", "operands")
+# The fields that differ from line to line. The rest, a line's body, repeats so often that it is read only once.
+OWN_FIELDS = ("id", "in_size", "out_size", "connect_to", "operands")
 
 _read_mode = choice(NULL, DIRECT, ADDITION, CONCATENATION, OPERANDS).read
 _read_pool_type = choice("Max", "Avg").read
@@ -30,12 +31,12 @@ class FieldError(Exception):
 
 
 class Body(NamedTuple):
-    """What a line says, apart from its id and connections."""
+    """What a line says, apart from its `OWN_FIELDS`."""
 
     kind: str
     mode: str
-    in_size: Shape | None
-    out_size: Shape | None
+    read_in_size: Callable[[str], Shape | None]
+    read_out_size: Callable[[str], Shape | None]
     steps: tuple[Step, ...]  # a Parameter step is a pooling's bias
 
 
@@ -63,8 +64,8 @@ class _Fields:
 
     def __init__(self, line: str) -> None:
         self.left = split_fields(line)
-        self.kind = kind_of({*self.left, *LINK_FIELDS[:2]})
-        self.known = [*BASIC_FIELDS[self.kind], *LINK_FIELDS]
+        self.kind = kind_of({*self.left, *OWN_FIELDS[:-1]})
+        self.known = [*BASIC_FIELDS[self.kind], *OWN_FIELDS]
 
     def take(self, name: str, read: Callable[[str], Any]) -> Any:
         if name not in self.left:
@@ -104,6 +105,7 @@ def _read_optional_size(text: str) -> Shape | None:
     return None if is_null(text) else read_size(text)
 
 
+@lru_cache(maxsize=1024)
 def _read_image_size(text: str) -> Shape:
     if len(size := read_size(text)) != 4 or not batch_first(size):
         raise ValueError("must be three numbers, width-height-channels")
@@ -133,16 +135,16 @@ def _activation_steps(fields: _Fields) -> list[Step]:
     return [(op, fields.attributes(op, ACTIVATION_PREFIX))] if op else []
 
 
-def _window_steps(fields: _Fields, out_size: Shape) -> list[Step]:
+def _window_steps(fields: _Fields) -> list[Step]:
     if fields.kind is CONV_UNIT:
         attrs = fields.attributes(CONV, skip=("padding", "pad_value"))
         attrs["padding"], attrs["pad_value"] = fields.take("padding", _read_conv_padding)
-        letter, layer = "C", [(CONV, attrs | {"channels": out_size[1]})]
+        letter, layer = "C", [(CONV, attrs)]
     else:
         op = MAX_POOL if fields.take("type", _read_pool_type) == "Max" else AVG_POOL
         letter, layer = "P", [(op, fields.attributes(op))]
         if fields.take("bias_used", read_flag):
-            layer.append((PARAMETER, {"size": (out_size[1], 1, 1)}))
+            layer.append((PARAMETER, {}))
     norm = [(BATCH_NORM, fields.attributes(BATCH_NORM, NORM_PREFIX))] if fields.take("bn_used", read_flag) else []
     steps = {letter: layer, "B": norm, "A": _activation_steps(fields)}
 
@@ -155,21 +157,22 @@ def _window_steps(fields: _Fields, out_size: Shape) -> list[Step]:
 
 
 def read_body(line: str) -> Body:
-    """`line` is a unit without its `LINK_FIELDS`."""
+    """`line` is a unit without its `OWN_FIELDS`. The steps lack the attributes that out_size implies."""
     fields = _Fields(line)
+    read_in_size: Callable[[str], Shape | None]
+    read_out_size: Callable[[str], Shape | None]
     if fields.kind is MF_UNIT:
         op = fields.take("name", _read_op)
-        in_size = fields.take("in_size", _read_optional_size)
-        out_size = fields.take("out_size", _read_optional_size if op is OUTPUT else read_size)
-        steps = [(op, fields.attributes(op) | {name: read(out_size) for name, read in op.implied.items()})]
+        read_in_size, read_out_size = _read_optional_size, _read_optional_size if op is OUTPUT else read_size
+        steps = [(op, fields.attributes(op))]
     elif fields.kind is FULL_UNIT:
-        in_size, out_size = fields.take("in_size", _read_features), fields.take("out_size", _read_features)
-        steps = [(LINEAR, fields.attributes(LINEAR) | {"features": out_size[1]}), *_activation_steps(fields)]
+        read_in_size = read_out_size = _read_features
+        steps = [(LINEAR, fields.attributes(LINEAR)), *_activation_steps(fields)]
         if rate := fields.take("dropout", DROPOUT.fields["rate"].read):
             steps.append((DROPOUT, {"rate": rate}))
     else:
-        in_size, out_size = fields.take("in_size", _read_image_size), fields.take("out_size", _read_image_size)
-        steps = _window_steps(fields, out_size)
+        read_in_size = read_out_size = _read_image_size
+        steps = _window_steps(fields)
     mode = fields.take("input_mode", _read_mode)
     fields.reject(fields.left, fields.known)
-    return Body(fields.kind, mode, in_size, out_size, tuple(steps))
+    return Body(fields.kind, mode, read_in_size, read_out_size, tuple(steps))

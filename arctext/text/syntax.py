@@ -1,12 +1,16 @@
 """Splits a text into its units' lines, with Lark."""
 
+import re
 from functools import cache
 from importlib.resources import files
+from itertools import islice
 
 from lark import Lark, Token, UnexpectedInput
 
 from arctext import limits
 from arctext.errors import ArcTextError, ParseError
+
+_unit_start = re.compile(r"^[^\S\n]*+[^\s#]", re.MULTILINE)
 
 
 @cache
@@ -18,7 +22,8 @@ def unit_lines(text: str, source: str) -> list[Token]:
     """One token for each unit, with its line and column."""
     limits.check(len(text), limits.TEXT_BYTES, "bytes of text")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    limits.check(text.count("\n") // 2, limits.UNITS, "units")  # quickly; the exact count follows
+    if text.count("\n") >= limits.UNITS:
+        limits.check(len(list(islice(_unit_start.finditer(text), limits.UNITS + 1))), limits.UNITS, "units")
     if "\0" in text:
         raise ArcTextError(f"{source} is not UTF-8 text: it looks like UTF-16 or a binary file")
     try:
@@ -28,7 +33,6 @@ def unit_lines(text: str, source: str) -> list[Token]:
         raise ParseError(_cause(line, error.column - 1), source, error.line, error.column, line) from None
     if not lines:
         raise ArcTextError(f"{source} holds no units")
-    limits.check(len(lines), limits.UNITS, "units")
     return lines
 
 

@@ -12,7 +12,7 @@ from arctext import limits, ops
 from arctext.errors import ShapeError, UnsupportedError
 from arctext.ops import BATCH, Shape
 from arctext.ops.movement import pad_amounts, pad_attrs, slice_attrs, slice_ranges
-from arctext.ops.shapes import batched, broadcast, check_fixed, require, size_text, with_axis
+from arctext.ops.shapes import broadcast, check_fixed, require, size_text, with_axis
 from arctext.pytorch.bindings.arithmetic import promoted
 from arctext.pytorch.bindings.registry import BINDINGS, Binding, axis_of, bind, binds, names_batch, unpacked, writes
 from arctext.pytorch.site import Site, call, literal
@@ -28,7 +28,6 @@ def reshape(t: Tracer, x: Tensor, size: Sequence[int], sharing: Sharing = "alway
             shown = ", ".join("B" if n == BATCH else str(n) for n in size)
             raise ShapeError(f"{size_text(tuple(x.shape))} cannot be reshaped to ({shown}) at every batch size B")
         size = with_axis(size, size.index(-1), x.numel() // known)
-    require(not any(batched(n // BATCH) for n in size), "an axis would grow with the square of the batch size")
     return t.view(x, ops.RESHAPE, sharing, size=size)
 
 
@@ -86,7 +85,7 @@ def _transpose(t: Tracer, x: Tensor, dim0: int, dim1: int) -> Tensor:
     return t.view(x, ops.PERMUTE, axes=tuple(axes))
 
 
-@binds("t", "Tensor.T")
+@binds("t", "Tensor.T", "Tensor.H")
 def _reverse_axes(t: Tracer, x: Tensor) -> Tensor:
     return t.view(x, ops.PERMUTE, axes=tuple(reversed(range(x.dim()))))
 
@@ -97,7 +96,7 @@ def _move_axes(t: Tracer, x: Tensor, source: Any, destination: Any) -> Tensor:
     return permute(t, x, marked.movedim(source, destination).shape)
 
 
-bind(lambda t, x: _transpose(t, x, -2, -1), "Tensor.mT")
+bind(lambda t, x: _transpose(t, x, -2, -1), "Tensor.mT", "Tensor.mH")
 
 
 def _reshaping_in_place(handler: Callable[..., Traced]) -> Binding:

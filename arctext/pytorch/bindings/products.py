@@ -15,7 +15,7 @@ from arctext.pytorch.site import Site, call, literal
 from arctext.pytorch.tracer import Tracer
 
 
-@binds("matmul", "__matmul__", "mm", "bmm", "mv", "dot", torch.linalg.matmul)
+@binds("matmul", "__matmul__", "mm", "bmm", "mv", "dot", "vdot", torch.linalg.matmul)
 def _matmul(t: Tracer, x: Tensor, other: Any = None, **named: Tensor) -> Tensor:
     other = next(iter(named.values())) if other is None else other
     left, right = unsqueeze(t, x, 0) if x.dim() == 1 else x, unsqueeze(t, other, 1) if other.dim() == 1 else other

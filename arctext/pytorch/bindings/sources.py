@@ -188,11 +188,12 @@ def _set_data(t: Tracer, x: Tensor, value: Tensor) -> None:
     t.write(x, value)
 
 
-@binds("Tensor.cuda", "Tensor.cpu", "Tensor.pin_memory", Tensor.requires_grad_, "positive", "__pos__", records=always)
+@binds("Tensor.cuda", "Tensor.cpu", "Tensor.pin_memory", Tensor.requires_grad_, records=always)
 def _unchanged(t: Tracer, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return x
 
 
+bind(_unchanged, "positive", "__pos__", "conj", "real", "resolve_conj", "resolve_neg", "to_dense")
 bind(lambda *args, **kwargs: None, Tensor.requires_grad.__set__, "retain_grad", records=always)  # type: ignore[attr-defined]
 bind(lambda t, x, hook: torch.utils.hooks.RemovableHandle(torch.nn.Module()._backward_hooks), "register_hook")
 bind(lambda t, x, *args, **kwargs: f"<tensor of shape {tuple(x.shape)}>", "Tensor.__repr__", "Tensor.__format__")

@@ -1,0 +1,3 @@
+from arctext.cli import main
+
+main(prog_name="arctext")
