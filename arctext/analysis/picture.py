@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import html
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from importlib.resources import files
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -32,6 +33,9 @@ INK = "#445060"
 PALETTE = ("#d6e6fa", "#d8f0dc", "#fde7c8", "#e8def8", "#fadadd", "#d3f0f0", "#f5f0c4", "#eceff3")
 
 _PNG_INCHES = 300  # at 96 dots an inch, within the 32,767 pixels that the renderer can make
+# Many arrows side by side would take minutes to curve and balance, so past this they are drawn straight.
+_TANGLED = 150_000
+_QUICK_LAYOUT = {"splines": "false", "nslimit": "0.2", "mclimit": "0.1"}
 _LAYING_OUT = threading.Lock()  # Graphviz has global state
 
 
@@ -111,22 +115,25 @@ class Picture:
 
         try:
             limits.check(len(self.boxes), MOST_BOXES, "boxes to lay out")
-            limits.check(self._crossed_rows(), MOST_CROSSED_ROWS, "rows crossed by arrows")
+            widths = self._arrows_below_each_row()
+            limits.check(sum(widths), MOST_CROSSED_ROWS, "rows crossed by arrows")
         except LimitError as error:
             raise LimitError(f"{error}; a .dot file has no limit") from None
+        if sum(width**2 for width in widths) > _TANGLED:
+            settings |= _QUICK_LAYOUT
         with _LAYING_OUT:
             graph = pygraphviz.AGraph(string=self.dot())
             graph.graph_attr.update(settings)
             return graph.draw(format=form, prog="dot")
 
-    def _crossed_rows(self) -> int:
+    def _arrows_below_each_row(self) -> list[int]:
         sources = defaultdict(list)
         for arrow in self.arrows:
             sources[arrow.target].append(arrow.source)
         try:
             order = list(TopologicalSorter(sources).static_order())
         except CycleError:  # the two sides of a diff can disagree on what comes first
-            return len(self.arrows)
+            return [1] * len(self.arrows)
         rows: dict[Hashable, int] = {}
         for key in order:
             rows[key] = 1 + max((rows[source] for source in sources[key]), default=0)
@@ -135,7 +142,9 @@ class Picture:
             if not sources[source]:
                 first_use[source] = min(first_use.get(source, len(rows)), rows[target] - 1)
         rows |= first_use
-        return sum(rows[arrow.target] - rows[arrow.source] for arrow in self.arrows)
+        opened = Counter(rows[arrow.source] for arrow in self.arrows)
+        opened.subtract(rows[arrow.target] for arrow in self.arrows)
+        return list(accumulate(opened[row] for row in range(len(rows) + 1)))
 
 
 def format_of(path: StrPath) -> str:
