@@ -13,9 +13,14 @@ def producer_command(name: str, command_name: str) -> click.Command:
 
     producer = producers.load(name)
 
-    def run(output: Path, **settings: Any) -> None:
+    def run(output: Path, corpus: Path | None, **settings: Any) -> None:
         records, networks = 0, set()
-        for record in producers.write_run(name, producer, output, settings):
+        stored = producers.write_run(name, producer, output, settings)
+        if corpus and producers.folder.is_leader():
+            from arctext.mining import Corpus
+
+            stored = click.get_current_context().with_resource(Corpus(corpus)).add_records(stored, output)
+        for record in stored:
             records += 1
             networks.add(record.architecture.hash)
         if producers.folder.is_leader():
@@ -28,7 +33,10 @@ def producer_command(name: str, command_name: str) -> click.Command:
         metavar="RUN",
         help="The run's folder. The same command resumes an interrupted run.",
     )
-    return click.Command(command_name, callback=run, params=[*producer.options, output], help=producer.summary)
+    corpus = click.Option(
+        ["--corpus"], type=click.Path(path_type=Path), metavar="FILE", help="Also add each record to this corpus."
+    )
+    return click.Command(command_name, callback=run, params=[*producer.options, output, corpus], help=producer.summary)
 
 
 def _list(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:

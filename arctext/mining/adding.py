@@ -1,0 +1,123 @@
+"""Adding many networks: workers make them through joblib, and this process stores them, a wave at a time."""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import BrokenExecutor
+from dataclasses import dataclass, field
+
+from arctext.architecture import Architecture
+from arctext.errors import ArcTextError
+from arctext.extras import needs_extra
+from arctext.files import StrPath
+from arctext.mining.corpus import Addition, Corpus, Packed, checked_metrics, pack
+from arctext.mining.items import Fault, Finder, Item, Settings
+
+with needs_extra("mining"):
+    from joblib import Parallel, delayed, effective_n_jobs
+
+TASKS_PER_WORKER = 6  # in a wave; a kill loses at most one wave's work
+MOST_ITEMS_IN_A_WAVE = 10_000
+
+Maker = Callable[[], Architecture]
+
+
+@dataclass
+class Report:
+    """What is safely in the corpus so far."""
+
+    added: int = 0
+    new: int = 0  # networks that the corpus did not have
+    failed: int = 0
+    faults: list[str] = field(default_factory=list)  # the first hundred
+
+
+def add_sources(
+    corpus: Corpus,
+    sources: Iterable[StrPath] | StrPath,
+    *,
+    settings: Settings | None = None,
+    metrics: Mapping[str, float] | None = None,
+    jobs: int | None = None,
+    progress: Callable[[Report, list[Fault]], None] = lambda report, faults: None,
+) -> Report:
+    """Adds .arc files, folders, runs, models, zoos and tables. `progress` is called after each commit.
+
+    `metrics` go to every entry. `jobs` is joblib's n_jobs, and `joblib.parallel_config` chooses the backend.
+    """
+    finder, report, shared = Finder(corpus, settings or Settings()), Report(), checked_metrics(metrics or {})
+    names = dict.fromkeys(
+        os.fspath(name) for name in ([sources] if isinstance(sources, str | os.PathLike) else sources)
+    )
+    found = (item for name in names for item in finder.items(name))
+    for wave in _waves(corpus, found, TASKS_PER_WORKER * effective_n_jobs(jobs)):
+        items = [item for item in wave if isinstance(item, Item)]
+        made = _made([item for item in items if callable(item.make)], jobs)
+        additions, faults = [], []
+        for item in wave:
+            if isinstance(item, Fault):
+                faults.append(item)
+            elif isinstance(result := next(made) if callable(item.make) else item.make, Fault):
+                faults.append(result._replace(place=item.place))
+            else:
+                item.entry.metrics |= shared
+                additions.append(Addition(result, item.entry, item.recipe))
+        report.new += corpus.store(additions)
+        report.added += len(additions)
+        report.failed += len(faults)
+        report.faults += map(str, faults[: 100 - len(report.faults)])
+        progress(report, faults)
+    return report
+
+
+def _waves(corpus: Corpus, found: Iterable[Item | Fault], most_work: int) -> Iterator[list[Item | Fault]]:
+    wave: list[Item | Fault] = []
+    work = 0.0
+    try:
+        for item in found:
+            if isinstance(item, Item):
+                if item.recipe and (digest := corpus.made_by(item.recipe)):
+                    item = item._replace(make=digest, recipe=None)
+                work += item.work * callable(item.make)
+            wave.append(item)
+            if work >= most_work or len(wave) >= MOST_ITEMS_IN_A_WAVE:
+                yield wave
+                wave, work = [], 0.0
+    except sqlite3.Error as error:
+        raise ArcTextError(f"cannot use a temporary file: {error}") from None
+    if wave:
+        yield wave
+
+
+def _made(items: list[Item], jobs: int | None) -> Iterator[Packed | Fault]:
+    tasks: list[list[Maker]] = []
+    work = 1.0
+    for item in items:
+        if work >= 1:
+            tasks.append([])
+            work = 0
+        tasks[-1] += [item.make] if callable(item.make) else []
+        work += item.work
+    results = _run(tasks, jobs) if len(tasks) > 1 or work >= 1 else map(_make, tasks)
+    return (result for task in results for result in task)
+
+
+def _run(tasks: list[list[Maker]], jobs: int | None) -> list[list[Packed | Fault]]:
+    """If a worker dies, the items are tried one by one to find which killed it."""
+    try:
+        return Parallel(jobs, batch_size=1)(map(delayed(_make), tasks))
+    except BrokenExecutor:
+        if sum(map(len, tasks)) == 1:
+            return [[Fault("", "its worker process died, perhaps for lack of memory")]]
+        return [_run([[make]], jobs)[0] for task in tasks for make in task]
+
+
+def _make(makers: list[Maker]) -> list[Packed | Fault]:
+    made: list[Architecture | Fault] = []
+    for make in makers:
+        try:
+            made.append(Architecture.from_canonical(make().text))  # lets the graph go
+        except ArcTextError as error:
+            made.append(Fault("", str(error)))
+    packed = iter(pack([network for network in made if isinstance(network, Architecture)]))
+    return [next(packed) if isinstance(network, Architecture) else network for network in made]

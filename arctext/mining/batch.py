@@ -1,0 +1,109 @@
+"""Many layer graphs as one set of arrays, so that a sweep costs a few numpy calls for each level of depth."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from arctext.mining.layers import Layer, LayerGraph
+
+VERTICES_PER_BATCH = 20_000
+
+
+class Level(NamedTuple):
+    """The edges that arrive at one depth, grouped by target."""
+
+    edges: slice
+    starts: np.ndarray  # where each target's edges begin, for `reduceat`
+    targets: np.ndarray
+
+
+class Batch:
+    """Arrays have one entry a vertex, apart from `source` and `target` (an edge) and `first` and `last` (a network)."""
+
+    def __init__(self, graphs: Sequence[LayerGraph]) -> None:
+        self.graphs = graphs
+        table: dict[Layer, int] = {}
+        self._rows = np.array([table.setdefault(layer, len(table)) for graph in graphs for layer in graph.layers])
+        self._table = list(table)
+        sizes = np.array([len(graph.layers) for graph in graphs])
+        self.last = np.cumsum(sizes) - 1
+        self.first = self.last - sizes + 1
+        self.network = np.repeat(np.arange(len(graphs)), sizes)
+        self.size = len(self.network)
+        self.fan_in = np.array([len(sources) for graph in graphs for sources in graph.sources])
+        self.depth = np.array([depth for graph in graphs for depth in _depths(graph)])
+
+        target = np.repeat(np.arange(self.size), self.fan_in)
+        source = np.array([vertex for graph in graphs for sources in graph.sources for vertex in sources], dtype=int)
+        order = np.argsort(self.depth[target], kind="stable")
+        self.source, self.target = (source + self.first[self.network[target]])[order], target[order]
+
+    def each(self, read: Callable[[Layer], object], dtype: type = float) -> np.ndarray:
+        return np.array([read(layer) for layer in self._table], dtype)[self._rows]
+
+    def keys(self, read: Callable[[Layer], str]) -> np.ndarray:
+        return self.each(lambda layer: key_of(read(layer)), np.uint64)
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """For each network, the sum over its vertices."""
+        return np.add.reduceat(values, self.first, dtype=float)
+
+    def largest(self, values: np.ndarray) -> np.ndarray:
+        return np.maximum.reduceat(values, self.first)
+
+    def shares(self, weights: np.ndarray) -> np.ndarray:
+        """Each edge's weight as a share of all that arrives at its target."""
+        return weights / np.bincount(self.target, weights, self.size)[self.target]
+
+    def levels(self) -> list[Level]:
+        levels = []
+        for start, stop in pairwise(np.flatnonzero(np.diff(self.depth[self.target], prepend=-1, append=-1))):
+            targets, starts = np.unique(self.target[start:stop], return_index=True)
+            levels.append(Level(slice(start, stop), starts, targets))
+        return levels
+
+    def subtrees(self, labels: np.ndarray, rounds: int) -> Iterator[np.ndarray]:
+        """Weisfeiler-Lehman labels: each round, a vertex's label takes in those of its sources and its targets."""
+        for _ in range(rounds):
+            refined = mix(labels)
+            np.add.at(refined, self.target, mix(labels + np.uint64(1))[self.source])
+            np.add.at(refined, self.source, mix(labels + np.uint64(2))[self.target])
+            labels = mix(refined)
+            yield labels
+
+
+def _depths(graph: LayerGraph) -> list[int]:
+    depths: list[int] = []
+    for sources in graph.sources:
+        depths.append(
+            depths[sources[0]] + 1 if len(sources) == 1 else 1 + max([depths[x] for x in sources], default=-1)
+        )
+    return depths
+
+
+def batches(graphs: Iterable[LayerGraph]) -> Iterator[Batch]:
+    held, vertices = [], 0
+    for graph in graphs:
+        held.append(graph)
+        vertices += len(graph.layers)
+        if vertices >= VERTICES_PER_BATCH:
+            yield Batch(held)
+            held, vertices = [], 0
+    if held:
+        yield Batch(held)
+
+
+@lru_cache(maxsize=8192)
+def key_of(name: str) -> int:
+    return int.from_bytes(blake2b(name.encode(), digest_size=8).digest())
+
+
+def mix(keys: np.ndarray) -> np.ndarray:
+    """Scrambles 64-bit keys, with the constants of SplitMix64."""
+    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return keys ^ (keys >> np.uint64(31))

@@ -1,0 +1,192 @@
+"""A network as mining sees it: a DAG of layers and merges, read straight from the canonical text.
+
+Sums and concatenations are vertices, whether or not they have a line. What only adjusts one tensor (a norm, an
+activation, dropout, a reshape, a slice) rides on the vertex before it. Lines repeat across networks and are read
+once, which makes this some thirty times faster than parsing.
+"""
+
+import math
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from arctext import ops
+from arctext.architecture import mac_count, parameter_count
+from arctext.canon.fold import ADDITION, CONCATENATION, MF_UNIT, NULL
+from arctext.ops import Node, Shape
+from arctext.ops.shapes import at_batch, batched
+from arctext.text.read import Body, read_body
+
+INPUT, OUTPUT, ADD, CONCAT = (op.name for op in (ops.INPUT, ops.OUTPUT, ops.ADD, ops.CONCAT))
+
+_NORMS = {ops.BATCH_NORM, ops.GROUP_NORM, ops.INSTANCE_NORM, ops.LAYER_NORM, ops.RMS_NORM}
+_ADJUSTING = _NORMS | {
+    ops.CAST, ops.DETACH, ops.DROPOUT, ops.EXPAND, ops.FLIP, ops.PAD, ops.PERMUTE, ops.RESHAPE, ops.ROLL, ops.SLICE,
+    ops.STOCHASTIC_DEPTH,
+}  # fmt: skip
+_LINE = re.compile(r"id:(\d+)(.*);connect_to:([^;\n]+)(.*)")
+_OPERANDS = re.compile(r";operands:([\d-]+)")
+_VALUES = re.compile(";values:[^;]*")
+_SIZES = re.compile(r";(in|out)_size:([^;]*)")
+_read_body = lru_cache(maxsize=1024)(read_body)
+_SIZE_FIELDS = re.compile(r";(?:in_size|out_size|padding|groups|input_mode|values|start|stop):[^;]*")
+
+
+class Layer(NamedTuple):
+    kind: str  # such as "Conv 3x3 depthwise"; it says nothing of sizes, strides, norms or activations
+    variant: str  # all that the line says, apart from sizes
+    operations: tuple[str, ...]
+    channels: int
+    positions: int
+    parameters: int = 0
+    macs: int = 0
+    reach: int = 0  # how far its window extends, in positions
+    strided: bool = False
+    normalises: bool = False
+    activates: bool = False
+    adjusts: bool = False
+
+
+class LayerGraph(NamedTuple):
+    """Vertices are in topological order."""
+
+    layers: list[Layer]
+    sources: list[tuple[int, ...]]
+    units: list[int]  # for each vertex, the id of a unit that holds it
+    riders: list[tuple[int, Layer]]  # every other unit, with the vertex that it rides on
+
+    @property
+    def parameters(self) -> int:
+        return sum([layer.parameters for layer in self.layers] + [layer.parameters for _, layer in self.riders])
+
+    @property
+    def macs(self) -> int:
+        return sum([layer.macs for layer in self.layers] + [layer.macs for _, layer in self.riders])
+
+
+def layer_graph(text: str) -> LayerGraph:
+    """The layers of a text that is known to be canonical."""
+    lines, operands, ordered = _lines(text)
+    graph = LayerGraph([], [], [], [])
+    shapes: dict[int, Shape] = {}
+    vertex_of: dict[int, int] = {}  # a unit whose value does not depend on the sample has none
+    merges: dict[tuple[Layer, tuple[int, ...]], int] = {}
+
+    def vertex(layer: Layer, sources: tuple[int, ...], unit: int) -> int:
+        graph.layers.append(layer)
+        graph.sources.append(sources)
+        graph.units.append(unit)
+        return len(graph.layers) - 1
+
+    for unit in ordered:
+        ids = operands[unit]
+        merge, layer, shapes[unit] = _read_line(lines[unit], tuple([shapes[operand] for operand in ids]))
+        sources = tuple([vertex_of[operand] for operand in ids if operand in vertex_of])
+        if merge and (len(sources) > 1 or not ids):
+            if (key := (merge, tuple(ids))) not in merges:
+                merges[key] = vertex(merge, sources, unit)
+            sources = (merges[key],)
+        if len(sources) == 1 and layer.adjusts:
+            vertex_of[unit] = sources[0]
+            graph.riders.append((sources[0], layer))
+        elif sources or layer.kind == INPUT:
+            vertex_of[unit] = vertex(layer, sources, unit)
+        else:
+            graph.riders.append((0, layer))
+    return graph
+
+
+def _lines(text: str) -> tuple[dict[int, str], dict[int, list[int]], list[int]]:
+    """By id, each line without its links, and its operands; then the ids in topological order."""
+    found = _LINE.findall(text)
+    lines: dict[int, str] = {}
+    operands: dict[int, list[int]] = {unit: [] for unit in range(1, len(found) + 1)}
+    targets: list[list[int]] = [[]]
+    for unit, (_, head, connect_to, tail) in enumerate(found, 1):
+        lines[unit] = head + tail
+        targets.append([] if connect_to == NULL else list(map(int, connect_to.split("-"))))
+        for target in targets[unit]:
+            operands[target].append(unit)
+    waiting = [0, *map(len, operands.values())]
+    ordered = [unit for unit in lines if not waiting[unit]]
+    for unit in ordered:
+        for target in targets[unit]:
+            waiting[target] -= 1
+            if not waiting[target]:
+                ordered.append(target)
+    if ";values:" in text:  # a table of constants is long, slow to read, and no feature
+        lines = {unit: _VALUES.sub(";values:0", line) for unit, line in lines.items()}
+    if ";operands:" in text:
+        for unit, line in lines.items():
+            if listed := _OPERANDS.search(line):
+                operands[unit], lines[unit] = list(map(int, listed[1].split("-"))), line.replace(listed[0], "")
+    return lines, operands, ordered
+
+
+@lru_cache(maxsize=8192)
+def _read_line(line: str, operands: tuple[Shape, ...]) -> tuple[Layer | None, Layer, Shape]:
+    """The merge or input that the line implies, the line's own layer, and its result's shape."""
+    body, sizes = _read_body(_SIZES.sub("", line)), dict(_SIZES.findall(line))
+    before = body.read_in_size(sizes["in"]) or ()
+    result = body.read_out_size(sizes["out"]) or before
+    implied = {ADDITION: ADD, CONCATENATION: CONCAT, NULL: body.kind is not MF_UNIT and INPUT}.get(body.mode)
+    nodes = _nodes(body, (before,) if implied or body.kind is not MF_UNIT else operands, result)
+    main = next((node for node in nodes if "kernel" in node.attrs), nodes[0])
+    if main.op in (ops.ADD, ops.CONCAT) and len(operands) > 1 and not implied:
+        return None, _plain(main.op.name, result)._replace(adjusts=True), result
+    used = {node.op for node in nodes}
+    kernel = main.attrs.get("kernel", (1,))
+    layer = Layer(
+        _kind(main),
+        _SIZE_FIELDS.sub("", line)[1:],
+        tuple(node.op.name for node in nodes),
+        *_extent(result),
+        sum(map(parameter_count, nodes)),
+        sum(map(mac_count, nodes)),
+        (max(kernel) - 1) * max(main.attrs.get("dilation", (1,))),
+        max(main.attrs.get("stride", (1,))) > 1,
+        not used.isdisjoint(_NORMS),
+        any(op.activation for op in used),
+        main.op.pointwise or main.op.activation or main.op in _ADJUSTING or main.op is ops.OUTPUT,
+    )
+    return _plain(implied, before) if implied else None, layer, result
+
+
+def _nodes(body: Body, operands: tuple[Shape, ...], result: Shape) -> list[Node]:
+    """The line's operations, with only as much around them as counting their costs needs."""
+    nodes = []
+    for op, attrs in body.steps:
+        inputs = [Node(ops.INPUT, {}, [], operand, ops.FLOAT) for operand in operands]
+        if body.kind is MF_UNIT or op.macs or "kernel" in attrs:
+            operands = (result,)
+        is_bias = op is ops.PARAMETER and body.kind is not MF_UNIT
+        implied = {name: read(result) for name, read in op.implied.items()}
+        nodes.append(
+            Node(op, op.defaults | attrs | implied, inputs, result[1:2] if is_bias else operands[0], ops.FLOAT)
+        )
+    return nodes
+
+
+def _plain(kind: str, shape: Shape) -> Layer:
+    return Layer(kind, kind, () if kind == INPUT else (kind,), *_extent(shape))
+
+
+def _extent(shape: Shape) -> tuple[int, int]:
+    """Channels and positions. Three axes are taken as a sequence of feature vectors."""
+    fixed = [size for size in shape if not batched(size)] or [1]
+    channels = fixed[0] if len(shape) > 3 else fixed[-1]
+    return channels, at_batch(math.prod(shape)) // channels
+
+
+def _kind(node: Node) -> str:
+    attrs, words = node.attrs, [node.op.name]
+    if "kernel" not in attrs:
+        return words[0]
+    if not node.op.slots and set(node.shape[2:]) == {1}:
+        return f"Global{words[0]}"
+    words.append("x".join(map(str, attrs["kernel"])))
+    if (groups := attrs.get("groups", 1)) > 1:
+        words.append("depthwise" if groups == node.inputs[0].shape[1] else "grouped")
+    if max(attrs.get("dilation", (1,))) > 1:
+        words.append("dilated")
+    return " ".join(words)

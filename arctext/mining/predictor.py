@@ -1,0 +1,158 @@
+"""Predicts a network's score from its architecture, with an uncertainty."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from arctext.architecture import Architecture
+from arctext.errors import ArcTextError
+from arctext.extras import needs_extra
+from arctext.mining.gaussian import GaussianProcess, Prior, exponential, matern
+from arctext.mining.inputs import checked, checked_scores
+from arctext.mining.vectors import Vectorizer
+
+with needs_extra("mining"):
+    from scipy.special import expit
+    from scipy.stats import kendalltau
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.ensemble import ExtraTreesRegressor, GradientBoostingRegressor
+    from sklearn.model_selection import KFold
+    from sklearn.utils import check_random_state
+    from sklearn.utils.validation import check_is_fitted
+
+PRIORS = (Prior(matern, 2.0, 0.5), Prior(exponential, 1.5, 1.5))
+_TREE_FEATURES = 300
+
+
+class SoftRanks:
+    """A smooth rank transform and its inverse: failed runs do not dominate, and near ties stay near."""
+
+    def __init__(self, scores: np.ndarray) -> None:
+        low, high = np.percentile(scores, [25, 75])
+        width = 0.6 * (high - low or scores.std())
+        self.knots = np.unique(np.r_[scores, np.linspace(scores.min(), scores.max(), 64)])
+        others = np.quantile(scores, np.linspace(0, 1, 200))
+        # The linear term keeps the ranks strictly rising where the scores are far apart.
+        ranks = expit((self.knots[:, None] - others) / width).mean(1) + 1e-3 * (self.knots - low) / np.ptp(scores)
+        at_scores = np.interp(scores, self.knots, ranks)
+        self.ranks = (ranks - at_scores.mean()) / at_scores.std()
+        self.slope = width / 2  # beyond the scores seen
+
+    def forward(self, scores: np.ndarray) -> np.ndarray:
+        return np.interp(scores, self.knots, self.ranks)
+
+    def inverse(self, ranks: np.ndarray) -> np.ndarray:
+        beyond = ranks - ranks.clip(self.ranks[0], self.ranks[-1])
+        return np.interp(ranks, self.ranks, self.knots) + beyond * self.slope
+
+
+class Predictor(RegressorMixin, BaseEstimator):
+    """Two Gaussian processes, extra trees and boosting, on the Vectorizer's features and softly ranked scores."""
+
+    def __init__(self, random_state: int | None = 0) -> None:
+        self.random_state = random_state
+
+    def fit(self, X: Iterable[Architecture], y: Iterable[float]) -> Self:
+        """A network that is given several times counts once, with the mean of its scores' ranks."""
+        distinct: dict[Architecture, int] = {}
+        index = [distinct.setdefault(architecture, len(distinct)) for architecture in checked(X)]
+        scores = checked_scores(y, len(index))
+        self.ranks_ = SoftRanks(scores)
+        targets = np.bincount(index, self.ranks_.forward(scores)) / np.bincount(index)
+        self.vectorizer_ = Vectorizer()
+        features = self.vectorizer_.fit_transform(distinct)
+        families = self._fit_scaling(features)
+        features = self._scaled(features)
+
+        seed = check_random_state(self.random_state).randint(2**31)
+        chance = np.random.default_rng(seed)
+        self.processes_ = [GaussianProcess(prior, features, targets, families, chance) for prior in PRIORS]
+        relevance = sum(process.scales**2 for process in self.processes_) * features.var(0)
+        self.tree_columns_ = np.argsort(-relevance, kind="stable")[:_TREE_FEATURES]
+        self.trees_ = [
+            trees.fit(features[:, self.tree_columns_], targets)
+            for trees in (
+                ExtraTreesRegressor(
+                    100, max_features=0.3, min_samples_leaf=1 + len(targets) // 2000, random_state=seed
+                ),
+                GradientBoostingRegressor(
+                    n_estimators=200,
+                    learning_rate=0.04,
+                    max_depth=3 + int(np.log2(1 + len(targets) / 400)),
+                    max_features=0.15,
+                    subsample=0.6,
+                    random_state=seed,
+                ),
+            )
+        ]
+        # Trees catch up as labels grow, and only they see all of a very large set.
+        trees = 0.25 if len(targets) <= len(self.processes_[0].rows) else 0.5
+        self.weights_ = np.repeat([1 - trees, trees], 2) / 2
+        return self
+
+    def predict(self, X: Iterable[Architecture], return_std: bool = False) -> Any:
+        """The median score of each network. With `return_std`, also half the width of its 68% interval."""
+        check_is_fitted(self)
+        distinct: dict[str, int] = {}
+        index = []
+
+        def unseen() -> Iterator[Architecture]:
+            for architecture in checked(X):
+                known = len(distinct)
+                index.append(distinct.setdefault(architecture.hash, known))
+                if index[-1] == known:
+                    yield architecture
+
+        parts = [
+            self._predict(self._scaled(part), return_std) for part in self.vectorizer_.transform_in_parts(unseen())
+        ]
+        mean, spread = np.hstack([np.zeros((2, 0)), *parts])[:, index]
+        scores = self.ranks_.inverse(mean)
+        if not return_std:
+            return scores
+        return scores, (self.ranks_.inverse(mean + spread) - self.ranks_.inverse(mean - spread)) / 2
+
+    def _predict(self, features: np.ndarray, with_spread: bool) -> np.ndarray:
+        opinions = np.array(
+            [process.mean(features) for process in self.processes_]
+            + [trees.predict(features[:, self.tree_columns_]) for trees in self.trees_]
+        )
+        mean = self.weights_ @ opinions
+        variance = self.weights_ @ (opinions - mean) ** 2
+        if with_spread:
+            variance += np.mean([process.variance(features) for process in self.processes_], 0)
+        return np.array([mean, np.sqrt(variance)])
+
+    def _fit_scaling(self, features: np.ndarray) -> np.ndarray:
+        """Drops the constant columns and gives each family a variance of 1. Returns the kept columns' families."""
+        mean, spread = features.mean(0), features.std(0)
+        self.columns_ = np.flatnonzero(spread > 1e-6 * (1 + abs(mean)))
+        if not len(self.columns_):
+            raise ArcTextError("the networks do not differ in any feature, so there is nothing to learn from")
+        names = np.array([family for family, _ in self.vectorizer_.vocabulary_])[self.columns_]
+        families = np.unique(names, return_inverse=True)[1]
+        spread = spread[self.columns_]
+        # Counts of patterns share a unit; standardising them would inflate the rare ones.
+        unit = np.where([name.startswith("subtree") or name.endswith("pair") for name in names], 1, spread)
+        self.centre_ = mean[self.columns_]
+        self.scale_ = unit * np.sqrt(np.bincount(families, (spread / unit) ** 2))[families]
+        return families
+
+    def _scaled(self, features: np.ndarray) -> np.ndarray:
+        return (features[:, self.columns_] - self.centre_) / self.scale_
+
+
+def cross_validate(
+    architectures: Sequence[Architecture], scores: np.ndarray, folds: int
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Each network's predicted score and uncertainty, from a Predictor fitted on the other folds, and Kendall's tau."""
+    if len(scores) < 2 * folds:
+        raise ArcTextError(
+            f"{folds} folds need at least {2 * folds} networks with a score, and there are {len(scores)}"
+        )
+    predicted = np.zeros((2, len(scores)))
+    for train, test in KFold(folds, shuffle=True, random_state=0).split(scores):
+        predictor = Predictor().fit([architectures[i] for i in train], scores[train])
+        predicted[:, test] = predictor.predict([architectures[i] for i in test], return_std=True)
+    return predicted[0], predicted[1], float(kendalltau(predicted[0], scores).statistic)

@@ -1,0 +1,127 @@
+"""Tables of results: a network in each row, with its metrics. A long CSV or JSON Lines file is read in pieces."""
+
+import gzip
+import math
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from arctext import limits
+from arctext.cells.sources import MAX_BYTES, READERS, CellTable, _cell_columns, read_cells
+from arctext.cells.table import Row, Table
+from arctext.errors import ArcTextError
+from arctext.files import decode
+from arctext.mining.corpus import Entry
+from arctext.mining.numerals import decimal_mark, is_missing, read_number
+
+NETWORK_COLUMNS = ("network", "model", "file", "path", "hash")
+NAME_COLUMNS = ("name", "id")
+LINES_PER_PIECE = 4_000
+_NOT_METRICS = ("hash", "index", "seed")
+_NETWORK = re.compile(r".+\.arc|(torchvision|timm):[\w.]+|[0-9a-f]{6,56}", re.I)
+
+
+def form_of(path: str) -> str:
+    return Path(path.lower().removesuffix(".gz")).suffix[1:]
+
+
+class Results:
+    """`rows` yields each row with the piece that it is in."""
+
+    def __init__(self, path: str, columns: Sequence[str], decimal: str | None) -> None:
+        self.path, self._columns, self._decimal = path, columns, decimal
+        self._numeric: dict[str, bool] = {}
+
+    def rows(self) -> Iterator[tuple[CellTable, Row]]:
+        found = False
+        for piece in self._pieces():
+            self._survey(piece)
+            for row in piece.table.rows:
+                found = True
+                yield piece, row
+        if not found:
+            raise ArcTextError(f"{self.path} has no rows")
+
+    def entry(self, piece: CellTable, row: Row, source: str) -> Entry:
+        """The row's numbers become metrics, and its other values details. It may be left without a name."""
+        if row.fault:
+            raise ArcTextError(row.fault)
+        entry = Entry("", source)
+        for column, value in row.values.items():
+            if is_missing(value) or column in piece.columns:
+                continue
+            if column.lower() in NAME_COLUMNS and not entry.name:
+                entry.name = str(value).strip()
+            elif not self._numeric[column]:
+                entry.details[column] = value.strip() if isinstance(value, str) else value
+            elif (number := read_number(value, self._decimal or ".")) is None:
+                raise ArcTextError(f"{column} is {value!r:.40}, which is not a number; leave it empty if there is none")
+            elif math.isfinite(number):
+                entry.metrics[column] = number
+        return entry
+
+    def _survey(self, piece: CellTable) -> None:
+        """Settles the decimal mark, and which columns hold numbers, from the first rows that show it."""
+        table, marked = piece.table, []
+        for column in table.columns:
+            present = [(row.line, value) for row in table.rows if not is_missing(value := row.values.get(column))]
+            if column not in self._numeric and present and column not in piece.columns:
+                sample = [value for _, value in present[:: 1 + len(present) // 200]]
+                numbers = sum(any(read_number(value, mark) is not None for mark in ".,") for value in sample)
+                self._numeric[column] = 2 * numbers >= len(sample) and column.lower() not in NAME_COLUMNS + _NOT_METRICS
+            if self._numeric.get(column) and not self._decimal:
+                marked += [(line, value) for line, value in present if isinstance(value, str) and not value.isdigit()]
+        if marked:
+            self._decimal = decimal_mark(marked, self.path, table.delimiter)
+
+    def _pieces(self) -> Iterator[CellTable]:
+        if (form := form_of(self.path)) not in READERS:
+            yield read_cells(self.path, self._columns)
+            return
+        columns = None
+        for text in _texts(self.path, form):
+            table = READERS[form](text, self.path)
+            columns = self._network_columns(table) if columns is None else columns
+            yield CellTable(table, columns)
+
+    def _network_columns(self, table: Table) -> list[str]:
+        if self._columns:
+            return [table.column(name) for name in self._columns]
+        try:
+            return _cell_columns(table)
+        except ArcTextError:
+            if not (named := [found for name in NETWORK_COLUMNS if (found := table.find(name))]):
+                raise
+        return named[:1]
+
+
+def names_network(value: Any) -> bool:
+    """Whether a value is a .arc file, a zoo's model or a hash. A table cannot name anything that would run its code."""
+    return isinstance(value, str) and bool(_NETWORK.fullmatch(value.strip()))
+
+
+def _texts(path: str, form: str) -> Iterator[str]:
+    """Whole records. Each piece has the header, then blank lines for the rows before it, to keep line numbers."""
+    is_csv = READERS[form] is READERS["csv"]
+    header, lines, before, quotes, size = b"", list[bytes](), 0, 0, 0
+
+    def piece() -> str:
+        return decode((header + b"\n" * (before - header.count(b"\n")) if before else b"") + b"".join(lines), path)
+
+    try:
+        with gzip.open(path) if path.lower().endswith(".gz") else open(path, "rb") as file:
+            while line := file.readline(MAX_BYTES + 1):
+                limits.check(size := size + len(line), MAX_BYTES, "bytes in a piece of a table")
+                lines.append(line)
+                if is_csv:
+                    quotes += line.count(b'"')
+                    if not header and not quotes % 2 and b"".join(lines).strip(b'\xef\xbb\xbf \t\r\n,;"'):
+                        header = b"".join(lines)
+                if len(lines) >= LINES_PER_PIECE and not quotes % 2 and form != "json":
+                    yield piece()
+                    before, lines, size = before + len(lines), [], 0
+    except (OSError, EOFError, zlib.error) as error:
+        raise ArcTextError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    yield piece()
