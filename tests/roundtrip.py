@@ -13,7 +13,8 @@ def live_parameters(model, arguments, training=False):
     state = ModelState(model)
     args, kwargs = random_arguments(arguments, state.float_dtype)
     outputs = []
-    with state.borrowed(training), torch.enable_grad():
+    keeping_no_activations = torch.autograd.graph.saved_tensors_hooks(lambda tensor: None, lambda nothing: nothing)
+    with state.borrowed(training), torch.enable_grad(), keeping_no_activations:
         state.apply_custom_modes(training)
         result_form(model(*args, **kwargs), outputs)
     leaves = {id(output): output for output in outputs if output.requires_grad and output.grad_fn is None}

@@ -103,7 +103,8 @@ class Node:
     @property
     def name(self) -> str:
         """Its name in a rebuilt module and in weights files."""
-        return f"{self.op.name.lower()}{self.unit}"
+        stem = self.op.name.lower()
+        return f"{stem}_{self.unit}" if stem[-1].isdigit() else f"{stem}{self.unit}"  # relu6_8 is not relu68
 
     @property
     def owns_weights(self) -> bool:

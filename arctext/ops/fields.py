@@ -32,6 +32,7 @@ class Field:
     always_written: bool = False
     per_axis: int = 0  # how many parts each spatial axis has; one part alone stands for all of them
     rounded: bool = False
+    options: tuple[str, ...] = ()
 
 
 def round_number(value: float) -> float:
@@ -152,4 +153,4 @@ def choice(*options: str, default: Any = REQUIRED) -> Field:
             raise ValueError(f"must be one of {', '.join(options)}{suggestion(text, options)}")
         return by_lower[text.lower()]
 
-    return Field(read, str, default)
+    return Field(read, str, default, options=options)

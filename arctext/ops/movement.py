@@ -55,7 +55,8 @@ def _simplify_reshape(make: Make, node: Node) -> Node | None:
 
 def _reshape_channels(node: Node) -> Channels:
     before, after = node.inputs[0].shape, node.shape
-    return "passes" if len(after) > 1 and after[0] == before[0] and after[1] % before[1] == 0 else None
+    in_blocks = min(len(before), len(after)) > 1 and after[0] == before[0] and after[1] % before[1] == 0
+    return "passes" if in_blocks else None
 
 
 def _permute_shape(attrs: Attrs, shape: Shape) -> Shape:

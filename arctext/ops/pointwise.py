@@ -120,6 +120,6 @@ FUNCTIONS = [
 ]
 NOT = _function("Not", dtype=alike(BOOL))
 CAST = _function("Cast", fields={"dtype": DTYPE}, dtype=declared_dtype, simplify=_simplify_cast)
-DETACH = Op(
+DETACH: Op = Op(
     "Detach", simplify=lambda make, node: node.inputs[0] if node.inputs[0].op is DETACH else None, keeps="uniform"
 )

@@ -11,7 +11,7 @@ from arctext.ops.fields import EXACT_INTEGERS, Field, choice, number_text
 from arctext.ops.shapes import Shape, check_fixed, has_batch, require
 
 DTYPE = choice(FLOAT, INT, BOOL, default=FLOAT)
-SIZED = {"size": tuple}
+SIZED: dict[str, Callable[[Shape], Shape]] = {"size": tuple}
 
 
 def declared_dtype(attrs: Attrs, dtypes: list[str]) -> str:

@@ -102,7 +102,8 @@ def canonical_window(window: Window, shape: Shape, counts: Sizes) -> Window:
     A lone window takes the least stride. Unread padding after the input comes as near to the padding before it as
     a centred kernel's would. An axis with a kernel of 1 borrows the other axes' dilation.
     """
-    strides, padding = [], []
+    strides: list[int] = []
+    padding: list[int] = []
     axes = zip(counts, window.spans, window.stride, window.padding[::2], overhangs(window, shape, counts))
     for count, span, stride, before, overhang in axes:
         stride = stride if count > 1 else max(1, 1 - overhang)

@@ -90,7 +90,7 @@ def example_arguments(
 
 
 def _placeholder(size: Any, dtype: torch.dtype) -> Tensor:
-    if not (isinstance(size, Sequence) and all(isinstance(n, numbers.Integral) and n > 0 for n in size)):
+    if not (isinstance(size, Sequence) and all(isinstance(n, numbers.Integral) and int(n) > 0 for n in size)):
         raise ArcTextError(f"input_size must be positive integers, such as (3, 224, 224), not {size!r}")
     limits.check(len(size) + 1, limits.RANK, "axes")
     limits.check(math.prod(map(int, size)), limits.SAMPLE_VALUES, "values in one sample")
@@ -121,8 +121,8 @@ def result_form(value: Any, tensors: list[Tensor], depth: int = 0) -> Any:
     keys: tuple[Any, ...] = ()
     if isinstance(value, Mapping):
         bracket, keys, items = "{", tuple(value), list(value.values())
-    elif dataclasses.is_dataclass(value) or (isinstance(value, tuple) and hasattr(value, "_fields")):
-        keys = getattr(value, "_fields", None) or tuple(field.name for field in dataclasses.fields(value))  # type: ignore[arg-type]
+    elif dataclasses.is_dataclass(value) or (isinstance(value, tuple) and hasattr(value, "__match_args__")):
+        keys = value.__match_args__ if isinstance(value, tuple) else tuple(x.name for x in dataclasses.fields(value))
         bracket, items = "<", [getattr(value, key) for key in keys]
     elif isinstance(value, list | tuple):
         bracket, items = "[" if isinstance(value, list) else "(", list(value)

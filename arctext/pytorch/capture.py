@@ -73,7 +73,7 @@ def materialised(model: torch.nn.Module, arguments: Arguments) -> torch.nn.Modul
     zeros = arguments.at_batch(2, lambda tensor, shape, path: torch.zeros(shape, dtype=tensor.dtype))
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
-            unsized = {id(x): type(x)(dtype=x.dtype) for x in model.buffers() if torch.nn.parameter.is_lazy(x)}
+            unsized = {id(x): type(x)() for x in model.buffers() if torch.nn.parameter.is_lazy(x)}
             model = copy.deepcopy(model, unsized).eval()  # torch cannot copy a lazy buffer itself
             model(*zeros.args, **zeros.kwargs)
     except Exception as error:

@@ -74,8 +74,10 @@ def _no_weights(original: Callable[..., Any], *args: Any, **kwargs: Any) -> dict
     return {}
 
 
-def _unscripted(original: Callable[..., Any], code: Any, *args: Any, **kwargs: Any) -> Any:
-    return code  # it computes the same, and its calls can be followed
+def _uncompiled(original: Callable[..., Any], code: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """The code computes the same without it, and its calls can be followed."""
+    code = kwargs.get("model", code)
+    return (lambda decorated: decorated) if code is None else code
 
 
 def _nothing_loaded(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -90,7 +92,10 @@ _REPLACEMENTS: list[tuple[Any, str, Callable[..., Any]]] = [
     ("torch.utils.model_zoo", "load_url", _no_weights),
     ("torchvision.models._api", "load_state_dict_from_url", _no_weights),
     ("timm.models._builder", "load_pretrained", _no_weights),
-    (torch.jit, "script", _unscripted),
+    (torch.jit, "script", _uncompiled),
+    (torch, "compile", _uncompiled),
+    (torch.cuda, "set_device", lambda *args: None),
+    (torch.distributed, "init_process_group", _stopping("joins other processes")),
     (torch.optim.Optimizer, "__init__", _stopping("sets up training")),
     (torch.utils.data.DataLoader, "__init__", _stopping("loads data")),
     ("torchvision.datasets.vision.VisionDataset", "__init__", _stopping("loads data")),
@@ -144,5 +149,8 @@ def guarded() -> Iterator[None]:
                 setattr(owner, name, _guarded(original, replacement))
         undo.callback(setattr, _state, "active", getattr(_state, "active", False))
         _state.active = True
+        if "HF_HUB_OFFLINE" not in os.environ:  # so that a model in Hugging Face's cache loads without asking the hub
+            undo.callback(os.environ.pop, "HF_HUB_OFFLINE", None)
+            os.environ["HF_HUB_OFFLINE"] = "1"
         undo.enter_context(_OnCpu())
         yield

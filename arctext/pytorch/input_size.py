@@ -54,13 +54,14 @@ def find_input(model: nn.Module, module: ModuleType | None, source: str, options
         (layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.modules.conv._ConvNd)), None
     )
     features = [(first_linear.in_features,)] if isinstance(first_linear, nn.Linear) else []
-    for candidates in (
+    tiers: list[dict[Any, str]] = [
         dict(_declared_sizes(model, module)),
         dict(_literal_sizes(syntax_of(module))) if module else {},
         dict.fromkeys(STANDARD_SIZES, standard),
         dict.fromkeys(_RARER_SIZES, standard),
         dict.fromkeys(features, "the size that the first linear layer takes"),
-    ):
+    ]
+    for candidates in tiers:
         fitting = {size: network for size in candidates if (network := _try(model, size, options, errors))}
         if len(fitting) > 1:
             commands = "".join(f"\n    {_command(source, str(InputSpec(size)), options)}" for size in fitting)

@@ -10,7 +10,7 @@ from torch import nn
 
 from arctext.errors import ArcTextError
 from arctext.pytorch.guards import guarded
-from arctext.pytorch.model_file import names_in, skips_of, syntax_of
+from arctext.pytorch.model_file import look_up, names_in, skips_of, syntax_of
 from arctext.sources import Options
 
 _USUAL_NAMES = ("model", "net", "network")
@@ -94,17 +94,11 @@ def _is_module_class(value: Any) -> bool:
     return isinstance(value, type) and issubclass(value, nn.Module)
 
 
-def _look_up(node: ast.AST, scope: dict[str, Any]) -> Any:
-    if isinstance(node, ast.Attribute):
-        return getattr(_look_up(node.value, scope), node.attr, None)
-    return scope.get(node.id) if isinstance(node, ast.Name) else None
-
-
 def _returns_module(function: ast.FunctionDef, scope: dict[str, Any], known: dict[str, ast.stmt]) -> bool:
     def makes_module(node: ast.AST | None) -> bool:
         if not isinstance(node, ast.Call):
             return False
-        called = _look_up(node.func, scope)
+        called = look_up(node.func, scope)
         from_zoo = str(getattr(called, "__module__", "")).startswith(("torchvision.models", "timm.models"))
         if _is_module_class(called) or from_zoo or getattr(node.func, "id", None) in known:
             return True

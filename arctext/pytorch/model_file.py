@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from torch import nn
+from torch.utils.data import Dataset
 
 from arctext.pytorch.guards import Stopped, guarded
 from arctext.pytorch.locate import is_installed
@@ -80,28 +81,40 @@ def _reach(statement: ast.stmt, functions: dict[str, ast.stmt]) -> Iterator[ast.
                 trees.append(called)
 
 
-def _reason_to_skip(statement: ast.stmt, functions: dict[str, ast.stmt], lost: dict[str, Skip]) -> str | None:
+def look_up(node: ast.AST, scope: dict[str, Any]) -> Any:
+    """What a dotted name stands for, or None."""
+    if isinstance(node, ast.Attribute):
+        return getattr(look_up(node.value, scope), node.attr, None)
+    return scope.get(node.id) if isinstance(node, ast.Name) else None
+
+
+def _reason_to_skip(
+    statement: ast.stmt, functions: dict[str, ast.stmt], lost: dict[str, Skip], scope: dict[str, Any]
+) -> str | None:
     if any(isinstance(node, Definition) for node in ast.walk(statement)):
         return None
     local = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     for name in sorted(names_in(statement) & lost.keys() - local):
         return f"needs {name} from line {lost[name].statement.lineno}, which was not run"
-    if not isinstance(statement, ast.If) and any(
-        isinstance(node, ast.Attribute) and node.attr in ("backward", "fit") for node in _reach(statement, functions)
-    ):
-        return "trains"
+    for node in () if isinstance(statement, ast.If) else _reach(statement, functions):
+        if isinstance(node, ast.Attribute) and node.attr in ("backward", "fit"):
+            return "trains"
+        called = look_up(node.func, scope) if isinstance(node, ast.Call) else None
+        if isinstance(called, type) and issubclass(called, Dataset):
+            return "loads data"
     return None
 
 
 def run_statements(module: ModuleType, tree: ast.Module, filename: str) -> None:
-    scope, skips = vars(module), []
+    scope = vars(module)
+    skips: list[Skip] = []
     scope.update(__arctext_syntax__=tree, __arctext_skips__=skips)
     futures: list[ast.stmt] = [x for x in tree.body if isinstance(x, ast.ImportFrom) and x.module == "__future__"]
     functions: dict[str, ast.stmt] = {x.name: x for x in tree.body if isinstance(x, ast.FunctionDef)}
     lost: dict[str, Skip] = {}
     for statement in tree.body:
         lost = {name: skip for name, skip in lost.items() if name not in scope}
-        if not (reason := _reason_to_skip(statement, functions, lost)):
+        if not (reason := _reason_to_skip(statement, functions, lost, scope)):
             try:
                 with guarded():
                     exec(compile(ast.Module([*futures, statement], []), filename, "exec", dont_inherit=True), scope)
@@ -109,6 +122,10 @@ def run_statements(module: ModuleType, tree: ast.Module, filename: str) -> None:
                 reason = str(stop)
             except SystemExit:
                 reason = "exits"
+            except AssertionError:
+                if not isinstance(statement, ast.Assert):
+                    raise
+                reason = "asserts something that is not so here"
             except FileNotFoundError as error:
                 reason = f"needs a file that is not there ({error.filename or error})"
             except NameError as error:

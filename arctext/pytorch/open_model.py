@@ -74,8 +74,10 @@ def _running(doing: str, module: ModuleType | None = None) -> Iterator[None]:
         where = str(model_error("", stop)).partition("\n")[2]
         raise ArcTextError(f"{doing} was stopped, because it {stop}\n{where}") from None
     except (Exception, SystemExit) as error:
-        skips = skips_of(module) if module and isinstance(error, NameError) else []
-        notes = "".join(f"\n{error.name} is missing: {skip}" for skip in skips if error.name in skip.names)  # type: ignore[attr-defined]
+        name = error.name if isinstance(error, NameError) else None
+        notes = "".join(
+            f"\n{name} is missing: {skip}" for skip in (skips_of(module) if module else []) if name in skip.names
+        )
         raise ModelError(f"{model_error(doing, error)}{notes}") from error
 
 

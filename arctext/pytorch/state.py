@@ -20,6 +20,8 @@ Tensor = torch.Tensor
 # Buffers that training sets: norm statistics, spectral norm's vectors, and a rebuilt module's own.
 _STATISTIC_NAME = re.compile(r"(running|moving)_\w+|_[uv]|weight_[uv]|statistic\d+")
 _MODULE_INTERNALS = vars(nn.Module()).keys() - {"_parameters", "_buffers", "_modules"}
+# A library that skips work by looking at values asks these whether it is being traced.
+_TRACING_FLAGS = [("transformers.masking_utils", "is_tracing")]
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
@@ -81,6 +83,10 @@ class ModelState:
             undo.enter_context(torch.no_grad())
             if "torch._dynamo" in sys.modules:
                 undo.enter_context(torch.compiler.set_stance("force_eager"))
+            for name, flag in _TRACING_FLAGS:
+                if hasattr(library := sys.modules.get(name), flag):
+                    undo.callback(setattr, library, flag, getattr(library, flag))
+                    setattr(library, flag, lambda *args: True)
             for module in self.modules:
                 attributes = module.__dict__
                 attributes["training"] = training

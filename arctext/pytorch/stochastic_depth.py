@@ -86,7 +86,7 @@ def recognising_stochastic_depth(modules: list[nn.Module]) -> Iterator[None]:
     classes = set(map(type, modules))
     scopes = [vars(sys.modules[name]) for name in _LIBRARIES if name in sys.modules]
     scopes += [
-        getattr(inspect.unwrap(base.forward), "__globals__", {})
+        getattr(inspect.unwrap(vars(base)["forward"]), "__globals__", {})
         for cls in classes
         for base in cls.__mro__
         if "forward" in vars(base)

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 from arctext.canon.normalise import NodeError
 from arctext.errors import ArcTextError, UnsupportedError
-from arctext.ops import DETACH, EXPAND, OPS, PERMUTE, RESHAPE, SLICE, SLICE_WRITE, Node, Op, make
+from arctext.ops import DETACH, EXPAND, FLOAT, OPS, PERMUTE, RESHAPE, SLICE, SLICE_WRITE, Node, Op, make
 from arctext.ops.core import Attrs, Make
 from arctext.ops.movement import slice_ranges
 
@@ -49,12 +49,17 @@ class Traced(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         memory = next(x.memory for x in tree_leaves((args, kwargs)) if isinstance(x, Traced))
+        if func is torch.ops.aten.detach.default:  # how `torch.autograd.Variable(x)`, in older code, arrives
+            cell, node = args[0].cell, memory.read(args[0].cell)
+            detached = make(DETACH, node) if node.dtype == FLOAT else node
+            link = Link(cell, DETACH, {}, "always" if node.dtype == FLOAT else "unknown")
+            return memory.tensor(Cell(detached, cell.row_major, link, memory.writes), args[0].dtype)
         cause = "it is called from TorchScript, compiled code or another thread, which cannot be followed"
         raise memory.refuse(UnsupportedError(f"cannot describe {func.__name__}: {cause}\n{memory.locate()}"))
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"<tensor being described, {self.cell.node!r}>"
 
 

@@ -14,6 +14,7 @@ from arctext.errors import ArcTextError, LimitError, MisfitError, ShapeError, Un
 from arctext.ops import BOOL, CAST, CONSTANT, FLOAT, INT, PARAMETER, PERMUTE, STATISTIC, Node, Op, make, tables
 from arctext.ops.core import check_weights, is_statistic
 from arctext.ops.fields import FLOAT32_MAX
+from arctext.ops.shapes import has_batch
 from arctext.pytorch.bindings.registry import BINDINGS, METADATA, Binding, unbound_cause
 from arctext.pytorch.locate import place
 from arctext.pytorch.state import ModelState
@@ -120,6 +121,7 @@ class Tracer(TorchFunctionMode):
                 type(value) is Traced
                 or value.requires_grad
                 or id(value) in self._stand_ins
+                or has_batch(value.shape)
                 or self._learned_op(value) is not None
                 or (bool(self._overwritten) and value.untyped_storage()._cdata in self._overwritten)
             )
@@ -149,6 +151,10 @@ class Tracer(TorchFunctionMode):
     def _constant(self, tensor: Tensor, kind: str) -> Node:
         if tensor.grad_fn is not None:
             raise UnsupportedError("it reads a tensor that was computed from parameters before this call")
+        if has_batch(tensor.shape):
+            raise UnsupportedError(
+                "it reads a batch-sized tensor that was not made by torch.zeros, torch.full or the like"
+            )
         if tensor.is_meta:
             raise UnsupportedError("it reads fixed values that are on the meta device, where they have none")
         if self._overwritten and tensor.untyped_storage()._cdata in self._overwritten:

@@ -48,7 +48,7 @@ def zoo_model(zoo: str, expression: str, initialised: bool = True) -> tuple[nn.M
 def _timm_model(name: str, options: dict[str, Any]) -> tuple[nn.Module, tuple[int, ...]]:
     import timm
 
-    model = timm.create_model(name, **options)
+    model: Any = timm.create_model(name, **options)
     channels, *sides = model.pretrained_cfg["input_size"]
     sides = torch.nn.modules.utils._pair(options.get("img_size", sides))
     return model, (options.get("in_chans", channels), *sides)
@@ -62,7 +62,7 @@ def _torchvision_model(name: str, options: dict[str, Any]) -> tuple[nn.Module, t
         options = {"weights_backbone": None} | options
     elif family.endswith(("googlenet", "inception")):
         options = {"init_weights": True} | options  # the default, which warns unless it is said
-    published = list(models.get_model_weights(name))  # type: ignore[call-overload]
+    published = list(models.get_model_weights(name))
     preprocessing = min((weights.transforms() for weights in published), key=_image_sides)
     frames = (_VIDEO_FRAMES,) * (".video." in family)
     sides = (options["image_size"],) * 2 if "image_size" in options else _image_sides(preprocessing)

@@ -3,6 +3,7 @@
 import sys
 import tempfile
 import tracemalloc
+from itertools import pairwise
 from pathlib import Path
 
 import arctext
@@ -29,7 +30,7 @@ def main():
         arctext.parse(sized[1])
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        growth = ", ".join(f"{after / before:.1f}x" for before, after in zip(times, times[1:]))
+        growth = ", ".join(f"{after / before:.1f}x" for before, after in pairwise(times))
         rows.append([make.__name__, *(f"{time:.3f}" for time in times), growth, f"{peak / 1e7:.1f}"])
     table(["seconds", "1,000 units", "10,000", "100,000", "growth", "kB a unit"], *rows)
 

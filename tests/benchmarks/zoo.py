@@ -4,6 +4,7 @@ Each result is appended as it arrives, so the same command continues after an in
 """
 
 import argparse
+import contextlib
 import json
 import time
 import warnings
@@ -42,6 +43,10 @@ def timm_text(name):
 
 def timm_round_trip(name):
     model, size = zoo_model("timm", name)
+    if arctext.describe(model, input_size=size).macs > 1e10:  # slow on a CPU, so halve the sides if it can
+        with contextlib.suppress(arctext.ArcTextError):
+            arctext.describe(model, input_size=(half := (size[0], size[1] // 2, size[2] // 2)))
+            size = half
     return {"error": round_trip(model, input_size=size).error}
 
 

@@ -1,4 +1,4 @@
-"""One small model for each operation and each way of calling it. Tests check them against torch and freeze their texts."""
+"""One small model for each operation and way of calling it. Tests check them against torch and freeze their texts."""
 
 import math
 
@@ -240,6 +240,17 @@ cases(
     linear_shared=lambda: twice(nn.Linear(8, 8)),
     bilinear=lambda: Model(lambda m, x: m.b(x, x[:, :3]), b=nn.Bilinear(8, 3, 2)),
     addmm=lambda: Model(lambda m, x: torch.addmm(m.b, x, m.w, alpha=2), w=parameter(8, 3), b=parameter(3)),
+    differences=lambda x: torch.diff(x, 2, prepend=x[:, :1]) + torch.logaddexp(x[:, 1:], x[:, :1]),
+    diagonals=lambda x: x.diag_embed() + (torch.eye(len(x)) @ x)[:, None] + x.mean(0).diag().trace(),
+    medians=lambda x: (x.median(1), x.kthvalue(2, keepdim=True)),
+    vector_products=lambda x: (x[:, :3].cross(x[:, 5:], 1), torch.inner(x, torch.eye(8)), torch.linalg.vecdot(x, x)),
+    grid=lambda x: torch.meshgrid(x.mean(0), x.amax(0)[:3], indexing="xy"),
+    index_updates=lambda x: x.index_add(1, torch.tensor([1, 1]), x[:, 2:4], alpha=2).index_fill(
+        1, torch.tensor([5]), 2
+    ),
+    join_beside_a_vector=lambda x: torch.cat([x, x.sum(1)[:, None]], 1),
+    whole_division=lambda x: ((x.argsort(1) * 7) / 7).floor(),
+    old_variable=lambda x: x + torch.autograd.Variable(x.sin() + torch.zeros(len(x), 8)),
     between_samples=lambda x: (x @ x.t()).softmax(1) @ x,
     structured=lambda x: {"a b": [x, (x.sin(), None)], 3: 1.5, "it's": x.max(1)},
 )

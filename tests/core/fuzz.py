@@ -13,12 +13,16 @@ from arctext.ops.fields import REQUIRED
 from arctext.ops.shapes import at_batch
 from arctext.pytorch.arguments import arguments_for, result_form
 from arctext.sources import parse_input
+from tests.core.golden import golden_texts
 
 PIECES = [
-    *"0 1 2 3 4 5 8 -1 0.5 1e-3 1e999 inf -inf nan 99999999999 12345701 B 2B [B] [] [3] [2-B] 1-1 2-2 1-2-3 0*4 1..4".split(),
-    *"Null Yes No Direct Addition Concatenation Operands Int Bool Max Avg ReLU CBA PAB (*,*) {'a'=*} <'_'=*> 'a'".split(),
+    *"0 1 2 3 4 5 8 -1 0.5 1e-3 1e999 inf -inf nan 99999999999 12345701".split(),
+    *"B 2B [B] [] [3] [2-B] 1-1 2-2 1-2-3 0*4 1..4".split(),
+    *"Null Yes No Direct Addition Concatenation Operands Int Bool Max Avg ReLU CBA PAB".split(),
+    *"(*,*) {'a'=*} <'_'=*> 'a'".split(),
     *";:#-,*()[]'\" \t\n\r\x00\x85\u2028\u0663\u00b2\u0130\ud800x", "",
 ]  # fmt: skip
+WORDS = "Channels Batches Linear Cubic Nearest Reflect Circular Replicate Normal Cell ab,bc>ac aa>a abc>ca".split()
 SMALL = 200_000
 # What torch rejects because of the values that reach an operation, which no text can know.
 VALUE_FAULTS = re.compile("out of (range|bounds)|ZeroDivision|negative integer powers")
@@ -78,9 +82,8 @@ def _random_attributes(op, shape, rng):
     for name, kind in op.fields.items():
         for _ in range(30 if kind.default is REQUIRED or rng.random() < 0.4 else 0):
             numbers = "-".join(str(rng.choice([0, 1, 1, 2, 3])) for _ in range(rng.choice([1, 1, 2, 2, 3, 4])))
-            words = "Channels Batches Linear Cubic Nearest Reflect Circular Replicate Normal Cell ab,bc>ac aa>a abc>ca".split()
             with contextlib.suppress(ValueError):
-                attrs[name] = kind.read(rng.choice([numbers, numbers, rng.choice(PIECES), rng.choice(words)]))
+                attrs[name] = kind.read(rng.choice([numbers, numbers, rng.choice(PIECES), rng.choice(WORDS)]))
                 break
         if attrs.get(name, kind.default) is REQUIRED:
             raise arctext.ArcTextError("no value was found")
@@ -136,3 +139,7 @@ def fuzz_sizes(count, rng):
             assert min(spec.size) > 0 and parse_input(str(spec)) == spec
             outcomes["parsed"] += 1
     return outcomes
+
+
+def seed_texts():
+    return [text for text in golden_texts().values() if len(text) < 1500]

@@ -13,12 +13,25 @@ def layers(f):
     """`f(m, x)` with the same set of layers, whichever it uses."""
     return Model(
         f,
-        a=conv(), b=conv(kernel=1), c=conv(kernel=5), twin=conv(), narrow=conv(4, 2), bare=conv(padding=0),
-        mix=conv(8, 4), mix3=conv(12, 4), mix6=conv(6, 4), grouped=conv(8, 4, groups=2), norm=nn.BatchNorm2d(8),
-        slopes=nn.PReLU(8), fc=nn.Linear(4, 3), flat=nn.Linear(6 * 15, 3), mean=torch.arange(8.0).view(8, 1, 1),
-        gamma=nn.Parameter(torch.ones(4)), gamma3=nn.Parameter(torch.ones(4, 1, 1)),
+        a=conv(),
+        b=conv(kernel=1),
+        c=conv(kernel=5),
+        twin=conv(),
+        narrow=conv(4, 2),
+        bare=conv(padding=0),
+        mix=conv(8, 4),
+        mix3=conv(12, 4),
+        mix6=conv(6, 4),
+        grouped=conv(8, 4, groups=2),
+        norm=nn.BatchNorm2d(8),
+        slopes=nn.PReLU(8),
+        fc=nn.Linear(4, 3),
+        flat=nn.Linear(6 * 15, 3),
+        mean=torch.arange(8.0).view(8, 1, 1),
+        gamma=nn.Parameter(torch.ones(4)),
+        gamma3=nn.Parameter(torch.ones(4, 1, 1)),
         gamma4=nn.Parameter(torch.ones(1, 4, 1, 1)),
-    )  # fmt: skip
+    )
 
 
 def cat(*parts):
@@ -119,12 +132,19 @@ SAME = {
 
 DIFFERENT = {
     "operand_order": [
-        lambda m, x: m.a(x) - m.b(x), lambda m, x: m.b(x) - m.a(x), lambda m, x: m.a(x) / m.b(x),
-        lambda m, x: m.b(x) / m.a(x), lambda m, x: m.a(x) @ m.b(x).mT, lambda m, x: m.b(x) @ m.a(x).mT,
+        lambda m, x: m.a(x) - m.b(x),
+        lambda m, x: m.b(x) - m.a(x),
+        lambda m, x: m.a(x) / m.b(x),
+        lambda m, x: m.b(x) / m.a(x),
+        lambda m, x: m.a(x) @ m.b(x).mT,
+        lambda m, x: m.b(x) @ m.a(x).mT,
     ],
     "sharing": [
-        lambda m, x: m.a(x) + m.twin(x), lambda m, x: m.a(x) + m.a(x), lambda m, x: m.a(x),
-        lambda m, x: m.a(m.a(x)), lambda m, x: m.a(m.twin(x)),
+        lambda m, x: m.a(x) + m.twin(x),
+        lambda m, x: m.a(x) + m.a(x),
+        lambda m, x: m.a(x),
+        lambda m, x: m.a(m.a(x)),
+        lambda m, x: m.a(m.twin(x)),
     ],
     "order_into_groups": both_orders(lambda m, y: m.grouped(y)),
     "order_into_a_shuffle": both_orders(lambda m, y: m.mix(nn.ChannelShuffle(2)(y))),
@@ -133,17 +153,27 @@ DIFFERENT = {
     "order_into_the_output": both_orders(lambda m, y: (m.mix(y), y.relu())),
     "order_past_fixed_values": both_orders(lambda m, y: m.mix(y * m.mean)),
     "order_into_shared_weights": both_orders(lambda m, y: m.mix(y) + m.mix(y.relu())),
-    "padding_of_a_max_pool": [lambda m, x: F.max_pool2d(x, 3, 1, 1), lambda m, x: F.max_pool2d(nn.ZeroPad2d(1)(x), 3, 1)],
+    "padding_of_a_max_pool": [
+        lambda m, x: F.max_pool2d(x, 3, 1, 1),
+        lambda m, x: F.max_pool2d(nn.ZeroPad2d(1)(x), 3, 1),
+    ],
     "padding_of_an_average": [
-        lambda m, x: F.avg_pool2d(x, 3, 2, 1, count_include_pad=False), lambda m, x: F.avg_pool2d(x, 3, 2, 1),
+        lambda m, x: F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
+        lambda m, x: F.avg_pool2d(x, 3, 2, 1),
         lambda m, x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
         lambda m, x: F.avg_pool2d(nn.ZeroPad2d(1)(x), 3, 2, ceil_mode=True),
     ],
     "a_layer_fed_by_zeros": [lambda m, x: x + m.a(x * 0), lambda m, x: x],
     "dropout": [
-        lambda m, x: x, lambda m, x: F.dropout(x, 0.1), lambda m, x: F.dropout(x, 0.1, m.training),
-        lambda m, x: F.dropout2d(x, 0.1, m.training), lambda m, x: F.dropout(x, 0.2, m.training),
+        lambda m, x: x,
+        lambda m, x: F.dropout(x, 0.1),
+        lambda m, x: F.dropout(x, 0.1, m.training),
+        lambda m, x: F.dropout2d(x, 0.1, m.training),
+        lambda m, x: F.dropout(x, 0.2, m.training),
     ],
     "dropout_twice": [lambda m, x: (y := F.dropout(x)) - y, lambda m, x: F.dropout(x) - F.dropout(x)],
-    "axes": [lambda m, x: F.max_pool2d(x[..., :6], (3, 1), 1, (1, 0)), lambda m, x: F.max_pool2d(x[..., :6], (1, 3), 1, (0, 1))],
-}  # fmt: skip
+    "axes": [
+        lambda m, x: F.max_pool2d(x[..., :6], (3, 1), 1, (1, 0)),
+        lambda m, x: F.max_pool2d(x[..., :6], (1, 3), 1, (0, 1)),
+    ],
+}

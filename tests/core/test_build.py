@@ -84,6 +84,12 @@ def test_it_moves_between_dtypes_and_devices(model, rebuilt):
     assert rebuilt.to("meta")(x.to("meta")).is_meta
 
 
+def test_no_two_layers_share_a_name():
+    model = nn.Sequential(*(layer for n in range(70) for layer in (conv(), nn.ReLU6() if n < 10 else nn.ReLU())))
+    names = [node.name for node in round_trip(model, input_size=SIZE).architecture.nodes]
+    assert len(set(names)) == len(names)
+
+
 def test_another_image_size_raises(rebuilt):
     with pytest.raises(ValueError, match=r"shape \(1, 4, 6, 10\), not \(1, 4, 10, 6\)"):
         rebuilt(torch.randn(1, 4, 10, 6))
@@ -117,10 +123,26 @@ def test_a_miswired_edge_fails_the_check_even_behind_a_zero_scale(monkeypatch):
 
 @pytest.mark.parametrize(
     "name",
-    ["alexnet", "convnext_tiny", "densenet121", "efficientnet_b0", "googlenet(init_weights=False)", "inception_v3(init_weights=False)", "mnasnet0_5",
-     "mobilenet_v2", "mobilenet_v3_small", "regnet_y_400mf", "resnet18", "shufflenet_v2_x0_5", "squeezenet1_1",
-     "vgg11_bn(init_weights=False)", "swin_v2_t", "lraspp_mobilenet_v3_large", "mc3_18"],
-)  # fmt: skip
+    [
+        "alexnet",
+        "convnext_tiny",
+        "densenet121",
+        "efficientnet_b0",
+        "googlenet(init_weights=False)",
+        "inception_v3(init_weights=False)",
+        "mnasnet0_5",
+        "mobilenet_v2",
+        "mobilenet_v3_small",
+        "regnet_y_400mf",
+        "resnet18",
+        "shufflenet_v2_x0_5",
+        "squeezenet1_1",
+        "vgg11_bn(init_weights=False)",
+        "swin_v2_t",
+        "lraspp_mobilenet_v3_large",
+        "mc3_18",
+    ],
+)
 def test_one_model_of_each_torchvision_family(name):
     model, size = zoo_model("torchvision", name)
     round_trip(model, input_size=(3, 4, 16, 32) if len(size) == 4 else (3, 80, 96))

@@ -59,6 +59,8 @@ def pasted(result):
         ("", 4),
         ("model = Net(5)\nloss = nn.CrossEntropyLoss()", 5),
         ("teacher = Net(6)\nnet = Net(5).cuda().to('cuda:0')", 5),
+        ("assert torch.cuda.device_count() > 8\ntorch.cuda.set_device(9)\nmodel = torch.compile(Net(3))", 3),
+        ("class Data(torch.utils.data.Dataset):\n    def __init__(self): raise ValueError\ndata = Data()", 4),
         ("def make():\n    net = Net(7)\n    return net", 7),
         ("class Swish(nn.Module):\n    def forward(self, x): return x\nclass FocalLoss(nn.Module): pass", 4),
         ("class Unused(nn.Module):\n    def __init__(self, c): pass\ndef big(): return Net(8)", 8),

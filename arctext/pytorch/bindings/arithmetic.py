@@ -9,6 +9,7 @@ from torch import Tensor
 from arctext import ops
 from arctext.errors import UnsupportedError
 from arctext.ops import BOOL, FLOAT, INT, Op
+from arctext.ops.fields import round_number
 from arctext.pytorch.bindings.registry import bind, binds, writes
 from arctext.pytorch.bindings.sources import NARROW_INTEGERS
 from arctext.pytorch.site import Site, call, is_spare, typed
@@ -96,10 +97,18 @@ def _div(t: Tracer, x: Any, other: Any, rounding_mode: str | None = None) -> Ten
         return (x / other).trunc() if promoted(x, other) == FLOAT else (x - torch.fmod(x, other)) // other
 
 
+def _whole_divisor(factor: float) -> int | None:
+    """Six digits of 1/3 would make `(x / 3).floor()` wrong at x = 3, so such a factor is written as a division."""
+    divisor = round(1 / factor) if 1e-5 <= abs(factor) < 0.5 else 0
+    return divisor if divisor and round_number(1 / divisor) == factor else None
+
+
 @writes(ops.ADD, ops.MUL)
 def _write_associative(site: Site) -> str:
     node, operands = site.node, list(site.operands)
     scalar = [typed(site.attrs["scalar"], node.dtype)] if site.options(scalar="scalar") else []
+    if node.op is ops.MUL and len(operands) <= 16 and (divisor := _whole_divisor(site.attrs["scalar"])):
+        return f"{' * '.join(operands)} / {divisor}"
     if len(operands) > 16:  # Python's compiler recurses over a long chain of operators
         return call("sum" if node.op is ops.ADD else "math.prod", f"[{', '.join(operands + scalar)}]")
     if node.op is ops.ADD and len(operands) == 2 and not scalar:
@@ -128,6 +137,7 @@ writes(ops.WHERE)(lambda site: call("torch.where", *site.operands))
 bind(lambda x, tensor1, tensor2, value=1: x + tensor1 * tensor2 * value, "addcmul", composite=True)
 bind(lambda x, tensor1, tensor2, value=1: x + tensor1 / tensor2 * value, "addcdiv", composite=True)
 bind(lambda x, end, weight: x + weight * (end - x), "lerp", composite=True)
+bind(lambda x, other: torch.stack(torch.broadcast_tensors(x, other)).logsumexp(0), "logaddexp", composite=True)
 bind(lambda x, other: (x**2 + other**2).sqrt(), "hypot", composite=True)
 
 

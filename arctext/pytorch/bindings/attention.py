@@ -108,7 +108,7 @@ def _multi_head_attention(
         )
     if add_zero_attn:
         k, v = (F.pad(x, (0, 0, 0, 1)) for x in (k, v))
-    mask = F.pad(sum(masks), (0, k.shape[2] - key.shape[0])) if masks else None
+    mask = F.pad(sum(masks[1:], masks[0]), (0, k.shape[2] - key.shape[0])) if masks else None
 
     attention = F.dropout(_attention_weights(q, k, mask), dropout_p, training) if dropout_p or need_weights else None
     mixed = attention @ v if dropout_p else F.scaled_dot_product_attention(q, k, v, mask)

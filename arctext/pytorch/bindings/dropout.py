@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext import ops
+from arctext.ops.core import Attrs
 from arctext.pytorch.bindings.movement import reshape, unsqueeze
 from arctext.pytorch.bindings.registry import always, bind, writes
 from arctext.pytorch.site import Site, call, literal
@@ -18,7 +19,7 @@ def _dropout(
     active = bool(training if train is None else train)
     if p == 0 or (t.training and not active):
         return x
-    attrs = {"rate": p, "drops": drops, "alpha": alpha, "always": active and not t.training}
+    attrs: Attrs = {"rate": p, "drops": drops, "alpha": alpha, "always": active and not t.training}
     # At inference torch hands back the operand itself, and in training a new tensor.
     return t.apply(ops.DROPOUT, x, **attrs) if active else t.view(x, ops.DROPOUT, "unknown", **attrs)
 

@@ -143,6 +143,36 @@ def _diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tenso
     return x.movedim((dim1, dim2), (-2, -1)).flatten(-2)[..., positions]
 
 
+@binds("diag_embed", composite=True)
+def _diagonal_matrix(x: Tensor) -> Tensor:
+    return torch.where(torch.eye(x.shape[-1], dtype=torch.bool), x.unsqueeze(-1), 0)
+
+
+bind(lambda x: x.diagonal().clone() if x.dim() == 2 else x.diag_embed(), "diag", composite=True)
+bind(lambda x: x.diagonal().sum(), "trace", composite=True)
+
+
+@binds("index_copy", "index_fill", composite=True)
+def _index_copy(x: Tensor, dim: int, index: Tensor, source: Any = None, value: Any = None) -> Tensor:
+    result: Any = x.clone()
+    result[(*[slice(None)] * (dim % x.dim()), index)] = value if source is None else source
+    return result
+
+
+@binds("index_put", composite=True)
+def _index_put(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
+    require(not accumulate, "use scatter_add or index_add to accumulate")
+    result = x.clone()
+    result[tuple(indices)] = values
+    return result
+
+
+@binds("index_add", composite=True)
+def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
+    positions = index.view(-1, *(1,) * (x.dim() - 1 - dim % x.dim())).expand(source.shape)
+    return x.scatter_add(dim, positions, source * alpha)
+
+
 @writes(ops.INDEX)
 def _write_index(site: Site) -> str:
     return f"{site.x}[{':, ' * site.attrs['axis']}{', '.join(site.operands[1:])}]"

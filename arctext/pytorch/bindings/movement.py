@@ -196,8 +196,8 @@ def _chunk(t: Tracer, x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...
 
 
 @binds("tensor_split")
-def _tensor_split(t: Tracer, x: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    parts = torch.empty(x.shape[dim], device="meta").tensor_split(indices_or_sections)
+def _tensor_split(t: Tracer, x: Tensor, cuts: Any = None, dim: int = 0, **named: Any) -> tuple[Tensor, ...]:
+    parts = torch.empty(x.shape[dim], device="meta").tensor_split(next(iter(named.values()), cuts))
     return _split(t, x, [len(part) for part in parts], dim)
 
 
@@ -219,6 +219,21 @@ def _stack(t: Tracer, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 bind(lambda t, tensors: _cat(t, tensors, int(tensors[0].dim() > 1)), "hstack")
 bind(lambda t, tensors: (_cat if tensors[0].dim() > 1 else _stack)(t, tensors), "vstack")
+
+
+@binds("diff", composite=True)
+def _difference(x: Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
+    x = torch.cat([part for part in (prepend, x, append) if part is not None], dim)
+    for _ in range(n):
+        x = x.narrow(dim, 1, x.shape[dim] - 1) - x.narrow(dim, 0, x.shape[dim] - 1)
+    return x
+
+
+@binds(torch.meshgrid, composite=True)
+def _meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    lines = tensors[0] if isinstance(tensors[0], list | tuple) else tensors
+    grids = torch.broadcast_tensors(*(x.view(-1, *(1,) * (len(lines) - 1 - axis)) for axis, x in enumerate(lines)))
+    return tuple(grid.transpose(0, 1) if indexing == "xy" and len(lines) > 1 else grid for grid in grids)
 
 
 @binds("pad")
@@ -244,7 +259,7 @@ bind(lambda t, x: _flip(t, x, 0), "flipud")
 
 
 @binds("rot90", composite=True)
-def _rot90(x: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+def _rot90(x: Tensor, k: int = 1, dims: Any = (0, 1)) -> Tensor:
     if k % 2 == 0:
         return x.flip(dims) if k % 4 else x.clone()
     return x.flip(dims[k % 4 == 1]).transpose(*dims)

@@ -33,9 +33,7 @@ def _batch_norm(
 ) -> Tensor:
     kept = running_mean is not None and (t.training or not training)  # or else they are never read
     attrs = {"eps": eps, "statistics": kept, "frozen": t.training and not training}
-    if not kept:
-        return _norm(ops.BATCH_NORM, t, x, weight, bias, **attrs)
-    return _norm(ops.BATCH_NORM, t, x, weight, bias, (running_mean, running_var), **attrs)
+    return _norm(ops.BATCH_NORM, t, x, weight, bias, (running_mean, running_var) * kept, **attrs)
 
 
 @binds(torch.batch_norm)
@@ -121,8 +119,9 @@ bind(_local_response_norm, F.local_response_norm, composite=True)
 @writes(ops.BATCH_NORM, ops.INSTANCE_NORM, ops.GROUP_NORM, ops.LAYER_NORM, ops.RMS_NORM)
 def _write_norm(site: Site) -> str:
     op, attrs, shape, slots = site.node.op, site.attrs, site.in_shape, site.node.slots()
-    sizes = (shape[-attrs["trailing"] :],) if "trailing" in attrs else (attrs["groups"],) if "groups" in attrs else ()
-    if attrs["given_weights"] or has_batch(sizes[0] if "trailing" in attrs else shape[1:2]):
+    normalised = shape[-attrs["trailing"] :] if "trailing" in attrs else shape[1:2]
+    sizes = (normalised,) if "trailing" in attrs else (attrs["groups"],) if "groups" in attrs else ()
+    if attrs["given_weights"] or has_batch(normalised):
         return _functional(site, sizes, site.given())
     options = site.options(eps="eps")
     affine = "weight" in slots or "bias" in slots

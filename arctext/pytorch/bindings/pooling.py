@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from arctext import ops
 from arctext.errors import ShapeError
 from arctext.ops import Op
+from arctext.ops.core import Attrs
 from arctext.ops.pooling import regular_windows, torch_pool_window
 from arctext.ops.shapes import require, size_text
 from arctext.ops.windows import Window, window_of
@@ -52,7 +53,7 @@ def _max_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    attrs = window(axes, kernel_size, stride, padding, dilation) | {"ceil_mode": bool(ceil_mode)}
+    attrs: Attrs = window(axes, kernel_size, stride, padding, dilation) | {"ceil_mode": bool(ceil_mode)}
     values = t.apply(ops.MAX_POOL, x, **attrs)
     return (values, t.apply(ops.MAX_POOL_INDEX, x, **attrs)) if return_indices else values
 
@@ -68,7 +69,7 @@ def _avg_pool(
     count_include_pad: bool = True,
     divisor_override: Any = None,
 ) -> Tensor:
-    attrs = window(axes, kernel_size, stride, padding) | {"ceil_mode": bool(ceil_mode)}
+    attrs: Attrs = window(axes, kernel_size, stride, padding) | {"ceil_mode": bool(ceil_mode)}
     result = t.apply(ops.AVG_POOL, x, count_include_pad=bool(count_include_pad or divisor_override), **attrs)
     if divisor_override is None:
         return result

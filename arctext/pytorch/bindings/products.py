@@ -27,8 +27,17 @@ def _matmul(t: Tracer, x: Tensor, other: Any = None, **named: Tensor) -> Tensor:
 
 
 bind(lambda t, x, other: _matmul(t, other, x), "__rmatmul__")
+bind(lambda x, other, dim=-1: (x * other).sum(dim), torch.linalg.vecdot, composite=True)
+bind(lambda x, other: torch.tensordot(x, other, ([-1], [-1])), "inner", composite=True)
 bind(lambda x, vec2: x[:, None] * vec2, "outer", "ger", composite=True)
 bind(lambda x, a, b, beta=1, alpha=1: x * beta + (a @ b) * alpha, "addmm", "baddbmm", "addmv", composite=True)
+
+
+@binds("cross", torch.linalg.cross, composite=True)
+def _cross(x: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    require(dim is not None or x.shape.index(3) == x.dim() - 1, "give dim, since its default differs between functions")
+    axis = -1 if dim is None else dim
+    return x.roll(-1, axis) * other.roll(1, axis) - x.roll(1, axis) * other.roll(-1, axis)
 
 
 @binds(torch.einsum)

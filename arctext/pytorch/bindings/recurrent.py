@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from arctext import ops
 from arctext.ops import Op
+from arctext.ops.core import Attrs
 from arctext.ops.shapes import batched, require
 from arctext.pytorch.bindings.registry import bind, writes
 from arctext.pytorch.site import Site, call
@@ -17,7 +18,7 @@ from arctext.pytorch.tracer import Tracer
 _SLOTS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
 
 
-def _run(op: Op, attrs: dict[str, str], t: Tracer, x: Tensor, states: list[Tensor], weights: Any) -> list[Tensor]:
+def _run(op: Op, attrs: Attrs, t: Tracer, x: Tensor, states: list[Tensor], weights: Any) -> list[Tensor]:
     """The hidden state at every step and, for an LSTM, the last cell state."""
     slots = dict(zip(_SLOTS, weights))
     attrs = attrs | {"features": states[0].shape[-1], "bias_used": slots.get("bias_ih_l0") is not None}
@@ -25,7 +26,7 @@ def _run(op: Op, attrs: dict[str, str], t: Tracer, x: Tensor, states: list[Tenso
     return [t.layer(op, [x, *states], slots, **attrs, **what) for what in returned]
 
 
-def _cell(op: Op, attrs: dict[str, str], t: Tracer, x: Tensor, hx: Any, *weights: Any) -> Any:
+def _cell(op: Op, attrs: Attrs, t: Tracer, x: Tensor, hx: Any, *weights: Any) -> Any:
     with t:
         step = x.unsqueeze(1)
     sequence, *cell = _run(op, attrs, t, step, list(hx) if op is ops.LSTM else [hx], weights)
@@ -35,7 +36,7 @@ def _cell(op: Op, attrs: dict[str, str], t: Tracer, x: Tensor, hx: Any, *weights
 
 def _stack(
     op: Op,
-    attrs: dict[str, str],
+    attrs: Attrs,
     t: Tracer,
     x: Tensor,
     hx: Any,

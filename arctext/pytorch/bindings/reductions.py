@@ -206,6 +206,19 @@ def _topk(t: Tracer, x: Tensor, k: int, dim: int = -1, largest: bool = True, sor
     return torch.return_types.topk((gather(t, x, dim, positions), positions))
 
 
+@binds("kthvalue", composite=True)
+def _kth_value(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
+    values, positions = (part.narrow(dim, k - 1, 1) if keepdim else part.select(dim, k - 1) for part in x.sort(dim))
+    return torch.return_types.kthvalue((values, positions))
+
+
+@binds("median", composite=True)
+def _median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    if dim is None:
+        return x.flatten().median(0).values
+    return torch.return_types.median(x.kthvalue((x.shape[dim] + 1) // 2, dim, keepdim))
+
+
 @writes(ops.ARG_SORT)
 def _write_argsort(site: Site) -> str:
     return call(f"{site.x}.argsort", dim=site.attrs["axis"], **site.options(descending="descending", stable="stable"))

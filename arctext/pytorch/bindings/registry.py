@@ -59,7 +59,7 @@ def bind(handler: Callable[..., Any], *targets: Any, **options: Any) -> None:
             continue
         BINDINGS.update(dict.fromkeys(_torch_functions(target), Binding(handler, **options)))
         variant = f"__i{target[2:]}" if target.strip("_") in _OPERATORS and target.startswith("__") else target + "_"
-        BINDINGS.update(dict.fromkeys(_torch_functions(variant), Binding(handler, **options | {"in_place": True})))
+        BINDINGS.update(dict.fromkeys(_torch_functions(variant), Binding(handler, **options)._replace(in_place=True)))
 
 
 def binds(*targets: Any, **options: Any) -> Callable[[Function], Function]:

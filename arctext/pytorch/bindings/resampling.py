@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext import ops
+from arctext.ops.core import Attrs
 from arctext.ops.windows import window_of
 from arctext.pytorch.bindings.pooling import window, window_options
 from arctext.pytorch.bindings.registry import binds, per_axis, writes
@@ -36,14 +37,15 @@ def _interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    axes, factors = x.dim() - 2, ()
+    axes = x.dim() - 2
+    factors: tuple[float, ...] = ()
     if size is None:
         factors = tuple(map(float, scale_factor if isinstance(scale_factor, list | tuple) else [scale_factor] * axes))
         size = [math.floor(length * factor) for length, factor in zip(x.shape[2:], factors, strict=True)]
     counts = per_axis(size, axes)
     if mode == "area":
         return t.apply(ops.ADAPTIVE_AVG_POOL, x, counts=counts)
-    attrs = {"mode": _MODES[mode], "align_corners": bool(align_corners), "antialias": bool(antialias)}
+    attrs: Attrs = {"mode": _MODES[mode], "align_corners": bool(align_corners), "antialias": bool(antialias)}
     return t.apply(ops.RESIZE, x, counts=counts, factors=() if recompute_scale_factor else factors, **attrs)
 
 
@@ -64,7 +66,7 @@ def _grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
 ) -> Tensor:
-    attrs = {"mode": _MODES[mode], "outside": padding_mode.capitalize(), "align_corners": bool(align_corners)}
+    attrs: Attrs = {"mode": _MODES[mode], "outside": padding_mode.capitalize(), "align_corners": bool(align_corners)}
     return t.apply(ops.GRID_SAMPLE, x, grid, **attrs)
 
 

@@ -106,6 +106,11 @@ def _arange(t: Tracer, *bounds: Any, dtype: Any = None, **placement: Any) -> Ten
     return _convert(t, t.wrap(t.make(POSITIONS, size=bounds[-1:])), dtype)
 
 
+@binds(torch.eye, records=names_batch, composite=True)
+def _eye(n: int, m: int | None = None, dtype: Any = None, **placement: Any) -> Tensor:
+    return (torch.arange(n)[:, None] == torch.arange(m or n)).to(dtype or torch.get_default_dtype())
+
+
 @binds(
     *"bernoulli normal uniform randint randint_like randperm multinomial poisson exponential geometric".split(),
     *"random cauchy log_normal rrelu gumbel_softmax binomial manual_seed _standard_gamma".split(),
