@@ -18,6 +18,7 @@ SUBTREE_ROUNDS = 2
 PROFILE_PARTS = 10
 # How much a learned layer, a pooling, and a 3-wide window against a 1-wide one amplify a path.
 GAINS = tuple(itertools.product((0.01, 0.2, 1, 5), (0.01, 0.4, 1), (1, 3)))
+STRONG_GAINS = (1, 0.03, 3)  # a network that has learned to go round its poolings
 
 
 def blocks(batch: Batch) -> Iterator[Block]:
@@ -47,6 +48,7 @@ class _View:
         # What a path collects as it passes a vertex.
         self.traits = [*self.kinds, *general]
         self.amounts = np.column_stack([self.is_kind, *general.values()])
+        self.amplifiers = np.column_stack([learns, self.paths.pools, learns * np.log1p(self.reach) / np.log(3)])
 
     def _totals(self, family: str, columns: dict[str, np.ndarray]) -> Block:
         return family, list(columns), np.log1p(self.batch.total(np.column_stack(list(columns.values()))))
@@ -113,8 +115,7 @@ class _View:
     def gains(self) -> Iterator[Block]:
         """The network's gain if its layers were mere amplifiers: smooth counts of its paths, by what they pass."""
         paths = self.paths
-        passes = np.column_stack([paths.learns, paths.pools, paths.learns * np.log1p(self.reach) / np.log(3)])
-        gains = paths.log_gain(passes @ np.log(GAINS).T, paths.coverage)[self.batch.last]
+        gains = paths.log_gain(self.amplifiers @ np.log(GAINS).T, paths.coverage)[self.batch.last]
         for learned, group in itertools.groupby(range(len(GAINS)), lambda index: GAINS[index][0]):
             columns = list(group)
             yield f"gain {learned}", ["pooling {1} window {2}".format(*GAINS[i]) for i in columns], gains[:, columns]
@@ -127,7 +128,8 @@ class _View:
 
     def walks(self) -> Iterator[Block]:
         paths = self.paths
-        yield from self._walk("path", paths.by_count())
+        yield from self._walk("path", paths.by_gain(np.zeros(self.batch.size), np.ones_like(paths.coverage)))
+        yield from self._walk("strong path", paths.by_gain(self.amplifiers @ np.log(STRONG_GAINS), paths.coverage))
         for name, pool_gain in ("signal", 1.0), ("detail", 0.6):
             chances, variance = paths.by_signal(pool_gain)
             yield from self._walk(name, chances, np.log(variance))

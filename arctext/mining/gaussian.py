@@ -42,11 +42,13 @@ class Prior(NamedTuple):
 
 
 class GaussianProcess:
-    """`X` is centred, with a total variance of 1 in each family; `y` is standardised."""
+    """`X` is centred, with a total variance of 1 in each family; `y` is standardised. Family -1 is left out."""
 
     def __init__(
         self, prior: Prior, X: np.ndarray, y: np.ndarray, families: np.ndarray, chance: np.random.Generator
     ) -> None:
+        self.columns = np.flatnonzero(families >= 0)
+        X, families = X[:, self.columns], np.unique(families[self.columns], return_inverse=True)[1]
         self.kernel, self._families, self._count = prior.kernel, families, families.max() + 1
         spreads = np.r_[[2.0] * 3, [prior.family_spread] * self._count, [prior.feature_spread] * len(families)]
         settings = start = np.r_[_START, np.zeros(self._count + len(families))]
@@ -64,13 +66,20 @@ class GaussianProcess:
         self._weights = cho_solve((self._factor, True), y[rows])
 
     def mean(self, X: np.ndarray) -> np.ndarray:
-        return self._covariance(X * self.scales) @ self._weights
+        return self._covariance(X[:, self.columns] * self.scales) @ self._weights
 
     def variance(self, X: np.ndarray) -> np.ndarray:
         """Of a new measurement, so noise included."""
-        explained = solve_triangular(self._factor, self._covariance(X * self.scales).T, lower=True, check_finite=False)
+        explained = solve_triangular(
+            self._factor, self._covariance(X[:, self.columns] * self.scales).T, lower=True, check_finite=False
+        )
         own = self.signal * self.kernel(np.zeros(1))[0]
         return (own - (explained**2).sum(0)).clip(min=0) + self.noise + _LEAST_NOISE
+
+    def error(self) -> float:
+        """The mean squared error of leaving out one sample at a time."""
+        inverse = solve_triangular(self._factor, np.eye(len(self._factor)), lower=True)
+        return float(np.mean((self._weights / (inverse**2).sum(0)) ** 2))
 
     def _take(self, settings: np.ndarray) -> None:
         by_family, by_feature = np.split(settings[3:], [self._count])

@@ -53,11 +53,11 @@ class Paths:
             np.add.at(visits, batch.source[edges], visits[batch.target[edges]] * chances[edges])
         return visits
 
-    def by_count(self) -> np.ndarray:
-        """The chances that make every path equally likely."""
-        batch = self.batch
-        counts = self.log_gain(np.zeros((batch.size, 1)), np.ones(len(batch.source)))[:, 0]
-        return self._chances(np.exp(counts[batch.source] - counts[batch.target]))
+    def by_gain(self, log_gains: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The chances that make a path as likely as the product of its gains and weights."""
+        source, target = self.batch.source, self.batch.target
+        totals = self.log_gain(log_gains[:, None], weights)[:, 0]
+        return self._chances(weights * np.exp(totals[source] - totals[target] + log_gains[target]))
 
     def by_signal(self, pool_gain: float) -> tuple[np.ndarray, np.ndarray]:
         """The chances by each operand's part in a merge's variance at initialisation, and the vertices' variances.

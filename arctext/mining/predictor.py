@@ -23,6 +23,8 @@ with needs_extra("mining"):
 
 PRIORS = (Prior(matern, 2.0, 0.5), Prior(exponential, 1.5, 1.5))
 _TREE_FEATURES = 300
+_FEW_LABELS = 1_000
+_SPLITS, _PARTS = 3, 3
 
 
 class SoftRanks:
@@ -48,7 +50,7 @@ class SoftRanks:
 
 
 class Predictor(RegressorMixin, BaseEstimator):
-    """Two Gaussian processes, extra trees and boosting, on the Vectorizer's features and softly ranked scores."""
+    """Gaussian processes, extra trees and boosting, on the Vectorizer's features and softly ranked scores."""
 
     def __init__(self, random_state: int | None = 0) -> None:
         self.random_state = random_state
@@ -69,6 +71,13 @@ class Predictor(RegressorMixin, BaseEstimator):
         chance = np.random.default_rng(seed)
         self.processes_ = [GaussianProcess(prior, features, targets, families, chance) for prior in PRIORS]
         relevance = sum(process.scales**2 for process in self.processes_) * features.var(0)
+        trust = np.ones(len(PRIORS))
+        if len(targets) <= _FEW_LABELS:  # then the relevances are unsure, and opinions from parts of the features help
+            for number in range(_SPLITS):
+                part = chance.permutation(families.max() + 1)[families] % _PARTS
+                for seen in (np.where(part == each, families, -1) for each in set(part)):
+                    self.processes_.append(GaussianProcess(PRIORS[number % 2], features, targets, seen, chance))
+            trust = np.array([1 / (process.error() + 1e-4) for process in self.processes_])
         self.tree_columns_ = np.argsort(-relevance, kind="stable")[:_TREE_FEATURES]
         self.trees_ = [
             trees.fit(features[:, self.tree_columns_], targets)
@@ -88,7 +97,7 @@ class Predictor(RegressorMixin, BaseEstimator):
         ]
         # Trees catch up as labels grow, and only they see all of a very large set.
         trees = 0.25 if len(targets) <= len(self.processes_[0].rows) else 0.5
-        self.weights_ = np.repeat([1 - trees, trees], 2) / 2
+        self.weights_ = np.r_[(1 - trees) * trust / trust.sum(), trees / 2, trees / 2]
         return self
 
     def predict(self, X: Iterable[Architecture], return_std: bool = False) -> Any:
@@ -104,25 +113,23 @@ class Predictor(RegressorMixin, BaseEstimator):
                 if index[-1] == known:
                     yield architecture
 
-        parts = [
-            self._predict(self._scaled(part), return_std) for part in self.vectorizer_.transform_in_parts(unseen())
-        ]
-        mean, spread = np.hstack([np.zeros((2, 0)), *parts])[:, index]
-        scores = self.ranks_.inverse(mean)
-        if not return_std:
-            return scores
-        return scores, (self.ranks_.inverse(mean + spread) - self.ranks_.inverse(mean - spread)) / 2
+        parts = [self.predict_vectors(part, return_std) for part in self.vectorizer_.transform_in_parts(unseen())]
+        scores, spread = np.hstack([np.zeros((2, 0)), *parts])[:, index]
+        return (scores, spread) if return_std else scores
 
-    def _predict(self, features: np.ndarray, with_spread: bool) -> np.ndarray:
+    def predict_vectors(self, vectors: np.ndarray, with_std: bool) -> np.ndarray:
+        """For rows of `vectorizer_`: a row of scores, and one of uncertainties, which are NaN unless asked for."""
+        features = self._scaled(vectors)
         opinions = np.array(
             [process.mean(features) for process in self.processes_]
             + [trees.predict(features[:, self.tree_columns_]) for trees in self.trees_]
         )
-        mean = self.weights_ @ opinions
-        variance = self.weights_ @ (opinions - mean) ** 2
-        if with_spread:
-            variance += np.mean([process.variance(features) for process in self.processes_], 0)
-        return np.array([mean, np.sqrt(variance)])
+        mean, spread = self.weights_ @ opinions, np.nan
+        if with_std:
+            doubt = np.mean([process.variance(features) for process in self.processes_[: len(PRIORS)]], 0)
+            spread = np.sqrt(doubt + self.weights_ @ (opinions - mean) ** 2)
+        low, middle, high = (self.ranks_.inverse(ranks) for ranks in (mean - spread, mean, mean + spread))
+        return np.array([middle, (high - low) / 2])
 
     def _fit_scaling(self, features: np.ndarray) -> np.ndarray:
         """Drops the constant columns and gives each family a variance of 1. Returns the kept columns' families."""
