@@ -84,6 +84,29 @@ def test_layers_that_reach_no_output_are_reported():
     assert report.unfilled == ("layers.0.weight", "layers.0.bias")
 
 
+def test_the_training_graph_takes_in_auxiliary_heads():
+    class Auxiliary(nn.Module):
+        def __init__(self, rate):
+            super().__init__()
+            self.body, self.head = nn.Sequential(conv(), nn.BatchNorm2d(3), nn.Dropout(rate)), conv()
+
+        def forward(self, x):
+            return (y := self.body(x), self.head(y)) if self.training else self.body(x)
+
+    source, target = randomised(Auxiliary(0.5)), Auxiliary(0)
+    before = copy.deepcopy(source.state_dict())
+    assert not arctext.port(source, target, input_size=SIZE, training=True).unfilled
+    for model in source, target:
+        torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_detaching_and_a_padding_index_may_differ():
+    source = Function(lambda x, a: a(x).detach() * 2, nn.Embedding(5, 3, padding_idx=0))
+    target = Function(lambda x, a: a(x) * 2, nn.Embedding(5, 3))
+    arctext.port(source, target, x := torch.tensor([[0, 1, 4]]))
+    assert torch.equal(source(x), target(x))
+
+
 def test_another_network_is_refused_and_left_alone():
     source, target = (
         nn.Sequential(nn.Dropout(), conv(), nn.BatchNorm2d(3, eps=0.1)),

@@ -170,23 +170,32 @@ def port(folder):
     table(*rows)
 
 
+def code_round_trip(zoo, name, folder):
+    """Whether the generated file describes to the same text, and gives the model's outputs with its weights."""
+    model, size = zoo_model(zoo, name)
+    if zoo == "torchvision" and not name.startswith(FIXED_SIZE):
+        size = (3, 8, 64, 96) if len(size) == 4 else (3, 96, 128)
+    model, x = as_if_trained(model, size), torch.randn(2, *size)
+    arch = arctext.parse(arctext.describe(model, input_size=size).text)
+    (path := folder / f"{zoo}_{name}.py").write_text(arctext.code(arch))
+    network = runpy.run_path(str(path))["Network"]().eval()
+    network.load_state_dict(arctext.weights(model, input_size=size))
+    with torch.no_grad():
+        error = relative_error(model(x), network(x))
+    same = arctext.describe(network, input_size=size) == arch
+    print(f"{zoo}:{name}: {'the same' if same else 'another'} text, error {error:.1e}", file=sys.stderr)
+    return same and error <= 1e-4
+
+
 def code(folder):
     passed = Counter()
-    for name in [f"torchvision:{x}" for x in TORCHVISION_FAMILIES] + [f"timm:{x}" for x in TIMM_FAMILIES]:
-        zoo, _, short = name.partition(":")
-        model, size = named_model(name)
-        if zoo == "torchvision" and not short.startswith(FIXED_SIZE):
-            size = (3, 8, 64, 96) if len(size) == 4 else (3, 96, 128)
-        model, x = as_if_trained(model, size), torch.randn(2, *size)
-        arch = arctext.parse(arctext.describe(model, input_size=size).text)
-        (path := folder / f"{zoo}_{short}.py").write_text(arctext.code(arch))
-        network = runpy.run_path(str(path))["Network"]().eval()
-        network.load_state_dict(arctext.weights(model, input_size=size))
-        with torch.no_grad():
-            error = relative_error(model(x), network(x))
-        same = arctext.describe(network, input_size=size) == arch
-        passed[zoo, same and error <= 1e-4] += 1
-        print(f"{name}: {'the same' if same else 'another'} text, error {error:.1e}", file=sys.stderr)
+    for zoo, names in ("torchvision", TORCHVISION_FAMILIES), ("timm", TIMM_FAMILIES):
+        for name in names:
+            try:
+                passed[zoo, code_round_trip(zoo, name, folder)] += 1
+            except arctext.ArcTextError as error:
+                print(f"{zoo}:{name}: {error}", file=sys.stderr)
+                passed[zoo, False] += 1
     table(
         ("zoo", "round trips", "failures"),
         *((zoo, passed[zoo, True], passed[zoo, False]) for zoo in ("torchvision", "timm")),
