@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from arctext.files import write_text
-from arctext.sources import Options, parse_input
+from arctext.sources import Options, is_model, parse_input
 
 NETWORK_HELP = (
     "A network is a .arc file, - for stdin, model.py[:name], package.module:name, torchvision:NAME or timm:NAME. "
@@ -27,6 +27,11 @@ def emit(text: str, output: str | None) -> None:
         click.echo(text.encode(), nl=False)
     else:
         write_text(output, text)
+
+
+def check_options_apply(options: Options, *networks: str) -> None:
+    if (options.inputs or options.settings or options.training) and not any(map(is_model, networks)):
+        raise click.UsageError("--input, --set and --training apply to a model; fmt --input resizes a text")
 
 
 def model_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,6 @@
 import click
 
-from arctext.cli.common import NETWORK_HELP, emit, model_options, note, output_option
+from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options, note, output_option
 from arctext.sources import Options, is_model, open_network
 
 
@@ -11,6 +11,7 @@ from arctext.sources import Options, is_model, open_network
 @click.option("--check", metavar="FILE", help="Compare with this text: print the diff and exit 1 if they differ.")
 def command(network: str, options: Options, output: str | None, check: str | None) -> None:
     """Print a network's canonical text."""
+    check_options_apply(options, network)
     if check is None:
         return emit(open_network(network, options).architecture.text, output)
     if output or is_model(check):

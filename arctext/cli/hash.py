@@ -1,6 +1,6 @@
 import click
 
-from arctext.cli.common import NETWORK_HELP, model_options
+from arctext.cli.common import NETWORK_HELP, check_options_apply, model_options
 from arctext.sources import Options, open_network
 
 
@@ -12,6 +12,7 @@ def command(networks: tuple[str, ...], options: Options) -> None:
 
     With several networks, each hash is followed by the network's name.
     """
+    check_options_apply(options, *networks)
     for network in networks:
         digest = open_network(network, options).architecture.hash
         click.echo(f"{digest}  {network}" if len(networks) > 1 else digest)

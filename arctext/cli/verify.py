@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import click
 
-from arctext.cli.common import NETWORK_HELP, model_options
+from arctext.cli.common import NETWORK_HELP, check_options_apply, model_options
 from arctext.sources import Options, open_network
 
 
@@ -17,6 +17,7 @@ def command(network: str, options: Options) -> None:
     The weights are perturbed, then carried over, and the batch size is another. A text is built first, and that
     module is checked. Exit status 1 means that the rebuilt module differs.
     """
+    check_options_apply(options, network)
     opened = open_network(network, replace(options, initialised=True))
 
     from arctext.pytorch.arguments import arguments_for

@@ -52,6 +52,7 @@ def test_verify(network):
         (["no.such.module:Net"], "No module named"),
         ([EXAMPLES / "model.py", "--input", "3x0x2"], "positive numbers"),
         ([EXAMPLES / "model.py", "--input", "3:flaot32"], "did you mean float32?"),
+        ([PAPER, "--input", "3x64x64"], "fmt --input resizes a text"),
         ([PAPER, "-o", EXAMPLES / "no" / "folder.arc"], "cannot write"),
     ],
 )
