@@ -9,14 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 
 class _Depthwise(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int, dilation: int) -> Tensor:
         ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
-        ctx.geometry = x.shape, stride, dilation * (weight.shape[-1] // 2), dilation
-        return F.conv2d(x, weight, None, *ctx.geometry[1:], len(weight))
+        padding = dilation * (weight.shape[-1] // 2)
+        ctx.geometry = x.shape, stride, padding, dilation
+        return F.conv2d(x, weight, None, stride, padding, dilation, len(weight))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -31,7 +33,7 @@ class _Depthwise(torch.autograd.Function):
             spare = [(side - 1) % stride for side in shape[2:]]
             grad_x = F.conv_transpose2d(grad, weight, None, stride, padding, spare, channels, dilation)
         if ctx.needs_input_grad[1] and size == 3 and dilation == 1:
-            grad_weight = nn.grad.conv2d_weight(x, weight.shape, grad, stride, padding, 1, channels)
+            grad_weight = conv2d_weight(x, weight.shape, grad, stride, padding, 1, channels)
         elif ctx.needs_input_grad[1]:
             # Every channel of every image becomes a channel of one image, and its gradient map is its kernel.
             image = x.permute(2, 3, 0, 1).reshape(1, *shape[2:], -1).permute(0, 3, 1, 2)

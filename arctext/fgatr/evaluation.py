@@ -77,7 +77,7 @@ def _test_samples(dataset: Dataset, card: Card) -> tuple[list[Sample], str]:
     held_out, paths = set(card.test), {sample.path for sample in dataset.samples}
     if dataset.given_test():
         samples, which = dataset.given_test(), "the images of its test folder"
-    elif held_out and held_out < paths:  # the training's own data set, even if files were since added or re-encoded
+    elif 2 * len(held_out & paths) > len(held_out):  # the training's own data set, even if some files have changed
         samples, which = [s for s in dataset.samples if s.path in held_out], "the images held out from training"
     else:
         samples, which = dataset.samples, "all its images, which are not known to be unseen"

@@ -31,9 +31,11 @@ class Search:
 class Training:
     epochs: int
     batch: int
-    rate: float
-    augment: bool  # by the eight flips and quarter turns, under which an overhead image keeps its class
+    rate: float  # AdamW's
+    kernel_rate: float  # Muon's
+    augmented: float  # the share of the steps, from the first, that see the images flipped and turned
     decay: float = 0.05
+    kernel_decay: float = 0.03
     smoothing: float = 0.1
     warm_up: float = 0.1
 
@@ -41,7 +43,7 @@ class Training:
 SEARCHES = {
     "paper": Search(size=256, batch=12, channels=16, network_size=256, network_channels=48),
     "cpu": Search(
-        size=32, batch=32, channels=8, network_size=64, network_channels=16, share=0.5,
+        size=32, batch=32, channels=8, network_size=48, network_channels=16, share=0.5,
         blocks=(3, 4, 5), weight_epochs=3, joint_epochs=5, heating_epochs=2, architecture_rate=3e-3,
     ),
     "smoke": Search(
@@ -51,9 +53,9 @@ SEARCHES = {
 }  # fmt: skip
 
 TRAININGS = {
-    "paper": Training(epochs=150, batch=48, rate=2e-3, augment=True),
-    "cpu": Training(epochs=14, batch=32, rate=3e-3, augment=False),
-    "smoke": Training(epochs=8, batch=16, rate=5e-3, augment=False),
+    "paper": Training(epochs=80, batch=48, rate=3e-3, kernel_rate=0.015, augmented=0.9),
+    "cpu": Training(epochs=12, batch=64, rate=8e-3, kernel_rate=0.04, augmented=0.6),
+    "smoke": Training(epochs=8, batch=16, rate=8e-3, kernel_rate=0.04, augmented=0.0),
 }
 
 Settings = TypeVar("Settings", Search, Training)

@@ -106,7 +106,7 @@ class Searcher:
         log, learner = self.checkpoint["log"], None
         for epoch in range(stage.epochs):
             if self.logged < len(log):
-                self.bar.total -= self._cost(stage, epoch) * self.steps
+                self.bar.total = (self.bar.total or 0) - self._cost(stage, epoch) * self.steps
             else:
                 if learner is None:
                     torch.manual_seed(seed_for(self.seed, stage.name, stage.phase))

@@ -13,6 +13,7 @@ Normalisation always uses the batch's statistics, so a supernet has no state but
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -133,7 +134,7 @@ class MixedCell(nn.Module):
         pooled = cache(lambda source, operation: self.pools[source, operation](states[source]))
         for node in range(2, 2 + NODES):
             wide: dict[int, Tensor] = {}  # bundles of as many edges are added up before their edges are
-            for bundle in self.bundles:
+            for bundle in cast(Sequence[Bundle], self.bundles):
                 if bundle.target == node:
                     term, count = bundle(rectified(bundle.sources), mixture), len(bundle.sources)
                     wide[count] = wide[count].add_(term) if count in wide else term
@@ -171,6 +172,6 @@ class Supernet(nn.Module):
 
     def forward(self, images: Tensor, mixture: Tensor) -> Tensor:
         older = newer = self.stem(images.contiguous(memory_format=LAYOUT))
-        for cell in self.cells:
+        for cell in cast(Sequence[MixedCell], self.cells):
             older, newer = newer, cell(older, newer, mixture[int(cell.slot.reduces)])
         return self.head(newer.mean((2, 3)))

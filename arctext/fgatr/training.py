@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.optim import AdamW, Optimizer
 
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
 from arctext.fgatr.classifier import Card, Classifier
 from arctext.fgatr.dataset import Dataset
 from arctext.fgatr.images import Labelled
+from arctext.fgatr.muon import Muon
 from arctext.fgatr.presets import Training
 from arctext.fgatr.workers import Team, seed_for, team
 from arctext.producers.folder import claim
@@ -58,12 +60,12 @@ def _fit(
     folder: Path,
     checkpoint: dict[str, Any],
 ) -> None:
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimiser = torch.optim.AdamW(weights, settings.rate, weight_decay=settings.decay, fused=True)
+    optimisers = _optimisers(model, settings)
     losses = checkpoint["log"]
     if losses:
         model.load_state_dict(checkpoint["model"])
-        optimiser.load_state_dict(checkpoint["optimiser"])
+        for optimiser, state in zip(optimisers, checkpoint["optimisers"]):
+            optimiser.load_state_dict(state)
     parallel, steps = workers.parallel(model), workers.steps(len(images), settings.batch)
     with workers.progress((settings.epochs - len(losses)) * steps) as bar:
         for epoch in range(len(losses), settings.epochs):
@@ -76,21 +78,36 @@ def _fit(
                 workers.batches(len(images), settings.batch, seed_for(seed, "order", epoch))
             ):
                 done = (epoch * steps + step + 0.5) / (settings.epochs * steps)
-                optimiser.param_groups[0]["lr"] = settings.rate * min(
-                    done / settings.warm_up, (1 + math.cos(math.pi * done)) / 2
-                )
                 inputs, labels = images.batch(indices, workers.device)
-                scores = parallel(_turned(inputs) if settings.augment else inputs)
+                scores = parallel(_turned(inputs) if done < settings.augmented else inputs)
                 loss = F.cross_entropy(scores, labels, label_smoothing=settings.smoothing)
-                optimiser.zero_grad()
+                model.zero_grad()
                 loss.backward()
-                optimiser.step()
+                _step(optimisers, min(done / settings.warm_up, (1 + math.cos(math.pi * done)) / 2))
                 total += loss.detach()
                 bar.update()
             losses.append(float(workers.total(total)) / steps / workers.size)
             if not math.isfinite(losses[-1]):
                 raise ArcTextError(f"the training diverged in epoch {epoch + 1}: the loss is {losses[-1]}")
-            workers.save(folder, checkpoint | {"model": model.state_dict(), "optimiser": optimiser.state_dict()})
+            states = [optimiser.state_dict() for optimiser in optimisers]
+            workers.save(folder, checkpoint | {"model": model.state_dict(), "optimisers": states})
+
+
+def _optimisers(model: Classifier, settings: Training) -> list[Optimizer]:
+    """Muon for the kernels that mix channels, and AdamW for every other weight."""
+    kernels: list[Tensor] = []
+    others: list[Tensor] = []
+    for weight in model.parameters():
+        (kernels if weight.dim() == 4 and weight.shape[1] > 1 else others).append(weight)
+    adam = [AdamW(others, settings.rate, weight_decay=settings.decay, fused=True)] if others else []
+    return [*adam, *([Muon(kernels, settings.kernel_rate, settings.kernel_decay)] if kernels else [])]
+
+
+def _step(optimisers: list[Optimizer], share_of_rate: float) -> None:
+    for optimiser in optimisers:
+        for group in optimiser.param_groups:
+            group["lr"] = share_of_rate * optimiser.defaults["lr"]
+        optimiser.step()
 
 
 def _turned(images: Tensor) -> Tensor:
