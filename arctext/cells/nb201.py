@@ -55,7 +55,7 @@ class NasBench201Cell(Cell):
 
     @classmethod
     def from_graph(cls, graph: Graph) -> Self:
-        """Of the encodings of that graph, the first with the fewest convolutions."""
+        """The first encoding of that graph that has no dead convolution."""
         counts = (graph.labels.count(label(name)) for name in ("nor_conv_1x1", "nor_conv_3x3"))
         if operations := _encodings(*counts).get(graph.text()):
             return cls(operations)
@@ -63,7 +63,8 @@ class NasBench201Cell(Cell):
 
     def graph(self) -> Graph:
         index: dict[ops.Node, int] = {}
-        labels, sources = [], []
+        labels: list[str] = []
+        sources = []
         image = CIFAR.image(len(EDGES))
         for node in normalise(ops.make(ops.OUTPUT, self._expand(image))):
             if node.op in (ops.RELU, ops.BATCH_NORM):  # parts of a convolution's vertex

@@ -111,8 +111,12 @@ def write_rows(columns: Sequence[str], rows: Iterable[dict[str, Any]], delimiter
     out = io.StringIO()
     writer = csv.writer(out, delimiter=delimiter, lineterminator="\n")
     writer.writerow(map(inert, columns))
-    writer.writerows([inert(str(row.get(column, ""))) for column in columns] for row in rows)
+    writer.writerows([inert(_field(row.get(column, ""))) for column in columns] for row in rows)
     return out.getvalue()
+
+
+def _field(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def inert(field: str) -> str:

@@ -11,7 +11,7 @@ import click
 
 from arctext.cells import Cell
 from arctext.cells.options import NETWORK_OPTIONS
-from arctext.cells.sources import read_cells
+from arctext.cells.sources import CellTable, read_cells
 from arctext.cells.table import Row, write_rows
 from arctext.cli.common import emit, note, output_option
 from arctext.errors import ArcTextError
@@ -146,24 +146,28 @@ def dedup(
     classes: dict[str, list[Row]] = defaultdict(list)
     for row, digest in reading.each(hasher):
         classes[digest].append(row)
-    table, added = reading.table, ["class_hash", "class_size", "class_lines"]
-    while set(added) & set(table.columns):
-        added = [f"{name}_" for name in added]
-    kept = []
-    for digest, rows in classes.items():
-        lines = [row.line for row in rows]
-        facts = digest, len(rows), " ".join(map(str, lines)) if table.delimiter or reading.source.is_list else lines
-        kept += [row.values | dict(zip(added, facts)) for row in (rows if keep_all else rows[:1])]
-    if reading.source.is_list:
-        text = "".join(f"# {row['class_hash']} lines {row['class_lines']}\n{row['cell']}\n" for row in kept)
-    elif output and output.lower().endswith(".json"):
-        text = json.dumps(kept, indent=1) + "\n"
-    else:
-        text = write_rows([*table.columns, *added], kept, table.delimiter)
-    reading.write(text, output)
+    reading.write(_classes_text(reading.source, classes, keep_all, Path(output or "").suffix.lower()), output)
     sizes = [len(rows) for rows in classes.values()]
     note(
         f"{sum(sizes)} cells in {len(sizes)} classes; "
         f"{sum(size > 1 for size in sizes)} have duplicates, and the largest has {max(sizes, default=0)}"
     )
     reading.finish()
+
+
+def _classes_text(source: CellTable, classes: dict[str, list[Row]], keep_all: bool, suffix: str) -> str:
+    """In the format that the output's suffix names, or else in the input's."""
+    table, added = source.table, ["class_hash", "class_size", "class_lines"]
+    while set(added) & set(table.columns):
+        added = [f"{name}_" for name in added]
+    kept = []
+    for digest, rows in classes.items():
+        lines = " ".join(str(row.line) for row in rows)
+        kept.append(rows[0].values | dict(zip(added, (digest, len(rows), lines))))
+        kept += [row.values | dict(zip(added, (digest, len(rows), ""))) for row in rows[1:] if keep_all]
+    delimiters = {".csv": (table.delimiter or ",").replace("\t", ","), ".tsv": "\t", ".jsonl": None, ".ndjson": None}
+    if suffix == ".json":
+        return json.dumps(kept, indent=1) + "\n"
+    if source.is_list and suffix not in delimiters:
+        return "".join(f"# {row['class_hash']} {row['class_lines']}\n{row['cell']}\n" for row in kept)
+    return write_rows([*table.columns, *added], kept, delimiters.get(suffix, table.delimiter))

@@ -56,6 +56,8 @@ def claim(folder: Path, producer: str, settings: Mapping[str, Any]) -> Iterator[
     with held:
         if _visible(folder) - {MANIFEST}:  # a run that failed before it wrote anything has nothing to lose
             _check_same(folder, read_manifest(folder), json.loads(text))
+            for scratch in folder.glob(".*.partial*"):  # left by a kill
+                scratch.unlink()
         else:
             write_text(folder / MANIFEST, text + "\n")
         yield

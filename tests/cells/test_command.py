@@ -75,6 +75,8 @@ def test_dedup_keeps_the_other_columns_and_reports_the_classes(run):
     assert kept == [("a", "1.5", "2", "2 4"), ("'=1+1", "-2", "1", "3")]
     assert "3 cells in 2 classes" in result.stderr
     assert len(run("dedup", "t.csv", "--all").stdout.splitlines()) == 4
+    run("dedup", "t.csv", "-o", "u.jsonl")
+    assert hashes(run("hash", "u.jsonl")) == [cells.parse(ONE).hash, cells.parse(OTHER).hash]
 
 
 def test_a_deduplicated_list_is_a_list(run):
