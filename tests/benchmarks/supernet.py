@@ -1,0 +1,77 @@
+"""A search step's time and peak memory beside the plain supernet's: python -m tests.benchmarks.supernet [SIZE BATCH]
+
+A step updates the architecture and then the weights. Each measurement has a process of its own, and the two
+supernets take turns, so that a drift in the machine's speed meets both.
+"""
+
+import multiprocessing
+import resource
+import runpy
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import torch
+
+from arctext.fgatr.bilevel import Bilevel
+from arctext.fgatr.presets import SEARCHES
+from arctext.fgatr.pruning import SHAPE
+from arctext.fgatr.workers import team
+from tests.cells.tables import DATA
+
+PLAIN = DATA.parent / "plain_supernet.py"
+ROUNDS = 3
+GPU = torch.cuda.is_available()
+
+
+def plain(blocks, candidates, size, batch):
+    torch.backends.cudnn.benchmark = True
+    return runpy.run_path(str(PLAIN))["measure"](blocks, candidates, size, batch, "plain")
+
+
+def fast(blocks, candidates, size, batch):
+    """The median of as many steps as the plain supernet's own measurement takes."""
+    alive = (torch.arange(SHAPE[-1]) < candidates).expand(SHAPE).clone()
+    with team("auto") as workers:
+        learner = Bilevel(1e-3 * torch.randn(SHAPE), alive, blocks, 20, SEARCHES["paper"], workers)
+        images = torch.randn(batch, 3, size, size, device=workers.device)
+        labels = torch.randint(20, (batch,), device=workers.device)
+        times = []
+        for _ in range(7 if GPU else 3):
+            start = time.perf_counter()
+            learner.update_architecture(images, labels)
+            learner.update_weights(images, labels)
+            if GPU:
+                torch.cuda.synchronize()
+            times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def with_peak_memory(function, *shape):
+    seconds = function(*shape)
+    peak = torch.cuda.max_memory_reserved() if GPU else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return seconds, peak / 2**20
+
+
+def main(size=156, batch=12):
+    if not PLAIN.exists():
+        sys.exit("this benchmark needs ../shared/plain_supernet.py")
+    print(f"{size} px, batch {batch},", torch.cuda.get_device_name() if GPU else f"{torch.get_num_threads()} thread(s)")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for blocks, candidates in (5, 8), (10, 3):
+            rounds = [
+                [pool.submit(with_peak_memory, net, blocks, candidates, size, batch).result() for net in (plain, fast)]
+                for _ in range(ROUNDS)
+            ]
+            (before, before_peak), (after, after_peak) = (map(statistics.median, zip(*runs)) for runs in zip(*rounds))
+            each = ", ".join(f"{slow[0] / quick[0]:.2f}" for slow, quick in rounds)
+            print(
+                f"{blocks} blocks, {candidates} candidates: plain {before:.3f} s and {before_peak:,.0f} MiB, "
+                f"ours {after:.3f} s and {after_peak:,.0f} MiB: {before / after:.2f}x (rounds: {each})",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,149 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+import torch
+from click.testing import CliRunner
+
+import arctext
+from arctext import cells, producers
+from arctext.cells.operations import DARTS_CANDIDATES
+from arctext.cli import main
+from arctext.fgatr import pictures, presets, search, workers
+from arctext.fgatr.dataset import Dataset
+from arctext.fgatr.images import Labelled
+from arctext.fgatr.pruning import SHAPE, decode, prune
+from tests.fgatr.conftest import TINY_SEARCH
+
+ALL = torch.ones(SHAPE, dtype=torch.bool)
+
+
+def test_greedy_pruning_removes_each_edges_weakest_survivors():
+    alpha = torch.randn(SHAPE)
+    assert prune(alpha, prune(alpha, ALL, 3), 2).equal(alpha.argsort().argsort() >= 5)
+
+
+def test_epsilon_greedy_pruning_has_the_probabilities_of_equation_9():
+    alpha = torch.arange(8.0).expand(SHAPE)
+    removed = torch.cat([~prune(alpha, ALL, 1, 0.4, seed) for seed in range(150)]).double().mean((0, 1))
+    assert removed.tolist() == pytest.approx([0.4 / 8 + 0.6] + [0.4 / 8] * 7, abs=0.02)
+
+
+def test_decoding_keeps_the_two_strongest_edges_and_never_none():
+    alpha, alive = torch.zeros(SHAPE), ALL.clone()
+    alpha[..., DARTS_CANDIDATES.index("none")] = 9
+    for edge, name, strength in (
+        (10, "avg_pool_3x3", 3),
+        (13, "dil_conv_3x3", 2),
+        (9, "max_pool_3x3", 1),
+        (11, "skip_connect", 5),
+    ):
+        alpha[1, edge, DARTS_CANDIDATES.index(name)] = strength
+    alive[1, 11, DARTS_CANDIDATES.index("skip_connect")] = False
+    cell = decode(alpha, alive)
+    assert cell.reduce.edges[-2:] == (("avg_pool_3x3", 5, 1), ("dil_conv_3x3", 5, 4))
+    assert "none" not in str(cell)
+
+
+def test_the_papers_schedule_and_judgments(tmp_path, monkeypatch):
+    """With scripted accuracies: phase 1 is a tie of best epochs, and in phase 2 greedy has the better best epoch."""
+    heated = iter([0.1, 0.6, 0.2, 0.2, 0.2] + [0.5, 0.5, 0.5, 0.5, 0.6] + [0.1, 0.9, 0.1, 0.1, 0.1] + [0.8] * 5)
+    epochs, stages = Counter(), []
+
+    class Idle:
+        def __init__(self, alpha, alive, blocks, *_):
+            self.alpha, self.state = alpha, dict
+            stages.append((blocks, alive))
+
+    def scripted(self, learner, stage, epoch):
+        epochs[stage.name, stage.phase, epoch >= stage.weight_epochs] += 1
+        return next(heated) if stage.name == "heating" else 0.5
+
+    monkeypatch.setattr(search, "Bilevel", Idle)
+    monkeypatch.setattr(search.Searcher, "_train", scripted)
+    monkeypatch.setattr(workers.Team, "save", lambda *_: None)
+    halves, team = 2 * [Labelled(torch.empty(12), torch.empty(12))], workers.Team(torch.device("cpu"))
+    findings = list(search.Searcher(presets.SEARCHES["paper"], halves, 3, 0, team, tmp_path, "").run())
+    assert [epochs["search", phase, joint] for phase in (1, 2, 3) for joint in (False, True)] == [10, 15] * 3
+    survivors = [(blocks, *alive.sum(-1).unique().tolist()) for blocks, alive in stages]
+    assert survivors == [(5, 8), (5, 5), (5, 5), (8, 5), (8, 3), (8, 3), (10, 3)]
+    assert stages[3][1] is stages[2][1]
+    assert stages[6][1] is stages[4][1]
+    assert Counter(finding.provenance["stage"] for finding in findings) == {"search": 45, "heating": 4, "final": 1}
+    judged = [
+        (f.accuracy, f.provenance["epsilon"], f.provenance["chosen"]) for f in findings if "chosen" in f.provenance
+    ]
+    assert judged == [(0.6, 0, False), (0.6, 0.1, True), (0.9, 0, True), (0.8, 0.09, False)]
+
+
+def run_search(data, folder):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(presets.SEARCHES, "smoke", TINY_SEARCH)
+        return CliRunner().invoke(main, ["fgatr", "search", str(data), "--preset", "smoke", "-o", str(folder)])
+
+
+def learned(folder):
+    state = torch.load(folder / "checkpoint.pt")
+    return state["log"], state["learner"]["supernet"]
+
+
+@pytest.fixture(scope="module")
+def searched(colours, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("search")
+    assert run_search(colours, folder).exit_code == 0
+    return folder
+
+
+def test_a_search_keeps_every_genotypes_text_and_draws_its_result(searched):
+    records = list(producers.read_run(searched))
+    assert [record.provenance["stage"] for record in records] == ["search", "heating", "heating"] * 2 + [
+        "search",
+        "final",
+    ]
+    assert all(arctext.load(producers.network_path(searched, r.hash)).parameters <= 4000 for r in records)
+    assert arctext.load(searched / "network.arc").hash == records[-1].hash
+    assert cells.parse((searched / "genotype.txt").read_text()) == cells.parse(records[-1].genotype)
+    assert all((searched / name).read_bytes().startswith(b"\x89PNG") for name in ("cells.png", "operations.png"))
+    alphas = [alpha for alpha, _ in learned(searched)[0]]
+    assert [not old.equal(new) for old, new in pairwise(alphas)] == [True, False, False, False] * 2 + [True]
+
+
+def test_interruptions_and_other_test_images_leave_the_result_alone(searched, colours, tmp_path, monkeypatch):
+    data = shutil.copytree(colours, tmp_path / "data")
+    train, test = Dataset(data).split(0, None)
+    for sample in test:
+        shutil.copy(data / train[0].name, data / sample.name)
+    save, stops = workers.Team.save, [1, 3, 9]
+
+    def interrupting(self, folder, state):
+        save(self, folder, state)
+        if len(state["log"]) in stops:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(workers.Team, "save", interrupting)
+    monkeypatch.setattr(pictures, "_save", lambda *_: None)
+    assert [run_search(data, tmp_path / "run").exit_code for _ in range(4)] == [130, 130, 130, 0]
+    assert list(producers.read_run(tmp_path / "run")) == list(producers.read_run(searched))
+    torch.testing.assert_close(learned(tmp_path / "run"), learned(searched), atol=0, rtol=0)
+    shutil.copy(data / train[0].name, data / train[1].name)
+    assert "have changed" in run_search(data, tmp_path / "run").stderr
+
+
+def test_two_processes_agree_on_every_pruning(searched, colours, tmp_path):
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1", "-m"]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, *launch, "tests.fgatr.ranks", colours, searched / "network.arc", tmp_path]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[2], env=environment, timeout=600)
+    first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1))
+    assert len(first) == 10
+    assert all(ours.pop("images") != theirs.pop("images") for ours, theirs in zip(first, second))
+    assert first == second
+    assert len(list(producers.read_run(tmp_path / "run"))) == 8
+    losses = json.loads((tmp_path / "model" / "model.json").read_text())["losses"]
+    assert losses[-1] < losses[0] / 2
