@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import arctext
-from arctext.files import StrPath
+from arctext.files import StrPath, read_text
 
 UPDATE_VARIABLE = "ARCTEXT_UPDATE"
 
@@ -29,7 +29,7 @@ def assert_architecture(
         return arch.save(path)
     if not os.path.exists(path):
         raise AssertionError(f"{path} does not exist. To write it, run the test with {UPDATE_VARIABLE}=1.")
-    if found := arctext.diff(arctext.load(path), arch, ignore):
+    if read_text(path) != arch.text and (found := arctext.diff(arctext.load(path), arch, ignore)):
         raise AssertionError(
             f"the model is no longer the network in {path}:\n{found.text()}"
             f"If that is intended, run the test with {UPDATE_VARIABLE}=1."

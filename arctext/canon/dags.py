@@ -1,14 +1,17 @@
 """The ordering engine for any labelled networkx DAG."""
 
 import json
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Hashable
+from itertools import chain
 from typing import Any
 
 import networkx as nx
 
 from arctext.canon.order import order
 from arctext.errors import ArcTextError
+
+_encode = json.JSONEncoder(sort_keys=True).encode
 
 
 def canonical_graph(dag: nx.DiGraph, node_label: str = "label", edge_label: str = "label") -> nx.DiGraph:
@@ -22,34 +25,51 @@ def canonical_graph(dag: nx.DiGraph, node_label: str = "label", edge_label: str 
 
 def canonical_order(dag: nx.DiGraph, node_label: str = "label", edge_label: str = "label") -> list[Hashable]:
     """The nodes of a DiGraph or MultiDiGraph, ordered by its structure and labels alone. Labels are JSON values."""
-    if not dag.is_directed() or not nx.is_directed_acyclic_graph(dag):
-        raise ArcTextError("the graph must be directed and have no cycle")
-    nodes = list(nx.topological_sort(dag))
-    index = {node: position for position, node in enumerate(nodes)}
-    incoming: list[dict[int, list[str]]] = [defaultdict(list) for _ in nodes]
-    for source, target, data in dag.edges(data=True):
-        incoming[index[target]][index[source]].append(_text(data.get(edge_label)))
-    numbered = order(
-        [_text(dag.nodes[node].get(node_label)) for node in nodes],
-        [list(sources) for sources in incoming],
-        lambda vertex: {source: tuple(sorted(labels)) for source, labels in incoming[vertex].items()},
-    )
-    return [nodes[position] for position in numbered]
+    listed = _Listed(dag, node_label, edge_label)
+    return [listed.nodes[vertex] for vertex in listed.numbered]
 
 
 def canonical_text(dag: nx.DiGraph, node_label: str = "label", edge_label: str = "label") -> str:
     """A text that two labelled DAGs share exactly when they are isomorphic."""
-    graph = canonical_graph(dag, node_label, edge_label)
-    lines = []
-    for node, data in graph.nodes(data=True):
-        edges = sorted((target, _text(edge.get(edge_label))) for _, target, edge in graph.out_edges(node, data=True))
-        links = "-".join(str(target) if name == "null" else f"{target}={name}" for target, name in edges)
-        lines.append(f"id:{node};label:{_text(data.get(node_label))};connect_to:{links or 'Null'}\n")
-    return "".join(lines)
+    listed = _Listed(dag, node_label, edge_label)
+    links: list[list[str]] = [[] for _ in listed.nodes]
+    for number, vertex in enumerate(listed.numbered, 1):
+        for source, labels in listed.incoming[vertex].items():
+            links[source] += [str(number) if name == "null" else f"{number}={name}" for name in labels]
+    return "".join(
+        [
+            f"id:{number};label:{listed.labels[vertex]};connect_to:{'-'.join(links[vertex]) or 'Null'}\n"
+            for number, vertex in enumerate(listed.numbered, 1)
+        ]
+    )
+
+
+class _Listed:
+    """A DAG as the plain lists that the engine takes, and its order."""
+
+    def __init__(self, dag: nx.DiGraph, node_label: str, edge_label: str) -> None:
+        if not dag.is_directed():
+            raise ArcTextError("the graph must be directed")
+        successors, parallel = dict(dag.adjacency()), dag.is_multigraph()
+        waiting = Counter(chain.from_iterable(successors.values()))
+        arriving: dict[Hashable, dict[int, tuple[str, ...]]] = {node: {} for node in successors}
+        self.nodes = [node for node in successors if node not in waiting]
+        for vertex, node in enumerate(self.nodes):  # it grows, in topological order
+            for target, data in successors[node].items():
+                edges = data.values() if parallel else (data,)
+                arriving[target][vertex] = tuple(sorted([_text(edge.get(edge_label)) for edge in edges]))
+                if len(arriving[target]) == waiting[target]:
+                    self.nodes.append(target)
+        if len(self.nodes) < len(successors):
+            raise ArcTextError("the graph must have no cycle")
+        labels = dict(dag.nodes(data=node_label))
+        self.labels = [_text(labels[node]) for node in self.nodes]
+        self.incoming = [arriving[node] for node in self.nodes]
+        self.numbered = order(self.labels, list(map(list, self.incoming)), self.incoming.__getitem__)
 
 
 def _text(label: Any) -> str:
     try:
-        return json.dumps(label, sort_keys=True)
+        return "null" if label is None else _encode(label)
     except TypeError as error:
         raise ArcTextError(f"a label must be a string, a number, or a list or dict of them: {error}") from None

@@ -4,7 +4,9 @@ import inspect
 import math
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -17,6 +19,7 @@ from arctext.files import StrPath
 from arctext.ops.shapes import at_batch
 from arctext.pytorch.arguments import Arguments
 from arctext.pytorch.source import module_source
+from arctext.pytorch.uninitialised import SkipInitialising
 from arctext.pytorch.weights import check_fit, load_weights, weight_shapes
 
 
@@ -39,13 +42,16 @@ def build(arch: Architecture, weights: Mapping[str, torch.Tensor] | StrPath | No
         weights = {key: value for key, value in weights.items() if not key.endswith(".num_batches_tracked")}
         check_fit(weights, shapes)
     try:
-        module = _network_class(arch)()
+        with SkipInitialising() if weights else nullcontext():
+            module = _network_class(arch)()
     except (MemoryError, RuntimeError) as error:
         raise LimitError(f"there is not enough memory for {arch.parameters:,} parameters: {error}") from None
     if weights:
-        if len(dtypes := {value.dtype for value in weights.values()}) == 1:
+        if len(dtypes := {value.dtype for value in weights.values()}) == 1 and torch.get_default_dtype() not in dtypes:
             module.to(dtypes.pop())
-        module.load_state_dict(weights)
+        with torch.no_grad():  # load_state_dict would scan every key once for each layer
+            for key, value in weights.items():
+                attrgetter(key)(module).copy_(value)
     return module
 
 
@@ -70,7 +76,7 @@ class _Rebuilt(nn.Module):
 
 @lru_cache(maxsize=16)
 def _network_class(arch: Architecture) -> type[nn.Module]:
-    scope: dict[str, Any] = {"__name__": "arctext.rebuilt"}
+    scope: dict[str, Any] = {}
     exec(compile(module_source(arch), f"<arctext {arch.hash[:12]}>", "exec"), scope)  # our own source: see `site`
     parameters = inspect.signature(scope["Network"].forward).parameters
     named = "named" in parameters

@@ -80,14 +80,19 @@ def _uncompiled(original: Callable[..., Any], code: Any = None, *args: Any, **kw
     return (lambda decorated: decorated) if code is None else code
 
 
-def _nothing_loaded(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    return torch.nn.modules.module._IncompatibleKeys([], [])
+def _unless_empty(original: Callable[..., Any], module: Any, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+    return original(module, state_dict, *args, **kwargs) if state_dict else original(module, {}, strict=False)
 
 
-# Learned values stay out of the text, so pretrained ones are neither fetched nor loaded.
+def _onto_cpu(original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+    return original(f, "cpu", *args, **kwargs)
+
+
+# Learned values stay out of the text, so pretrained ones are not fetched. A local checkpoint is loaded.
 _REPLACEMENTS: list[tuple[Any, str, Callable[..., Any]]] = [
     (argparse.ArgumentParser, "parse_known_args", _with_defaults),
-    (torch.nn.Module, "load_state_dict", _nothing_loaded),
+    (torch.nn.Module, "load_state_dict", _unless_empty),
+    (torch, "load", _onto_cpu),
     ("torch.hub", "load_state_dict_from_url", _no_weights),
     ("torch.utils.model_zoo", "load_url", _no_weights),
     ("torchvision.models._api", "load_state_dict_from_url", _no_weights),

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from arctext.errors import ArcTextError, suggestion
 from arctext.extras import needs_extra
+from arctext.pytorch.uninitialised import SkipInitialising
 
 _VIDEO_FRAMES = 16
 
@@ -41,7 +41,7 @@ def zoo_model(zoo: str, expression: str, initialised: bool = True) -> tuple[nn.M
     names = model_names(zoo)
     if name.partition(".")[0] not in names:
         raise ArcTextError(f"{zoo} has no model {name} that takes one image or clip{suggestion(name, names)}")
-    with nullcontext() if initialised else _SkipInitialising():
+    with nullcontext() if initialised else SkipInitialising():
         return (_timm_model if zoo == "timm" else _torchvision_model)(name, options)
 
 
@@ -73,20 +73,3 @@ def _torchvision_model(name: str, options: dict[str, Any]) -> tuple[nn.Module, t
 def _image_sides(preprocessing: Any) -> tuple[int, ...]:
     sides = getattr(preprocessing, "crop_size", None) or preprocessing.resize_size
     return sides[0], sides[-1]
-
-
-class _SkipInitialising(TorchFunctionMode):
-    """Leaves parameters' memory untouched, so that a large model is made quickly and takes no room."""
-
-    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        target = args[0] if args else kwargs.get("tensor")
-        learned = isinstance(target, nn.Parameter) or hasattr(target, "_holds_parameter")
-        if learned and func.__name__.endswith("_") and not func.__name__.startswith(("__", "requires_grad")):
-            return target
-        if learned and func.__name__.strip("_") in ("lt", "gt"):  # a truncated normal would redraw its outliers
-            return torch.tensor(False)
-        result = func(*args, **kwargs)
-        if learned and func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
-            result._holds_parameter = True
-        return result

@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 import pytest
+import torch
 from click.testing import CliRunner
 
 from arctext.cli import main
@@ -179,6 +180,19 @@ def test_pretrained_weights_are_not_fetched(project, monkeypatch):
     monkeypatch.setattr("torch.hub.download_url_to_file", lambda *args, **kwargs: pytest.fail("it downloaded"))
     project(model="import torchvision\nmodel = torchvision.models.squeezenet1_1(weights='DEFAULT')")
     assert describe("model.py", "--input", "3x224x224").stdout == describe("torchvision:squeezenet1_1").stdout
+
+
+def test_fixed_values_come_from_a_local_checkpoint(project):
+    torch.save({"scale": torch.tensor([2.0, 7.0])}, "saved.pt")
+    source = """
+    class Scale(nn.Module):
+        def forward(self, x): return x * self.scale
+    model = Scale()
+    model.register_buffer("scale", torch.ones(2))
+    model.load_state_dict(torch.load("saved.pt", map_location="cuda"))
+    """
+    project(model=source)
+    assert "values:2-7" in describe("model.py", "--input", "2").stdout
 
 
 ANY_SIZE = "model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.AdaptiveAvgPool2d(1))\n"

@@ -1,0 +1,8 @@
+"""Every speed benchmark, one after another: python -m tests.benchmarks"""
+
+import subprocess
+import sys
+
+for name in "surface", "describe", "text", "rebuilt", "analysis speed", "cells", "mining add rank scale", "supernet":
+    print(f"## {name}\n", flush=True)
+    subprocess.run([sys.executable, "-m", *f"tests.benchmarks.{name}".split()], check=True)
