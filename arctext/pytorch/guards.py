@@ -125,7 +125,7 @@ def _guarded(original: Callable[..., Any], replacement: Callable[..., Any]) -> C
     return function
 
 
-class _OnCpu(TorchFunctionMode):
+class OnCpu(TorchFunctionMode):
     """Lets code that asks for a GPU run without one, and stops it at a backward pass."""
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
@@ -157,5 +157,5 @@ def guarded() -> Iterator[None]:
         if "HF_HUB_OFFLINE" not in os.environ:  # so that a model in Hugging Face's cache loads without asking the hub
             undo.callback(os.environ.pop, "HF_HUB_OFFLINE", None)
             os.environ["HF_HUB_OFFLINE"] = "1"
-        undo.enter_context(_OnCpu())
+        undo.enter_context(OnCpu())
         yield

@@ -83,6 +83,8 @@ class ModelState:
             undo.enter_context(torch.no_grad())
             if "torch._dynamo" in sys.modules:
                 undo.enter_context(torch.compiler.set_stance("force_eager"))
+            undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+            torch.backends.mha.set_fastpath_enabled(False)  # its checks read a padding mask's values
             for name, flag in _TRACING_FLAGS:
                 if hasattr(library := sys.modules.get(name), flag):
                     undo.callback(setattr, library, flag, getattr(library, flag))

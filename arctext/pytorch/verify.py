@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,8 @@ from arctext.errors import ArcTextError
 from arctext.pytorch.arguments import Arguments, InputSize, example_arguments, result_form
 from arctext.pytorch.build import build
 from arctext.pytorch.capture import BORROWING, capture, materialised
-from arctext.pytorch.locate import model_error
+from arctext.pytorch.guards import OnCpu
+from arctext.pytorch.locate import ModelError, model_error
 from arctext.pytorch.state import ModelState
 from arctext.pytorch.weights import check_has_values, held_weights, slots
 
@@ -55,14 +56,20 @@ def verify(
         model = materialised(model, arguments) if state.is_lazy else model
         arch = capture(model, arguments.args, kwargs=arguments.kwargs, training=training, keep_weights=True)
         parsed = parse(arch.text)
-        for dtype in torch.float32, torch.float64:  # a deep network can magnify float32's rounding past the tolerance
+
+        def compare(dtype: torch.dtype) -> tuple[float, torch.nn.Module]:
             with perturbed(model, arch, arguments, dtype, training):
                 inputs = random_arguments(arguments, dtype)
                 expected = run(model, inputs, training)
                 rebuilt = build(parsed, held_weights(arch)).to(dtype)
-            if (error := relative_error(expected, run(rebuilt, inputs, training))) <= TOLERANCE:
-                break
-        again = capture(rebuilt, inputs.args, kwargs=inputs.kwargs, training=training)
+            return relative_error(expected, run(rebuilt, inputs, training)), rebuilt
+
+        error, rebuilt = compare(torch.float32)
+        if error > TOLERANCE:  # a deep network can magnify float32's rounding that far
+            with suppress(ModelError):  # not every model runs in float64
+                error = compare(torch.float64)[0]
+        args, kwargs = random_arguments(arguments)
+        again = capture(rebuilt, args, kwargs=kwargs, training=training)
     return Verification(parsed, error, parsed == arch == again)
 
 
@@ -144,7 +151,7 @@ def _perturb(values: Tensor, is_statistic: bool) -> None:
         values.add_(noise, alpha=0.5)
 
 
-class _Steady(TorchFunctionMode):
+class _Steady(OnCpu):
     """Takes the randomness out of dropout, stochastic depth and noise."""
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
@@ -152,7 +159,7 @@ class _Steady(TorchFunctionMode):
             return args[0]
         if func is Tensor.bernoulli_:
             return args[0].fill_(1)
-        result = func(*args, **kwargs or {})
+        result = super().__torch_function__(func, types, args, kwargs)
         return result.fill_(0.999) if func in (torch.rand, torch.randn, torch.rand_like, torch.randn_like) else result
 
 

@@ -105,14 +105,30 @@ def command_lines(name, count, folder):
     rows = (f"{notation},{index % 17}" for index, notation in enumerate(cell_strings(count)))
     (folder / "cells.csv").write_text("\n".join(["arch,score", *rows]))
     return [
-        f"describe timm:{name}", "hash net.arc", "fmt net.arc --classes 7 -o other.arc", f"verify timm:{name}",
-        "diff net.arc other.arc", "summary net.arc", "draw net.arc -o net.svg", "code net.arc",
+        f"describe timm:{name}",
+        "hash net.arc",
+        "fmt net.arc --classes 7 -o other.arc",
+        f"verify timm:{name}",
+        "diff net.arc other.arc",
+        "summary net.arc",
+        "draw net.arc -o net.svg",
+        "code net.arc",
         f"port timm:{name} net.arc --weights w.safetensors -o ported.safetensors",
-        "cell hash cells.csv", "cell dedup cells.csv", "cell describe cells.csv -o networks",
-        f"produce cells nasbench201 --sample {count} -o run", "corpus add cells.csv -j 1", "corpus list", "corpus stats",
-        "corpus duplicates", "corpus export -o out.csv", "corpus similar net.arc", "corpus motifs", "corpus map -o map.png",
-        "corpus add run -j 1", "corpus predict -m score",
-    ]  # fmt: skip
+        "cell hash cells.csv",
+        "cell dedup cells.csv",
+        "cell describe cells.csv -o networks",
+        f"produce cells nasbench201 --sample {count} -o run",
+        "corpus add cells.csv -j 1",
+        "corpus list",
+        "corpus stats",
+        "corpus duplicates",
+        "corpus export -o out.csv",
+        "corpus similar net.arc",
+        "corpus motifs",
+        "corpus map -o map.png",
+        "corpus add run -j 1",
+        "corpus predict -m score",
+    ]
 
 
 def commands(folder):

@@ -214,6 +214,11 @@ cases(
     ),
     embedding=lambda: Model(lambda m, x: m.e(x.argmax(2)) + m.e(torch.arange(5)), e=nn.Embedding(8, 3, padding_idx=0)),
     embedding_alone=lambda: Model(lambda m, x: m.e(x.argmax(2)), e=nn.Embedding(8, 3)),
+    embedding_bag=lambda: Model(lambda m, x: m.e(x.argmax(2)).aminmax(dim=1), e=nn.EmbeddingBag(8, 3)),
+    padded_encoder=lambda: Model(
+        lambda m, x: m.e(x, src_key_padding_mask=x[:, :, 0] > x[:, :, 0].mean(1, keepdim=True)),
+        e=nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 4, 0.0, batch_first=True), 1),
+    ),
     class_token=lambda: Model(
         lambda m, x: torch.cat([m.token.expand(len(x), -1, -1), x], 1) + m.position,
         token=parameter(1, 1, 8),

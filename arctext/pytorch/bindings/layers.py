@@ -119,6 +119,17 @@ def _embedding(
     return t.layer(ops.EMBEDDING, [x], {"weight": weight}, entries=entries, features=features, padding_index=index)
 
 
+@binds(F.embedding_bag, composite=True)
+def _embedding_bag(x: Tensor, weight: Tensor, offsets: Any = None, mode: str = "mean", **options: Any) -> Tensor:
+    require(
+        x.dim() == 2 and options.get("padding_idx") is None, "the bags must be rows of equal length, without padding"
+    )
+    rows = F.embedding(x, weight, max_norm=options.get("max_norm"))
+    if (factors := options.get("per_sample_weights")) is not None:
+        rows = rows * factors.unsqueeze(2)
+    return {"sum": rows.sum, "mean": rows.mean, "max": rows.amax}[mode](1)
+
+
 @writes(ops.EMBEDDING)
 def _write_embedding(site: Site) -> str:
     options = site.options(padding_idx="padding_index")

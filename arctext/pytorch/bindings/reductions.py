@@ -206,6 +206,12 @@ def _topk(t: Tracer, x: Tensor, k: int, dim: int = -1, largest: bool = True, sor
     return torch.return_types.topk((gather(t, x, dim, positions), positions))
 
 
+@binds("aminmax", composite=True)
+def _extremes(x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    axes = () if dim is None else dim
+    return torch.return_types.aminmax((x.amin(axes, keepdim), x.amax(axes, keepdim)))
+
+
 @binds("kthvalue", composite=True)
 def _kth_value(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
     values, positions = (part.narrow(dim, k - 1, 1) if keepdim else part.select(dim, k - 1) for part in x.sort(dim))

@@ -183,6 +183,9 @@ def _clone(t: Tracer, x: Tensor, memory_format: Any = None) -> Tensor:
     return t.wrap(t.node(x), x, row_major=layout, dtype=x.dtype)
 
 
+bind(lambda t, x, memo: _clone(t, x), Tensor.__deepcopy__)
+
+
 @binds("detach", "Tensor.data")
 def _detach(t: Tracer, x: Tensor) -> Tensor:
     return t.view(x, DETACH) if kind_of(x) == FLOAT else x
