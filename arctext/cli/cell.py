@@ -70,9 +70,13 @@ class Reading:
             raise ArcTextError(f"{self.faults} of {len(self.table.rows)} rows are bad, and were left out")
 
 
+def _check_skeleton(used: bool, skeleton: dict[str, Any], remedy: str) -> None:
+    if not used and any(value is not None for value in skeleton.values()):
+        raise ArcTextError(f"a cell does not depend on its skeleton's options: for the whole network, {remedy}")
+
+
 def _hasher(by_network: bool, skeleton: dict[str, Any]) -> Callable[[Cell], str]:
-    if not by_network and any(value is not None for value in skeleton.values()):
-        raise ArcTextError("a cell's hash does not depend on its skeleton: add --network to hash the network")
+    _check_skeleton(by_network, skeleton, "add --network")
     return lambda cell: (cell.network(**skeleton) if by_network else cell).hash
 
 
@@ -108,6 +112,7 @@ def describe(
     cells: str, columns: tuple[str, ...], form: str | None, kind: str, output: str | None, **skeleton: Any
 ) -> None:
     """Write the ArcText of each cell's network."""
+    _check_skeleton(kind == "network", skeleton, "leave out --as")
     reading = Reading(cells, columns, form)
     if kind == "network" and (len(reading.table.rows) > 1 or (output and os.path.isdir(output))):
         if not output:

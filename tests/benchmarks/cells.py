@@ -1,7 +1,6 @@
 """Cell hashing and genotype expansion, beside their peers: python -m tests.benchmarks.cells"""
 
 import random
-import time
 
 import networkx as nx
 import numpy as np
@@ -13,6 +12,7 @@ from nasbench_pytorch.model.graph_util import hash_module
 from arctext import cells
 from arctext.cells.operations import NASBENCH101
 from arctext.cells.spaces import sample_space
+from tests.benchmarks.timing import seconds, table
 from tests.cells.darts_model import Darts
 from tests.cells.tables import DARTS_V2
 
@@ -35,18 +35,12 @@ def nauty(matrix, ops):
     return pynauty.certificate(graph), tuple(map(len, colours))
 
 
-def compare(title, contenders, repeats):
-    """Each contender's least CPU time over interleaved repeats, and its ratio to the first's."""
-    best = dict.fromkeys(contenders, float("inf"))
-    for _ in range(repeats):
-        for name, (function, cases) in contenders.items():
-            start = time.process_time()
-            for case in cases:
-                function(*case)
-            best[name] = min(best[name], (time.process_time() - start) / len(cases))
-    print(title)
-    for name, seconds in best.items():
-        print(f"  {name:32}{seconds * 1e6:12,.0f} us {seconds / next(iter(best.values())):8.2f}x")
+def compare(title, contenders):
+    """Each contender is a function and its cases. Ratios are to the first."""
+    loops = [lambda work=work, cases=cases: [work(*case) for case in cases] for work, cases in contenders.values()]
+    each = [total / len(cases) for total, (_, cases) in zip(seconds(*loops), contenders.values())]
+    rows = [(name, f"{cost * 1e6:,.0f} us", f"{cost / each[0]:.2f}x") for name, cost in zip(contenders, each)]
+    table((title, "CPU time", "ratio"), *rows)
 
 
 def main():
@@ -62,13 +56,13 @@ def main():
         "networkx Weisfeiler-Lehman": (weisfeiler_lehman, specs),
         "pynauty": (nauty, specs),
     }
-    compare("Hashing a NAS-Bench-101 cell of 7 vertices, from its matrix", hashers, 7)
+    compare("Hashing a NAS-Bench-101 cell of 7 vertices, from its matrix", hashers)
     genotype = cells.parse(DARTS_V2)
     describers = {
         "arctext": (lambda: cells.parse(DARTS_V2).network().text, [()]),
         "torch model and torchinfo": (lambda: str(torchinfo.summary(Darts(genotype), (1, 3, 32, 32), verbose=0)), [()]),
     }
-    compare("DARTS_V2, 20 cells, from genotype to text", describers, 7)
+    compare("DARTS_V2, 20 cells, from genotype to text", describers)
 
 
 if __name__ == "__main__":
