@@ -1,7 +1,8 @@
 """A search step's time and peak memory beside the plain supernet's: python -m tests.benchmarks.supernet [SIZE BATCH]
 
 A step updates the architecture and then the weights. Each measurement has a process of its own, and the two
-supernets take turns, so that a drift in the machine's speed meets both.
+supernets take turns, so that a drift in the machine's speed meets both. With OMP_NUM_THREADS=1 the time is CPU
+time, which other programs disturb least.
 """
 
 import multiprocessing
@@ -49,6 +50,8 @@ def fast(blocks, candidates, size, batch):
 
 
 def with_peak_memory(function, *shape):
+    if not GPU and torch.get_num_threads() == 1:
+        time.perf_counter = time.process_time  # for both supernets
     seconds = function(*shape)
     peak = torch.cuda.max_memory_reserved() if GPU else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return seconds, peak / 2**20
