@@ -167,6 +167,15 @@ def _skeleton_options() -> list[click.Option]:
 add.params += _skeleton_options()
 
 
+@subcommand("remove")
+@click.argument("source")
+def remove(corpus: Corpus, source: str) -> None:
+    """Take out the entries that one file, run or zoo gave, and the networks that are left with none."""
+    if not (removed := corpus.remove(os.path.abspath(source)) or corpus.remove(source)):
+        raise ArcTextError(f"no entry came from {source}: `show` gives a network's sources")
+    note(f"removed {removed:,} entries; {corpus.path} holds {len(corpus):,} networks")
+
+
 @subcommand("list")
 @filters
 @click.option("--without", metavar="METRIC", help="Only networks that lack this metric.")

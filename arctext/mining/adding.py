@@ -119,5 +119,7 @@ def _make(makers: list[Maker]) -> list[Packed | Fault]:
             made.append(Architecture.from_canonical(make().text))  # lets the graph go
         except ArcTextError as error:
             made.append(Fault("", str(error)))
+        except Exception as error:  # one item must not stop the rest
+            made.append(Fault("", f"{type(error).__name__}: {error}"))
     packed = iter(pack([network for network in made if isinstance(network, Architecture)]))
     return [next(packed) if isinstance(network, Architecture) else network for network in made]

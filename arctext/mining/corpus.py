@@ -181,6 +181,20 @@ class Corpus:
                 self.store([Addition(pack([record.architecture])[0], entry)])
                 yield record
 
+    def remove(self, source: str) -> int:
+        """Takes out a source's entries, and the networks that then have none. Returns how many entries."""
+        with self.database.writing() as connection:
+            removed = connection.execute("DELETE FROM entries WHERE source = ?", [storable(source)]).rowcount
+            connection.execute("DELETE FROM metrics WHERE entry NOT IN (SELECT id FROM entries)")
+            for table, column in (
+                ("texts", "network"),
+                ("sketches", "network"),
+                ("recipes", "network"),
+                ("networks", "id"),
+            ):
+                connection.execute(f"DELETE FROM {table} WHERE {column} NOT IN (SELECT network FROM entries)")
+        return removed
+
     def made_by(self, recipe: bytes) -> str | None:
         return self.database.value("SELECT hash FROM recipes, networks WHERE network = id AND digest = ?", [recipe])
 
@@ -213,8 +227,12 @@ def _store_entry(connection: sqlite3.Connection, network: int, entry: Entry) -> 
         [*key, repeat, json.dumps(entry.details, default=str)],
     )
     (number,) = connection.execute(f"SELECT id FROM entries WHERE {same} AND repeat = ?", [*key, repeat]).fetchone()
-    rows = [(network, _metric_name(name), number, value) for name, value in entry.metrics.items()]
-    connection.executemany("INSERT OR REPLACE INTO metrics VALUES (?, ?, ?, ?)", rows)
+    for name, value in entry.metrics.items():
+        metric = network, _metric_name(name), number
+        if math.isfinite(value):
+            connection.execute("INSERT OR REPLACE INTO metrics VALUES (?, ?, ?, ?)", [*metric, value])
+        else:  # as when a value has been erased from a table
+            connection.execute("DELETE FROM metrics WHERE network = ? AND name = ? AND entry = ?", metric)
 
 
 def _metric_name(name: str) -> str:

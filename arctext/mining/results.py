@@ -50,15 +50,17 @@ class Results:
             raise ArcTextError(row.fault)
         entry = Entry("", source)
         for column, value in row.values.items():
-            if is_missing(value) or column in piece.columns:
+            if column in piece.columns:
                 continue
-            if column.lower() in NAME_COLUMNS and not entry.name:
-                entry.name = str(value).strip()
+            if is_missing(value):
+                entry.metrics[column] = math.nan
+            elif column.lower() in NAME_COLUMNS and not entry.name:
+                entry.name = " ".join(str(value).split())
             elif not self._numeric[column]:
                 entry.details[column] = value.strip() if isinstance(value, str) else value
             elif (number := read_number(value, self._decimal or ".")) is None:
                 raise ArcTextError(f"{column} is {value!r:.40}, which is not a number; leave it empty if there is none")
-            elif math.isfinite(number):
+            else:
                 entry.metrics[column] = number
         return entry
 
@@ -83,6 +85,8 @@ class Results:
         columns = None
         for text in _texts(self.path, form):
             table = READERS[form](text, self.path)
+            if not table.columns and not table.rows:
+                continue
             columns = self._network_columns(table) if columns is None else columns
             yield CellTable(table, columns)
 

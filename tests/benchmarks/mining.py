@@ -17,12 +17,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from arctext.cells.spaces import enumerate_space
 from arctext.mining import Corpus, Predictor, add_sources, similar
 from arctext.mining.fingerprint import distances
 from arctext.mining.items import Settings
 from arctext.mining.layers import layer_graph
 from tests.mining.benchmarks import TABLES, corpus_of, rows_of
-from tests.mining.networks import notations
 
 ARCTEXT = [str(Path(sys.executable).with_name("arctext")), "corpus"]
 
@@ -74,8 +74,12 @@ def resident_megabytes():
 
 
 def write_cells(path, count):
-    if not path.exists():
-        path.write_text("cell\n" + "".join(f'"{cell}"\n' for cell in notations("nasbench101", count)))
+    """The first distinct cells of NAS-Bench-101."""
+    found, cells = {}, enumerate_space("nasbench101")
+    while len(found) < count:
+        cell = next(cells)
+        found.setdefault(cell.hash, "/".join("".join(map(str, row)) for row in cell.matrix) + "," + " ".join(cell.ops))
+    path.write_text("\n".join(["adjacency,ops", *found.values()]))
 
 
 def scale(folder):

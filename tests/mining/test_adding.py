@@ -83,6 +83,18 @@ def test_repeated_rows_are_averaged_and_a_corrected_table_replaces_its_values(co
     monkeypatch.setattr(items, "_cell_network", lambda *arguments: pytest.fail("made again"))
     add_table(f"cell,score\n\n{CELLS[0]},1\n{CELLS[0]},5\n")
     assert list(corpus.scores("score").values()) == [3]
+    add_table(f"cell,score\n{CELLS[0]},1\n{CELLS[0]},\n")
+    assert list(corpus.scores("score").values()) == [1]
+
+
+def test_removing_a_source_leaves_the_others(corpus):
+    add_table(f"cell,score\n{CELLS[0]},1\n", name="right.csv")
+    before = contents(corpus)
+    add_table(f"cell,score\n{CELLS[0]},7\n{CELLS[1]},8\n")
+    assert [run("remove", "table.csv").exit_code for _ in range(2)] == [0, 2]
+    assert contents(corpus) == before and corpus.scores("score") == {hash_of(CELLS[0]): 1}
+    add_table(f"cell\n{CELLS[2]}\n{CELLS[1]}\n")
+    assert list(corpus) == [hash_of(CELLS[index]) for index in (0, 2, 1)]
 
 
 def test_every_encoding_gets_its_own_network(corpus):
