@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.grad import conv2d_weight
 
+CACHED_VALUES = 2**18  # a weight gradient takes this much of the input at a time, to stay in the processor's cache
+
 
 class _Depthwise(torch.autograd.Function):
     @staticmethod
@@ -35,11 +37,13 @@ class _Depthwise(torch.autograd.Function):
         if ctx.needs_input_grad[1] and size == 3 and dilation == 1:
             grad_weight = conv2d_weight(x, weight.shape, grad, stride, padding, 1, channels)
         elif ctx.needs_input_grad[1]:
-            # Every channel of every image becomes a channel of one image, and its gradient map is its kernel.
-            image = x.permute(2, 3, 0, 1).reshape(1, *shape[2:], -1).permute(0, 3, 1, 2)
-            kernels = grad.contiguous().view(-1, 1, *grad.shape[2:])
-            taps = F.conv2d(image, kernels, None, dilation, padding, stride, len(kernels))
-            grad_weight = taps[:, :, :size, :size].reshape(-1, *weight.shape).sum(0)
+            grad_weight, images = torch.zeros_like(weight), max(1, CACHED_VALUES // x[0].numel())
+            for part, kernels in zip(x.split(images), grad.split(images)):
+                # Every channel of every image becomes a channel of one image, and its gradient map is its kernel.
+                image = part.permute(2, 3, 0, 1).reshape(1, *shape[2:], -1).permute(0, 3, 1, 2)
+                kernels = kernels.contiguous().view(-1, 1, *grad.shape[2:])
+                taps = F.conv2d(image, kernels, None, dilation, padding, stride, len(kernels))
+                grad_weight += taps[:, :, :size, :size].reshape(-1, *weight.shape).sum(0)
         return grad_x, grad_weight, None, None
 
 

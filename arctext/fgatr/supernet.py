@@ -3,7 +3,7 @@
 It computes what a plain DARTS supernet does, with less work:
 
 1. `none` is never computed.
-2. A node's ReLU and its normalised pools are computed once for all the edges that leave it.
+2. A node's ReLU, its subsampling and its normalised pools are computed once for all the edges that leave it.
 3. The edges that enter a node through one operation run as one grouped chain, side by side in the channels.
 4. An edge's architecture weight is the scale of its last normalisation.
 
@@ -11,8 +11,8 @@ Normalisation always uses the batch's statistics, so a supernet has no state but
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import cast
 
 import torch
@@ -22,10 +22,13 @@ from torch.nn import functional as F
 from arctext.cells.operations import DARTS_CANDIDATES, NONE, Chain, Conv, Halve, Norm, Pool, Relu, darts_chain
 from arctext.cells.skeleton import Slot, slots, stems
 from arctext.fgatr.depthwise import depthwise
+from arctext.fgatr.pointwise import pointwise
 
 NODES = 4
 EDGES = tuple((source, target) for target in range(2, 2 + NODES) for source in range(target))
 LAYOUT = torch.channels_last
+
+Grid = Callable[[int], Tensor]  # `_subgrid` of one tensor
 
 
 class Stack(nn.Module):
@@ -46,9 +49,10 @@ class Stack(nn.Module):
             elif isinstance(step, Norm) and affine:
                 self.weights[str(index)] = torch.stack([torch.ones(width), torch.zeros(width)])
 
-    def forward(self, x: Tensor, scale: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, scale: Tensor | None = None, input_grid: Grid | None = None) -> Tensor:
         for index, step in enumerate(self.chain):
             weight = self.weights.get(str(index))
+            grid = input_grid if input_grid and not index else partial(_subgrid, x)
             match step:
                 case Relu():
                     x = x.relu_() if index else x.relu()
@@ -56,27 +60,33 @@ class Stack(nn.Module):
                     x = _normalise(x, weight[0], weight[1])
                 case Norm():
                     x = _normalise(x, scale if index == len(self.chain) - 1 else None)
+                case Conv(depthwise=True, dilation=2) if self.stride == 2:  # every tap falls on the even pixels
+                    x = depthwise(grid(0), weight, 1, 1)
                 case Conv(depthwise=True):
                     x = depthwise(x, weight, step.strides(self.stride)[0], step.dilation)
+                case Conv(height=1, width=1):
+                    x = pointwise(x, weight, self.copies)
                 case Conv():
                     x = F.conv2d(x, weight, None, step.strides(self.stride), step.padding, step.dilation, self.copies)
                 case Halve():
-                    x = self._halve(x, weight)
+                    x = self._halve(grid, weight)
                 case Pool(maximum=True):
                     x = F.max_pool2d(x, 3, self.stride, 1)
                 case Pool():
                     x = F.avg_pool2d(x, 3, self.stride, 1, count_include_pad=False)
         return x
 
-    def _halve(self, x: Tensor, weight: Tensor) -> Tensor:
-        grids = x[:, :, ::2, ::2], F.pad(x[:, :, 1::2, 1::2], (0, x.shape[3] % 2, 0, x.shape[2] % 2))
+    def _halve(self, grid: Grid, weight: Tensor) -> Tensor:
         kernels = weight.unflatten(0, (self.copies, 2, -1)).unbind(1)
-        halves = [
-            F.conv2d(grid.contiguous(memory_format=LAYOUT), kernel.flatten(0, 1), groups=self.copies)
-            for grid, kernel in zip(grids, kernels)
-        ]
+        halves = [pointwise(grid(shift), kernels[shift].flatten(0, 1), self.copies) for shift in (0, 1)]
         by_copy = [half.permute(0, 2, 3, 1).unflatten(3, (self.copies, -1)) for half in halves]
         return torch.cat(by_copy, 4).flatten(3).permute(0, 3, 1, 2)
+
+
+def _subgrid(x: Tensor, shift: int) -> Tensor:
+    """Every second pixel, from the first or the second, padded to half the size rounded up."""
+    spare = 0, shift * x.shape[3] % 2, 0, shift * x.shape[2] % 2
+    return F.pad(x[:, :, shift::2, shift::2], spare).contiguous(memory_format=LAYOUT)
 
 
 def _kernel(*shape: int) -> Tensor:
@@ -101,9 +111,9 @@ class Bundle(nn.Module):
         chain = darts_chain(DARTS_CANDIDATES[operation], stride)
         self.stack = Stack(chain[1:], slot.width, slot.width, stride, len(edges))  # the cell applies the first ReLU
 
-    def forward(self, rectified: Tensor, mixture: Tensor) -> Tensor:
+    def forward(self, rectified: Tensor, grid: Grid, mixture: Tensor) -> Tensor:
         scale = mixture[:, self.operation].index_select(0, self.edges)
-        return self.stack(rectified, scale[:, None].expand(-1, self.width).flatten().contiguous())
+        return self.stack(rectified, scale[:, None].expand(-1, self.width).flatten().contiguous(), grid)
 
 
 class MixedCell(nn.Module):
@@ -131,12 +141,14 @@ class MixedCell(nn.Module):
         shares = mixture.flatten().unbind()
         relu = cache(lambda source: states[source].relu())
         rectified = cache(lambda sources: torch.cat([*map(relu, sources)], 1) if sources[1:] else relu(*sources))
+        grid = cache(lambda sources, shift: _subgrid(rectified(sources), shift))
         pooled = cache(lambda source, operation: self.pools[source, operation](states[source]))
         for node in range(2, 2 + NODES):
             wide: dict[int, Tensor] = {}  # bundles of as many edges are added up before their edges are
             for bundle in cast(Sequence[Bundle], self.bundles):
                 if bundle.target == node:
-                    term, count = bundle(rectified(bundle.sources), mixture), len(bundle.sources)
+                    term = bundle(rectified(bundle.sources), partial(grid, bundle.sources), mixture)
+                    count = len(bundle.sources)
                     wide[count] = wide[count].add_(term) if count in wide else term
             stride = self.slot.stride(0)
             total = torch.zeros_like(states[1].detach()[:, :, ::stride, ::stride], memory_format=LAYOUT)
