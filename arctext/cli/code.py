@@ -2,7 +2,7 @@ import os
 
 import click
 
-from arctext.cli.common import NETWORK_HELP, emit, model_options, output_option
+from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options, output_option
 from arctext.errors import ArcTextError
 from arctext.sources import Options, open_network
 
@@ -14,6 +14,7 @@ from arctext.sources import Options, open_network
 @click.option("--force", is_flag=True, help="Replace a file that this command did not write.")
 def command(network: str, options: Options, output: str | None, force: bool) -> None:
     """Write a standalone PyTorch file for a network."""
+    check_options_apply(options, network)
     arch = open_network(network, options).architecture
 
     from arctext.pytorch.source import HEADER, code

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from arctext.cli.common import NETWORK_HELP, emit, model_options
+from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options
 from arctext.sources import Options, open_network
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ def compared(first: str, second: str, options: Options, ignore: tuple[str, ...])
 
     if first == second == "-":
         raise click.UsageError("only one network can come from stdin")
+    check_options_apply(options, first, second)
     return diff(open_network(first, options).architecture, open_network(second, options).architecture, ignore)
 
 

@@ -1,6 +1,6 @@
 import click
 
-from arctext.cli.common import NETWORK_HELP, emit, model_options
+from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options
 from arctext.cli.diff import compared, ignore_option
 from arctext.errors import ArcTextError
 from arctext.sources import Options, open_network
@@ -36,6 +36,7 @@ def command(
     elif second:
         picture = draw(compared(network, second, options, ignore), path)
     else:
+        check_options_apply(options, network)
         picture = draw(open_network(network, options).architecture, path)
     if not path:
         emit(picture.svg(), None)

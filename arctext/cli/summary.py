@@ -1,6 +1,6 @@
 import click
 
-from arctext.cli.common import NETWORK_HELP, emit, model_options, output_option
+from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options, output_option
 from arctext.sources import Options, open_network
 
 
@@ -13,5 +13,6 @@ def command(network: str, as_json: bool, options: Options, output: str | None) -
     """Print a table of units, sizes, parameters and MACs."""
     from arctext.analysis.summary import summary
 
+    check_options_apply(options, network)
     table = summary(open_network(network, options).architecture)
     emit(table.to_json() + "\n" if as_json else table.text(), output)

@@ -3,8 +3,7 @@
 Both models are reduced to what they compute at inference. If those texts are equal, so are the keys of their weights.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +19,7 @@ from arctext.pytorch.arguments import Arguments, InputSize, example_arguments, r
 from arctext.pytorch.capture import BORROWING, capture
 from arctext.pytorch.checkpoints import State, unwrapped
 from arctext.pytorch.state import ModelState
-from arctext.pytorch.verify import TOLERANCE, random_arguments, relative_error, run
+from arctext.pytorch.verify import TOLERANCE, holding, random_arguments, relative_error, run
 from arctext.pytorch.weights import Slot, check_has_values, slots
 
 Tensor = torch.Tensor
@@ -164,27 +163,12 @@ def _verified(
             torch.manual_seed(0)
             inputs = random_arguments(arguments, dtype)
             for model, values, tensors in zip((source, target), (ours, theirs), results):
-                with _holding(model, values, dtype):
+                with holding(model, values, dtype):
                     result_form(run(model, inputs, training), tensors)
                     tensors[:] = [tensor.detach() for tensor in tensors]
         if (error := relative_error(*results)) <= TOLERANCE:
             return error
     raise ArcTextError(f"the models have one structure, but with the same weights their outputs differ by {error:.1e}")
-
-
-@contextmanager
-def _holding(model: nn.Module, values: Values, dtype: torch.dtype) -> Iterator[None]:
-    """Within this, the model is on the CPU and holds copies of the values."""
-    state = ModelState(model)
-    originals = [(tensor, tensor.data) for tensor in {id(x): x for x in state.parameters + state.buffers}.values()]
-    try:
-        for tensor, data in originals:
-            data = values.get(id(tensor), data).detach()
-            tensor.data = data.to("cpu", dtype if data.is_floating_point() else data.dtype, copy=True)
-        yield
-    finally:
-        for tensor, data in originals:
-            tensor.data = data
 
 
 def _learned_except(model: nn.Module, reached: set[int]) -> tuple[str, ...]:

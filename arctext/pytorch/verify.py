@@ -1,7 +1,7 @@
 """`verify`: rebuilds a model from its text, carries the weights over and compares the outputs."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -125,16 +125,26 @@ def perturbed(
     A new network hides wiring faults: zero scales silence branches, and its depth washes the input out.
     """
     check_has_values(arch)
-    state = ModelState(model)
+    statistics = ModelState(model).statistics
     learned = {id(slot.held): slot.held for slot in slots(arch)}
-    tensors = {id(tensor): tensor for tensor in (*state.parameters, *state.buffers)} | learned
-    originals = [(tensor, tensor.data) for tensor in tensors.values()]
+    with holding(model, {}, dtype, learned.values()):
+        for key, tensor in learned.items():
+            _perturb(tensor.data, is_statistic=key in statistics)
+        run(model, random_arguments(arguments, dtype), training, _Calibrating(set(learned)))
+        yield
+
+
+@contextmanager
+def holding(
+    model: Any, values: Mapping[int, Tensor], dtype: torch.dtype, outside: Iterable[Tensor] = ()
+) -> Iterator[None]:
+    """Within this, the model's tensors and those `outside` it hold CPU copies of their own or, by id, of `values`."""
+    state = ModelState(model)
+    originals = [(x, x.data) for x in {id(x): x for x in (*state.parameters, *state.buffers, *outside)}.values()]
     try:
         for tensor, data in originals:
+            data = values.get(id(tensor), data).detach()
             tensor.data = data.to("cpu", dtype if data.is_floating_point() else data.dtype, copy=True)
-            if id(tensor) in learned:
-                _perturb(tensor.data, is_statistic=id(tensor) in state.statistics)
-        run(model, random_arguments(arguments, dtype), training, _Calibrating(set(learned)))
         yield
     finally:
         for tensor, data in originals:
