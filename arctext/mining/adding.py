@@ -98,7 +98,7 @@ def _made(items: list[Item], jobs: int | None) -> Iterator[Packed | Fault]:
             work = 0
         tasks[-1] += [item.make] if callable(item.make) else []
         work += item.work
-    results = _run(tasks, jobs) if len(tasks) > 1 or work >= 1 else map(_make, tasks)
+    results = _run(tasks, jobs) if len(tasks) > 1 or (tasks and work >= 1) else map(_make, tasks)
     return (result for task in results for result in task)
 
 
