@@ -56,7 +56,7 @@ def read_cells(argument: str, columns: Sequence[str] = (), form: str | None = No
         raise ArcTextError(f"{argument} is neither a file nor a cell")
     if form in READERS or columns:
         table = READERS.get(form or "", read_json_lines if text.lstrip().startswith("{") else read_csv)(text, source)
-        found = CellTable(table, [table.column(name) for name in columns] or _cell_columns(table))
+        found = CellTable(table, [table.column(name) for name in columns] or cell_columns(table))
     else:
         found = CellTable(Table(source, ["cell"], list(_list_rows(text)), None), ["cell"], is_list=True)
     if not found.table.rows:
@@ -77,7 +77,7 @@ def _read(path: str) -> str:
     return decode(content, path)
 
 
-def _cell_columns(table: Table) -> list[str]:
+def cell_columns(table: Table) -> list[str]:
     single, matrix, operations = (
         [found for name in names if (found := table.find(name))] for names in (CELL_COLUMNS, MATRIX_FIELDS, OPS_FIELDS)
     )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from arctext import limits
-from arctext.cells.sources import MAX_BYTES, READERS, CellTable, _cell_columns, read_cells
+from arctext.cells.sources import MAX_BYTES, READERS, CellTable, cell_columns, read_cells
 from arctext.cells.table import Row, Table
 from arctext.errors import ArcTextError
 from arctext.files import decode
@@ -94,7 +94,7 @@ class Results:
         if self._columns:
             return [table.column(name) for name in self._columns]
         try:
-            return _cell_columns(table)
+            return cell_columns(table)
         except ArcTextError:
             if not (named := [found for name in NETWORK_COLUMNS if (found := table.find(name))]):
                 raise

@@ -29,8 +29,6 @@ def _learned_size(attrs: Attrs) -> Shape:
 
 def _read_values(text: str) -> float | str:
     length, low, _, _ = tables.summary(text)
-    if not length:
-        raise ValueError("must hold a number")
     return low if length == 1 else text
 
 

@@ -3,8 +3,10 @@
 import io
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from arctext import limits
@@ -15,9 +17,10 @@ if TYPE_CHECKING:
 
 Run = tuple[float, int, int]  # first value, count, step
 
+_CHUNK = 2**16  # a long text is split piece by piece, to keep memory small
+_separator = re.compile(r"(?<=[0-9fF])\s*[-,]")
 _run = re.compile(
-    r"\s*(?:(-?\d{1,15})\.\.(-?\d{1,15})|(-?(?:\d+(?:\.\d+)?(?:e[-+]?\d+)?|inf))(?:\*(\d{1,15}))?)\s*(?:[-,](?!$)|$)",
-    re.IGNORECASE | re.ASCII,
+    r"(-?\d{1,15})\.\.(-?\d{1,15})|(-?(?:\d+(?:\.\d+)?(?:e[-+]?\d+)?|inf))(?:\*(\d{1,15}))?", re.IGNORECASE | re.ASCII
 )
 
 
@@ -27,37 +30,44 @@ class Canonical(str):
     __slots__ = ()
 
 
-def read_runs(text: str) -> Iterator[Run]:
-    position = total = 0
-    while position < len(text):
-        if not (match := _run.match(text, position)) or int(match[4] or 1) == 0:
-            raise ValueError(f"must be runs such as 0.5, 0*49 or 1..7 joined by '-', not {text[position:][:20]!r}")
-        first, last, value, count = match.groups()
-        if first is None:
-            run = float(value), int(count or 1), 0
-        else:
-            run = float(first), abs(int(last) - int(first)) + 1, 1 if int(last) > int(first) else -1
-        total += run[1]
-        limits.check(total, limits.FIXED_VALUES, "fixed values")
-        position = match.end()
-        yield run
+@lru_cache(maxsize=4096)
+def _read_run(word: str) -> Run:
+    if not (match := _run.fullmatch(word.strip())) or int(match[4] or 1) == 0:
+        raise ValueError(f"must be runs such as 0.5, 0*49 or 1..7 joined by '-', not {word[:20]!r}")
+    first, last, value, count = match.groups()
+    if first is None:
+        return float(value), int(count or 1), 0
+    return float(first), abs(int(last) - int(first)) + 1, 1 if int(last) > int(first) else -1
+
+
+def _pieces(text: str) -> Iterator[list[str]]:
+    position = 0
+    while cut := _separator.search(text, position + _CHUNK):
+        yield _separator.split(text[position : cut.start()])
+        position = cut.end()
+    yield _separator.split(text[position:])
 
 
 @lru_cache(maxsize=64)
 def summary(values: float | str) -> tuple[int, float, float, bool]:
     """A table's length, least and greatest value, and whether all its values are whole."""
+    if not isinstance(values, str):
+        return 1, values, values, float(values).is_integer()
     length, low, high, whole = 0, math.inf, -math.inf, True
-    for first, count, step in read_runs(values) if isinstance(values, str) else [(float(values), 1, 0)]:
-        last = first + step * (count - 1)
-        length, low, high = length + count, min(low, first, last), max(high, first, last)
-        whole = whole and first.is_integer()
+    for words in _pieces(values):
+        for word, repeats in Counter(words).items():
+            first, count, step = _read_run(word)
+            last = first + step * (count - 1)
+            length, low, high = length + repeats * count, min(low, first, last), max(high, first, last)
+            whole = whole and first.is_integer()
+        limits.check(length, limits.FIXED_VALUES, "fixed values")
     return length, low, high, whole
 
 
 def expand(text: str) -> "np.ndarray":
     import numpy as np  # not at the top: most texts have no table, and hashing one should start quickly
 
-    runs = np.fromiter(read_runs(text), dtype="f8,i8,i1")
+    runs = np.fromiter(map(_read_run, chain.from_iterable(_pieces(text))), dtype="f8,i8,i1")
     firsts, counts, steps = runs["f0"], runs["f1"], runs["f2"]
     values = np.repeat(firsts, counts)
     for end, count, step in zip(*(column[steps != 0].tolist() for column in (counts.cumsum(), counts, steps))):

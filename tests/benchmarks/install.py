@@ -16,7 +16,7 @@ BARE = [
     "draw net.arc -o net.html", "diff net.arc net.arc", f"cell hash {CELL}", "produce --list", "--help",
 ]  # fmt: skip
 EXTRAS = {
-    "mining": "corpus add net.arc examples/paper.arc && corpus similar net.arc",
+    "mining": "corpus add net.arc examples/paper.arc examples/fgatr-net.arc && corpus map -o map.png",
     "zoo": "hash timm:resnet18 torchvision:resnet18",
     "fgatr": "fgatr search images -o run --preset smoke",
 }

@@ -6,11 +6,13 @@ from pathlib import Path
 import networkx as nx
 import pydantic
 import pytest
+import torch
 
 import arctext
 from arctext.sources import open_network
 from arctext.text.layout import BASIC_FIELDS
 from tests.core.cases import CASES
+from tests.core.models import function
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PAPER = (EXAMPLES / "paper.arc").read_text()
@@ -68,6 +70,14 @@ def test_the_public_views():
     assert sorted(arch.graph.predecessors(9)) == [3, 5, 7, 8]
     assert arch.graph.nodes[9]["unit"] == arctext.FullArcUnit.model_validate_json(arch.units[8].model_dump_json())
     assert len({arch, arctext.Architecture.from_json(arch.to_json())}) == 1
+
+
+def test_a_long_table_keeps_every_value():
+    values = torch.randint(-3, 4, (80_000,)).repeat_interleave(torch.randint(1, 3, (80_000,))) / 2e5
+    x = torch.ones(1, len(values))
+    arch = arctext.describe(function(lambda x: x * values), x)
+    assert arctext.parse(arch.text.replace("--", ", -")) == arch
+    assert torch.equal(arctext.build(arch)(x)[0], values)
 
 
 def test_a_unit_cannot_smuggle_in_fields():

@@ -127,7 +127,7 @@ def _embedding_bag(x: Tensor, weight: Tensor, offsets: Any = None, mode: str = "
     rows = F.embedding(x, weight, max_norm=options.get("max_norm"))
     if (factors := options.get("per_sample_weights")) is not None:
         rows = rows * factors.unsqueeze(2)
-    return {"sum": rows.sum, "mean": rows.mean, "max": rows.amax}[mode](1)
+    return getattr(rows, {"sum": "sum", "mean": "mean", "max": "amax"}[mode])(1)
 
 
 @writes(ops.EMBEDDING)
