@@ -1,5 +1,6 @@
 """The device, and the processes that torchrun started. A lone process is a team of one."""
 
+import atexit
 import io
 import os
 import random
@@ -102,12 +103,11 @@ def choose_device(name: str, index: int = 0) -> torch.device:
 def team(device_name: str) -> Iterator[Team]:
     device = choose_device(device_name, int(os.environ.get("LOCAL_RANK", 0)))
     joins = int(os.environ.get("WORLD_SIZE", 1)) > 1
-    if joins:
+    if joins and not distributed.is_initialized():
+        # The group lasts as long as the process: a second one would read the first one's stale addresses.
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        atexit.register(distributed.destroy_process_group)
     try:
         yield Team(device, distributed.get_rank(), distributed.get_world_size()) if joins else Team(device)
     except torch.OutOfMemoryError:
         raise ArcTextError("the GPU ran out of memory: lower --batch") from None
-    finally:
-        if joins:
-            distributed.destroy_process_group()
