@@ -13,12 +13,13 @@ from arctext import limits
 from arctext.cells.cell import Cell
 from arctext.cells.darts import FIELDS
 from arctext.cells.notation import MATRIX_FIELDS, OPS_FIELDS, TEXT_START, parse, uncommented
-from arctext.cells.table import Row, Table, read_csv, read_json, read_json_lines
+from arctext.cells.table import Row, Table, read_csv, read_json, read_json_lines, untitled
 from arctext.errors import ArcTextError
 from arctext.files import decode
 
 MAX_BYTES = 256 << 20
 CELL_COLUMNS = ("genotype", "cell", "arch", "arch_str", "architecture")
+HEADER_NAMES = (*CELL_COLUMNS, *MATRIX_FIELDS)
 READERS = {"csv": read_csv, "tsv": read_csv, "json": read_json, "jsonl": read_json_lines, "ndjson": read_json_lines}
 _NEW_CELL = re.compile(
     r"([\w.\-]+\s*=\s*)?((\w+\.)*(Genotype|ModelSpec)\s*\(|\|)|\{\s*['\"](normal|matrix|nodes|edges)", re.I
@@ -55,7 +56,8 @@ def read_cells(argument: str, columns: Sequence[str] = (), form: str | None = No
     else:
         raise ArcTextError(f"{argument} is neither a file nor a cell")
     if form in READERS or columns:
-        table = READERS.get(form or "", read_json_lines if text.lstrip().startswith("{") else read_csv)(text, source)
+        read = READERS.get(form or "", read_json_lines if text.lstrip().startswith("{") else read_csv)
+        table = read(untitled(text, columns or HEADER_NAMES) if read is read_csv else text, source)
         found = CellTable(table, [table.column(name) for name in columns] or cell_columns(table))
     else:
         found = CellTable(Table(source, ["cell"], list(_list_rows(text)), None), ["cell"], is_list=True)
@@ -89,7 +91,7 @@ def cell_columns(table: Table) -> list[str]:
         return []
     raise ArcTextError(
         f"say with --column which column of {table.source} holds the cells. "
-        f"Its first line, which must be the header, names {', '.join(map(repr, table.columns[:20]))[:400] or 'none'}"
+        f"Its first line names {', '.join(map(repr, table.columns[:20]))[:400] or 'none'}"
     )
 
 

@@ -6,10 +6,13 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from arctext.errors import ArcTextError, suggestion
 
+MAX_TITLE_LINES = 10
+MAX_TITLE_LENGTH = 1 << 16
 _NOT_SPACE = re.compile(r"\S")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"\s*[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?%?\s*")
@@ -38,14 +41,27 @@ class Table:
     def column(self, name: str) -> str:
         if (found := self.find(name)) is None:
             shown = ", ".join(map(repr, self.columns[:20])) or "none"
-            hint = suggestion(name, self.columns) or ("; the header must be the first line" if self.delimiter else "")
-            raise ArcTextError(f"{self.source} has no column {name!r} (it has {shown}){hint}")
+            raise ArcTextError(f"{self.source} has no column {name!r} (it has {shown}){suggestion(name, self.columns)}")
         return found
 
 
+def untitled(text: str, names: Iterable[str]) -> str:
+    """A CSV with the titles blanked, which keeps line numbers. Its header is the first line with one of `names`."""
+    wanted = {name.strip().casefold() for name in names}
+    top = list(islice(io.StringIO(text[:MAX_TITLE_LENGTH], newline=""), MAX_TITLE_LINES + 1))
+    for count, line in enumerate(top):
+        fields = next(csv.reader([line], delimiter=_delimiter(line), skipinitialspace=True))
+        if any(field.strip().casefold() in wanted for field in fields):
+            return "\n" * count + text[sum(map(len, top[:count])) :]
+    return text
+
+
+def _delimiter(header: str) -> str:
+    return max(",;\t|", key=re.sub('"[^"]*"', "", header).count)
+
+
 def read_csv(text: str, source: str) -> Table:
-    header = next((line for line in text.splitlines() if line.strip(' \t,;"')), "")
-    delimiter = max(",;\t|", key=re.sub('"[^"]*"', "", header).count)
+    delimiter = _delimiter(next((line for line in text.splitlines() if line.strip(' \t,;"')), ""))
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
     columns: list[str] = []
     rows, line = [], 1

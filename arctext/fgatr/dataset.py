@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 import click
 import torch
 
-from arctext.cells.table import read_csv
+from arctext.cells.table import read_csv, untitled
 from arctext.errors import ArcTextError
 from arctext.fgatr.images import ImageSource, Labelled, Size
 from arctext.files import read_text
@@ -81,7 +81,7 @@ class Dataset:
         return train, test
 
     def _groups(self, path: Path) -> list[Hashable]:
-        table = read_csv(read_text(path), str(path))
+        table = read_csv(untitled(read_text(path), ["path"]), str(path))
         columns = table.column("path"), table.column("group")
         listed: dict[str, str] = {}
         for row in table.rows:

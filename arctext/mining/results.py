@@ -1,16 +1,19 @@
 """Tables of results: a network in each row, with its metrics. A long CSV or JSON Lines file is read in pieces."""
 
 import gzip
+import io
 import math
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from arctext import limits
-from arctext.cells.sources import MAX_BYTES, READERS, CellTable, cell_columns, read_cells
-from arctext.cells.table import Row, Table
+from arctext.cells.sources import HEADER_NAMES, MAX_BYTES, READERS, CellTable, cell_columns, read_cells
+from arctext.cells.table import MAX_TITLE_LENGTH, Row, Table, untitled
 from arctext.errors import ArcTextError
 from arctext.files import decode
 from arctext.mining.corpus import Entry
@@ -83,7 +86,7 @@ class Results:
             yield read_cells(self.path, self._columns)
             return
         columns = None
-        for text in _texts(self.path, form):
+        for text in _texts(self.path, form, self._columns or (*HEADER_NAMES, *NETWORK_COLUMNS)):
             table = READERS[form](text, self.path)
             if not table.columns and not table.rows:
                 continue
@@ -106,7 +109,7 @@ def names_network(value: Any) -> bool:
     return isinstance(value, str) and bool(_NETWORK.fullmatch(value.strip()))
 
 
-def _texts(path: str, form: str) -> Iterator[str]:
+def _texts(path: str, form: str, names: Sequence[str]) -> Iterator[str]:
     """Whole records. Each piece has the header, then blank lines for the rows before it, to keep line numbers."""
     is_csv = READERS[form] is READERS["csv"]
     header, lines, before, quotes, size = b"", list[bytes](), 0, 0, 0
@@ -116,12 +119,14 @@ def _texts(path: str, form: str) -> Iterator[str]:
 
     try:
         with gzip.open(path) if path.lower().endswith(".gz") else open(path, "rb") as file:
-            while line := file.readline(MAX_BYTES + 1):
+            read_line = partial(file.readline, MAX_BYTES + 1)
+            top = untitled(decode(file.read(MAX_TITLE_LENGTH) + read_line(), path), names) if is_csv else ""
+            for line in chain(io.BytesIO(top.encode()), iter(read_line, b"")):
                 limits.check(size := size + len(line), MAX_BYTES, "bytes in a piece of a table")
                 lines.append(line)
                 if is_csv:
                     quotes += line.count(b'"')
-                    if not header and not quotes % 2 and b"".join(lines).strip(b'\xef\xbb\xbf \t\r\n,;"'):
+                    if not header and not quotes % 2 and b"".join(lines).strip(b' \t\r\n,;"'):
                         header = b"".join(lines)
                 if len(lines) >= LINES_PER_PIECE and not quotes % 2 and form != "json":
                     yield piece()

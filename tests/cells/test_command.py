@@ -49,12 +49,13 @@ def test_one_cell(run):
         ("t_csv", TABLE),
         ("t_csv", "\ufeff\r\n" + TABLE.replace(",", " ; ").replace("arch", "ARCH").replace("\n", "\r\n;;\r\n")),
         ("t_tsv", TABLE.replace(",", "\t")),
+        ("t_csv", "Cells, by score\nexported today\n\n" + TABLE.replace(",", ";")),
         ("t_csv_gz", gzip.compress(TABLE.encode())),
         ("t_jsonl", "".join(json.dumps(row) + "\n\n" for row in csv.DictReader(io.StringIO(TABLE)))),
         ("t_json", json.dumps(list(csv.DictReader(io.StringIO(TABLE))), indent=2)),
         ("t_txt", f"# mine\r\n{ONE}\r\n\r\nB = '{OTHER}'  # the second\r\n{cells.parse(SAME).text}"),
     ],
-    ids=["csv", "spreadsheet", "tsv", "gzip", "jsonl", "json", "list"],
+    ids=["csv", "spreadsheet", "tsv", "title", "gzip", "jsonl", "json", "list"],
 )
 def test_every_kind_of_file(run, name, content):
     assert hashes(run("hash", name.replace("_", "."), **{name: content})) == [
@@ -101,7 +102,7 @@ def test_several_networks_go_into_a_folder(run, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "content", "message"),
     [
-        (["hash", "t.csv"], "My results\n" + TABLE, "must be the header"),
+        (["hash", "t.csv"], "net,kind\n|none~0|,small\n", "say with --column"),
         (["hash", "t.csv", "--column", "archs"], TABLE, "did you mean arch"),
         (["hash", "t.csv"], f"genotype,score\n{DARTS_V2},1\n", "t.csv:2: .* quote"),
         (["hash", "t.csv"], TABLE.encode("utf-16"), "UTF-16"),

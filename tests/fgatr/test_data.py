@@ -95,7 +95,8 @@ def test_groups_stay_on_one_side(tmp_path, line):
         (["train/a/0.png", "test/b/0.png"], None, "no training image of the class 'b'"),
         (PLAIN, "path,group\nelse/0.png,1\n", "names none of the images"),
         (PLAIN, "path,group\na/0.png,1\na/0.png,2\n", ":3: a/0.png is already in group 1"),
-        (PLAIN, "Near copies\npath,group\n", "no column 'path'"),
+        (PLAIN, "file,group\na/0.png,1\n", "no column 'path'"),
+        (PLAIN, "Near copies\npath,group\na/0.png,1\na/0.png,2\n", ":4: a/0.png is already in group 1"),
     ],
 )
 def test_faults_are_named(tmp_path, names, groups, message):

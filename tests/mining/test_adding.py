@@ -50,6 +50,7 @@ def contents(corpus):
         "arch,accuracy\n{},93.5\n{},1234.25\n{},\n",
         "\ufeff\r\n ARCH , Accuracy \r\n {} , 93.50 \r\n\r\n{},1.23425E+03\r\n{},N/A\r\n,\r\n",
         "arch;accuracy\n{};93,5\n{};1.234,25\n{};-\n",
+        '"Results, by cell";\r\n12" model run;\r\n;\r\narch;accuracy\r\n{};93,5\r\n{};1.234,25\r\n{};-\r\n',
         'accuracy\tarch\n93.5%\t{}\n"1,234.25"\t{}\nNaN\t{}',
         'arch,accuracy,note\r{},"93,5","two\nlines"\r{},"1 234,25",\r{},,ok\r',
     ],
@@ -60,18 +61,19 @@ def test_tables_as_people_save_them(corpus, table):
     assert len(corpus) == 3 and len(corpus.metric_names()) == 1
 
 
-def test_a_doubtful_number_or_a_title_is_refused_with_its_cause(corpus):
+def test_a_doubtful_number_is_refused_with_its_cause(corpus):
     table = f"arch;size\n{CELLS[0]};1,234\n"
     assert "table.csv:2: '1,234'" in add_table(table).stderr and not len(corpus)
-    assert "header" in add_table("My results\n" + table).stderr and not len(corpus)
     for mark, value in (",", 1.234), (".", 1234):
         assert add_table(table, "--decimal", mark).exit_code == 0
         assert list(corpus.scores("size").values()) == [value]
 
 
-def test_bad_rows_are_reported_at_their_lines_and_the_rest_go_in(corpus, monkeypatch):
+@pytest.mark.parametrize("title", ["", "My results"])
+def test_bad_rows_are_reported_at_their_lines_and_the_rest_go_in(corpus, monkeypatch, title):
     monkeypatch.setattr(results, "LINES_PER_PIECE", 3)
-    result = add_table('\ncell,score,note\n{},1,"a\nb"\n|conv~0|,2\n{},9O\n\n{},3\n{},4,x,y\n'.format(*CELLS, CELLS[0]))
+    table = '\ncell,score,note\n{},1,"a\nb"\n|conv~0|,2\n{},9O\n\n{},3\n{},4,x,y\n'.format(*CELLS, CELLS[0])
+    result = add_table(title + table)
     assert result.exit_code == 2 and not result.stdout
     assert [line.split(":")[2] for line in result.stderr.splitlines() if "not added" in line] == ["5", "6", "9"]
     assert corpus.scores("score") == {hash_of(CELLS[0]): 1, hash_of(CELLS[2]): 3}
