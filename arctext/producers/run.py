@@ -15,6 +15,7 @@ from arctext.producers.folder import claim, is_leader, read_manifest
 from arctext.producers.protocol import Producer, Record
 
 RECORDS = "records.jsonl"
+LINE_ENDS = (b"\n", b"\r")
 
 
 class StoredRecord(BaseModel):
@@ -34,16 +35,12 @@ def read_run(folder: StrPath) -> Iterator[StoredRecord]:
     """A run's records, in order. A last line that a kill cut short is not one of them."""
     read_manifest(Path(folder))
     path = Path(folder, RECORDS)
-    if not path.exists():
-        return
-    with path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                if line.strip():
-                    yield StoredRecord.model_validate_json(line.decode("utf-8-sig", "replace"))
-            except ValidationError as error:
-                if line.endswith(b"\n"):
-                    raise ArcTextError(f"{path}:{number}: not a record: {_cause(error)}") from None
+    for number, line in enumerate(_lines(path), 1):
+        try:
+            if record := _parse(line):
+                yield record
+        except ValidationError as error:
+            raise ArcTextError(f"{path}:{number}: not a record: {_cause(error)}") from None
 
 
 def write_run(name: str, producer: Producer, folder: StrPath, settings: Mapping[str, Any]) -> Iterator[Record]:
@@ -99,12 +96,30 @@ def _append(path: Path, stored: StoredRecord) -> None:
         raise ArcTextError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _drop_cut_line(path: Path) -> None:
+def _lines(path: Path) -> Iterator[bytes]:
+    """Each line with its own ending, be it LF, CRLF or CR."""
     if path.exists():
-        with path.open("rb+") as lines:
-            last = b"".join(deque(lines, maxlen=1))
-            try:
-                StoredRecord.model_validate_json(last)
-                lines.write(b"" if last.endswith(b"\n") else b"\n")
-            except ValidationError:
-                lines.truncate(lines.tell() - (0 if last.endswith(b"\n") else len(last)))
+        with path.open("rb") as chunks:
+            for chunk in chunks:
+                yield from chunk.splitlines(keepends=True)
+
+
+def _parse(line: bytes) -> StoredRecord | None:
+    """None for a blank line, and for one that was cut short: it has no ending and is not yet JSON."""
+    text = line.decode("utf-8-sig", "replace").strip()
+    try:
+        return StoredRecord.model_validate_json(text) if text else None
+    except ValidationError as error:
+        if line.endswith(LINE_ENDS) or error.errors()[0]["type"] != "json_invalid":
+            raise
+        return None
+
+
+def _drop_cut_line(path: Path) -> None:
+    last = b"".join(deque(_lines(path), maxlen=1))
+    if last and not last.endswith(LINE_ENDS):
+        with path.open("ab") as lines:
+            if _parse(last):
+                lines.write(b"\n")
+            else:
+                lines.truncate(lines.tell() - len(last))

@@ -1,3 +1,4 @@
+import codecs
 import json
 import random
 import resource
@@ -141,10 +142,23 @@ def test_kills_and_a_full_disk_lose_nothing(tmp_path):
     assert contents(records.parent) == contents(tmp_path / "whole")
 
 
-def test_a_later_format_and_a_damaged_record_are_named(tmp_path):
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+@pytest.mark.parametrize(("kept", "rest"), [(1, b""), (2, b""), (2, b"\n"), (2, b'\n{"hash": "a')])
+def test_records_saved_by_an_editor_are_read_and_resumed(tmp_path, ending, kept, rest):
+    produce(*SAMPLE, 3, "-o", tmp_path)
+    path, whole = tmp_path / "records.jsonl", list(producers.read_run(tmp_path))
+    saved = b"\n".join(path.read_bytes().splitlines()[:kept]) + rest
+    path.write_bytes(codecs.BOM_UTF8 + saved.replace(b"\n", ending))
+    assert list(producers.read_run(tmp_path)) == whole[:kept]
+    produce(*SAMPLE, 3, "-o", tmp_path)
+    assert list(producers.read_run(tmp_path)) == whole
+
+
+@pytest.mark.parametrize("ending", ["\n", ""])
+def test_a_later_format_and_a_damaged_record_are_named(tmp_path, ending):
     produce(*SAMPLE, 2, "-o", tmp_path)
     with (tmp_path / "records.jsonl").open("a") as lines:
-        lines.write('{"hash": "../../elsewhere"}\n')
+        lines.write('{"hash": "../../elsewhere"}' + ending)
     with pytest.raises(ArcTextError, match="jsonl:3: not a record"):
         list(producers.read_run(tmp_path))
     (tmp_path / "run.json").write_text(json.dumps({"format": 2, "producer": "cells", "settings": {}}))
