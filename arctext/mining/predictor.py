@@ -20,6 +20,7 @@ with needs_extra("mining"):
     from sklearn.model_selection import KFold
     from sklearn.utils import check_random_state
     from sklearn.utils.validation import check_is_fitted
+    from threadpoolctl import threadpool_limits
 
 PRIORS = (Prior(matern, 2.0, 0.5), Prior(exponential, 1.5, 1.5))
 _TREE_FEATURES = 300
@@ -55,6 +56,8 @@ class Predictor(RegressorMixin, BaseEstimator):
     def __init__(self, random_state: int | None = 0) -> None:
         self.random_state = random_state
 
+    # NumPy and SciPy each bring a pool of threads, and on small matrices the two mostly wait for each other.
+    @threadpool_limits.wrap(limits=1, user_api="blas")
     def fit(self, X: Iterable[Architecture], y: Iterable[float]) -> Self:
         """A network that is given several times counts once, with the mean of its scores' ranks."""
         distinct: dict[Architecture, int] = {}
