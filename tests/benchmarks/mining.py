@@ -141,9 +141,9 @@ def kills(folder):
         write_cells(table, 12_000)
         arguments = ["add", "-c", str(path), str(table), "--depth", "1", "-j", "1"]
         kept = killed = 0
-        for _ in range(20):
+        while killed < 20:
             process = subprocess.Popen([*ARCTEXT, *arguments], stderr=subprocess.PIPE, text=True)
-            time.sleep(chance.uniform(0.5, 6))
+            time.sleep(chance.uniform(0.5, 3))
             process.kill()
             reported = max(map(int, re.findall(r"added: (\d+)", process.communicate()[1])), default=0)
             killed += process.returncode == -signal.SIGKILL
@@ -152,6 +152,9 @@ def kills(folder):
                 count = corpus.database.value("SELECT count(*) FROM entries")
             assert count >= max(kept, reported)
             kept = count
+            if kept == 12_000 and killed < 20:  # nothing is left to interrupt, so start again
+                path.unlink()
+                kept = 0
         print(f"{killed} kills lost nothing, and left {kept:,} entries; then", command(*arguments), end="")
 
 
