@@ -146,6 +146,7 @@ def kills(folder):
             time.sleep(chance.uniform(0.5, 3))
             process.kill()
             reported = max(map(int, re.findall(r"added: (\d+)", process.communicate()[1])), default=0)
+            assert process.returncode in (0, -signal.SIGKILL), "corpus add failed by itself"
             killed += process.returncode == -signal.SIGKILL
             with Corpus(path) as corpus:
                 assert corpus.database.value("PRAGMA integrity_check") == "ok"
