@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from arctext.analysis.resize import resize
     from arctext.analysis.summary import summary
     from arctext.canon.dags import canonical_graph, canonical_order, canonical_text
+    from arctext.learned.port import port
+    from arctext.learned.slots import load_weights, save_weights, weights
     from arctext.pytorch.build import build
-    from arctext.pytorch.capture import describe
-    from arctext.pytorch.port import port
-    from arctext.pytorch.source import code
+    from arctext.pytorch.capture.describe import describe
+    from arctext.pytorch.codegen.program import code
     from arctext.pytorch.verify import verify
-    from arctext.pytorch.weights import load_weights, save_weights, weights
     from arctext.units import ConvArcUnit, FullArcUnit, MFArcUnit, PoolArcUnit
 
 _SUBMODULES = ("cells", "mining", "testing")
@@ -32,11 +32,11 @@ _HOMES = {
     "analysis.summary": ("summary",),
     "canon.dags": ("canonical_graph", "canonical_order", "canonical_text"),
     "pytorch.build": ("build",),
-    "pytorch.capture": ("describe",),
-    "pytorch.port": ("port",),
-    "pytorch.source": ("code",),
+    "pytorch.capture.describe": ("describe",),
+    "learned.port": ("port",),
+    "pytorch.codegen.program": ("code",),
     "pytorch.verify": ("verify",),
-    "pytorch.weights": ("load_weights", "save_weights", "weights"),
+    "learned.slots": ("load_weights", "save_weights", "weights"),
     "units": ("ConvArcUnit", "FullArcUnit", "MFArcUnit", "PoolArcUnit"),
 }
 

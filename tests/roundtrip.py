@@ -3,8 +3,8 @@
 import torch
 
 import arctext
-from arctext.pytorch.arguments import example_arguments, result_form
-from arctext.pytorch.state import ModelState
+from arctext.pytorch.capture.arguments import example_arguments, result_form
+from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.verify import random_arguments
 
 

@@ -4,7 +4,7 @@ import click
 
 from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options, output_option
 from arctext.errors import ArcTextError
-from arctext.sources import Options, open_network
+from arctext.loading.network import Options, open_network
 
 
 @click.command("code", epilog=NETWORK_HELP)
@@ -17,7 +17,7 @@ def command(network: str, options: Options, output: str | None, force: bool) -> 
     check_options_apply(options, network)
     arch = open_network(network, options).architecture
 
-    from arctext.pytorch.source import HEADER, code
+    from arctext.pytorch.codegen.program import HEADER, code
 
     if output and os.path.isfile(output) and not force:
         with open(output, "rb") as file:

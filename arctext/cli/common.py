@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from arctext.files import write_text
-from arctext.sources import Options, is_model, parse_input
+from arctext.loading.network import Options, is_model, parse_input
 
 NETWORK_HELP = (
     "A network is a .arc file, - for stdin, model.py[:name], package.module:name, torchvision:NAME or timm:NAME. "

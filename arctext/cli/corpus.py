@@ -11,7 +11,7 @@ import click
 
 from arctext.cli.common import NETWORK_HELP, emit, model_options, note
 from arctext.errors import ArcTextError
-from arctext.sources import Options, open_network
+from arctext.loading.network import Options, open_network
 
 if TYPE_CHECKING:
     from arctext.architecture import Architecture

@@ -1,7 +1,7 @@
 import click
 
 from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options, note, output_option
-from arctext.sources import Options, is_model, open_network
+from arctext.loading.network import Options, is_model, open_network
 
 
 @click.command("describe", epilog=NETWORK_HELP)

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING
 import click
 
 from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options
-from arctext.sources import Options, open_network
+from arctext.loading.network import Options, open_network
 
 if TYPE_CHECKING:
     from arctext.analysis.diff import Diff

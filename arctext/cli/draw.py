@@ -3,7 +3,7 @@ import click
 from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options
 from arctext.cli.diff import compared, ignore_option
 from arctext.errors import ArcTextError
-from arctext.sources import Options, open_network
+from arctext.loading.network import Options, open_network
 
 
 @click.command("draw", epilog=NETWORK_HELP)

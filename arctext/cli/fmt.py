@@ -7,7 +7,7 @@ from arctext.architecture import Architecture, parse
 from arctext.cli.common import NETWORK_HELP, emit, model_options, note, output_option
 from arctext.errors import ArcTextError
 from arctext.files import decode
-from arctext.sources import Options, is_model, open_network, read_stdin
+from arctext.loading.network import Options, is_model, open_network, read_stdin
 
 
 @click.command("fmt", epilog=NETWORK_HELP)

@@ -7,7 +7,7 @@ import click
 
 from arctext.cli.common import NETWORK_HELP, emit, model_options, note
 from arctext.errors import ArcTextError
-from arctext.sources import InputSpec, Options, is_model, open_network
+from arctext.loading.network import InputSpec, Options, is_model, open_network
 
 
 @click.command("port", epilog=NETWORK_HELP)
@@ -24,10 +24,10 @@ def command(source: str, target: str, weights: str, output: str, options: Option
     Weights are matched by structure, and the outputs are compared before anything is written. A text stands for the
     module that `arctext code` writes. Exit status 1 means that the networks differ, and the diff is printed.
     """
-    from arctext.pytorch.arguments import arguments_for
+    from arctext.learned.checkpoints import check_checkpoint_name, read_checkpoint, write_checkpoint
+    from arctext.learned.port import MismatchError, port_state
     from arctext.pytorch.build import build
-    from arctext.pytorch.checkpoints import check_checkpoint_name, read_checkpoint, write_checkpoint
-    from arctext.pytorch.port import MismatchError, port_state
+    from arctext.pytorch.capture.arguments import arguments_for
 
     check_checkpoint_name(output)
     if os.path.exists(output) and os.path.samefile(weights, output):

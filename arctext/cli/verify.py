@@ -5,7 +5,7 @@ from dataclasses import replace
 import click
 
 from arctext.cli.common import NETWORK_HELP, check_options_apply, model_options
-from arctext.sources import Options, open_network
+from arctext.loading.network import Options, open_network
 
 
 @click.command("verify", epilog=NETWORK_HELP)
@@ -20,8 +20,8 @@ def command(network: str, options: Options) -> None:
     check_options_apply(options, network)
     opened = open_network(network, replace(options, initialised=True))
 
-    from arctext.pytorch.arguments import arguments_for
     from arctext.pytorch.build import build
+    from arctext.pytorch.capture.arguments import arguments_for
     from arctext.pytorch.verify import TOLERANCE, verify
 
     arch = opened.architecture

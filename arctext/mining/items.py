@@ -17,9 +17,9 @@ from arctext.cells.sources import CellTable
 from arctext.cells.table import Row
 from arctext.errors import ArcTextError
 from arctext.files import decode
+from arctext.loading.network import ZOOS, Options, is_model, open_network, read_stdin
 from arctext.mining.corpus import HASH_PREFIX, Corpus, Entry, Repeats, record_entry
 from arctext.mining.results import Results, form_of, names_network
-from arctext.sources import ZOOS, Options, is_model, open_network, read_stdin
 
 # Rough shares of the work that a worker is given at a time.
 CELL_WORK, TEXT_WORK, MODEL_WORK = 1 / 64, 1 / 32, 1.0
@@ -116,7 +116,7 @@ class Finder:
         if "(" in pattern or not {"*", "?"} & set(pattern):
             yield self._zoo_item(source, Entry(source, zoo))
             return
-        from arctext.pytorch.zoos import model_names
+        from arctext.loading.zoos import model_names
 
         if not (names := [f"{zoo}:{name}" for name in model_names(zoo) if fnmatchcase(name, pattern)]):
             raise ArcTextError(f"no model of {zoo} matches")

@@ -16,11 +16,11 @@ from arctext import limits
 from arctext.architecture import Architecture, parse
 from arctext.errors import ArcTextError, LimitError
 from arctext.files import StrPath
+from arctext.learned.slots import check_fit, load_weights, weight_shapes
 from arctext.ops.shapes import at_batch
-from arctext.pytorch.arguments import Arguments
-from arctext.pytorch.source import module_source
+from arctext.pytorch.capture.arguments import Arguments
+from arctext.pytorch.codegen.program import module_source
 from arctext.pytorch.uninitialised import SkipInitialising
-from arctext.pytorch.weights import check_fit, load_weights, weight_shapes
 
 
 def build(arch: Architecture, weights: Mapping[str, torch.Tensor] | StrPath | None = None) -> nn.Module:

@@ -12,13 +12,13 @@ from torch.overrides import TorchFunctionMode
 
 from arctext.architecture import Architecture, parse
 from arctext.errors import ArcTextError
-from arctext.pytorch.arguments import Arguments, InputSize, example_arguments, result_form
+from arctext.learned.slots import check_has_values, held_weights, slots
 from arctext.pytorch.build import build
-from arctext.pytorch.capture import BORROWING, capture, materialised
-from arctext.pytorch.guards import OnCpu
-from arctext.pytorch.locate import ModelError, model_error
-from arctext.pytorch.state import ModelState
-from arctext.pytorch.weights import check_has_values, held_weights, slots
+from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
+from arctext.pytorch.capture.describe import BORROWING, capture, materialised
+from arctext.pytorch.capture.locate import ModelError, model_error
+from arctext.pytorch.capture.state import ModelState
+from arctext.pytorch.on_cpu import OnCpu
 
 Tensor = torch.Tensor
 

@@ -8,7 +8,7 @@ from torch import nn
 
 import arctext
 from arctext.cli import main
-from arctext.pytorch.zoos import zoo_model
+from arctext.loading.zoos import zoo_model
 
 SIZE = (3, 12, 16)
 

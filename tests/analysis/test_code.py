@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import arctext
-from arctext.pytorch.source import module_source
+from arctext.pytorch.codegen.program import module_source
 from tests.analysis.models import SIZE, Function, conv, described, randomised, run, zoo
 
 AWKWARD = ['"); import os  # \\', "it's (", "line\nbreak ] " * 12]

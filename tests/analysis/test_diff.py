@@ -9,7 +9,7 @@ from torch import nn
 
 import arctext
 from arctext import ops
-from arctext.pytorch.zoos import zoo_model
+from arctext.loading.zoos import zoo_model
 from tests.analysis.edits import try_edits
 from tests.analysis.models import Function, conv, described, run, zoo
 

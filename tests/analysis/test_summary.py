@@ -7,7 +7,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 import arctext
-from arctext.pytorch.zoos import zoo_model
+from arctext.loading.zoos import zoo_model
 from tests.analysis.models import Function, conv, described, run
 
 CASES = {

@@ -18,11 +18,11 @@ import torchinfo
 from torch import nn
 
 import arctext
-from arctext.pytorch.arguments import example_arguments
-from arctext.pytorch.capture import capture
-from arctext.pytorch.port import MismatchError
+from arctext.learned.port import MismatchError
+from arctext.loading.zoos import zoo_model
+from arctext.pytorch.capture.arguments import example_arguments
+from arctext.pytorch.capture.describe import capture
 from arctext.pytorch.verify import perturbed, relative_error
-from arctext.pytorch.zoos import zoo_model
 from tests.analysis.edits import try_edits
 from tests.benchmarks.timing import command_seconds, seconds, table
 

@@ -10,7 +10,7 @@ import torchview
 from torch.fx.passes.shape_prop import ShapeProp
 
 import arctext
-from arctext.pytorch.zoos import zoo_model
+from arctext.loading.zoos import zoo_model
 from tests.benchmarks.timing import seconds, table
 
 GROUPS = {

@@ -8,7 +8,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 import arctext
-from arctext.pytorch.zoos import zoo_model
+from arctext.loading.zoos import zoo_model
 from tests.benchmarks.describe import GROUPS
 from tests.benchmarks.timing import seconds, table
 

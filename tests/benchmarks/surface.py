@@ -18,7 +18,7 @@ import torchinfo
 import arctext
 from arctext import cells, mining
 from arctext.cli import COMMANDS
-from arctext.pytorch.zoos import zoo_model
+from arctext.loading.zoos import zoo_model
 from arctext.testing import assert_architecture
 from tests.benchmarks.timing import command_seconds, seconds, table
 from tests.cells.tables import DATA

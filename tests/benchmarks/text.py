@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import arctext
-from arctext.sources import open_network
+from arctext.loading.network import open_network
 from tests.benchmarks.timing import command_seconds, seconds, table
 from tests.core.texts import chain, residual_chain, twin_chains
 

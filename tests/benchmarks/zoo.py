@@ -19,8 +19,8 @@ import torch
 from tqdm import tqdm
 
 import arctext
+from arctext.loading.zoos import model_names, zoo_model
 from arctext.pytorch.verify import relative_error
-from arctext.pytorch.zoos import model_names, zoo_model
 from tests.roundtrip import round_trip
 
 GROUPS = ("torchvision", "timm", "timm families", "transformers", "published weights")

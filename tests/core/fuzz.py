@@ -9,10 +9,10 @@ import torch
 
 import arctext
 from arctext import ops
+from arctext.loading.network import parse_input
 from arctext.ops.fields import REQUIRED
 from arctext.ops.shapes import at_batch
-from arctext.pytorch.arguments import arguments_for, result_form
-from arctext.sources import parse_input
+from arctext.pytorch.capture.arguments import arguments_for, result_form
 from tests.core.golden import golden_texts
 
 PIECES = [

@@ -9,7 +9,7 @@ import torch
 
 import arctext
 from arctext import limits
-from arctext.pytorch.source import module_source
+from arctext.pytorch.codegen.program import module_source
 from tests.core.fuzz import fuzz_graphs, fuzz_sizes, fuzz_texts, seed_texts
 from tests.core.models import function
 from tests.core.texts import PAST_LIMITS, chain, twin_chains

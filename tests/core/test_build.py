@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import arctext
-from arctext.pytorch.zoos import zoo_model
+from arctext.loading.zoos import zoo_model
 from tests.core.models import Model, conv
 from tests.roundtrip import round_trip
 

@@ -10,6 +10,7 @@ import arctext
 ROOT = Path(arctext.__file__).parent
 BASE = {"errors", "limits", "files", "extras"}
 TEXT = BASE | {"ops", "canon", "text", "units", "architecture"}
+WITH_TORCH = {"pytorch", "learned", "loading", "fgatr"}
 
 # What each may import when it is itself imported. Imports inside functions are lazy, and checked below.
 MAY_IMPORT = {
@@ -18,13 +19,14 @@ MAY_IMPORT = {
     "text": BASE | {"ops", "canon"},
     "units": TEXT,
     "architecture": TEXT,
-    "sources": TEXT,
-    "cells": TEXT | {"sources"},
-    "analysis": TEXT | {"sources", "cells"},
-    "pytorch": TEXT | {"sources", "analysis"},
+    "loading": TEXT | {"pytorch", "learned"},
+    "learned": TEXT | {"analysis", "pytorch"},
+    "cells": TEXT | {"loading"},
+    "analysis": TEXT | {"loading", "cells"},
+    "pytorch": TEXT | {"analysis", "learned"},
     "producers": TEXT | {"cells"},
-    "mining": TEXT | {"sources", "cells", "analysis", "producers"},
-    "fgatr": TEXT | {"sources", "cells", "analysis", "producers", "pytorch"},
+    "mining": TEXT | {"loading", "cells", "analysis", "producers"},
+    "fgatr": TEXT | {"loading", "cells", "analysis", "producers", "pytorch", "learned"},
 }
 
 
@@ -51,9 +53,9 @@ def test_imports_point_one_way(part):
 
 
 @pytest.mark.parametrize("part", [*MAY_IMPORT, "cli"])
-def test_only_two_packages_import_torch_and_only_the_command_line_imports_the_search(part):
+def test_only_some_packages_import_torch_and_only_the_command_line_imports_the_search(part):
     for path, tree in files(part):
         typing_only = {id(x) for node in tree.body if isinstance(node, ast.If) for x in ast.walk(node)}
         names = set(imports(node for node in ast.walk(tree) if id(node) not in typing_only))
-        assert part in ("pytorch", "fgatr") or not any(name.split(".")[0] == "torch" for name in names), path
+        assert part in WITH_TORCH or not any(name.split(".")[0] == "torch" for name in names), path
         assert part in ("fgatr", "cli") or not any(name.startswith("arctext.fgatr") for name in names), path

@@ -2,7 +2,7 @@ import pytest
 from torch import nn
 
 import arctext
-from arctext.pytorch.zoos import zoo_model
+from arctext.loading.zoos import zoo_model
 from tests.core.models import conv
 from tests.core.sameness import DIFFERENT, SAME, SIZE, layers
 from tests.roundtrip import round_trip

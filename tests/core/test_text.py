@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import arctext
-from arctext.sources import open_network
+from arctext.loading.network import open_network
 from arctext.text.layout import BASIC_FIELDS
 from tests.core.cases import CASES
 from tests.core.models import function

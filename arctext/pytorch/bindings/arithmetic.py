@@ -12,8 +12,8 @@ from arctext.ops import BOOL, FLOAT, INT, Op
 from arctext.ops.fields import round_number
 from arctext.pytorch.bindings.registry import bind, binds, writes
 from arctext.pytorch.bindings.sources import NARROW_INTEGERS
-from arctext.pytorch.site import Site, call, is_spare, typed
-from arctext.pytorch.tracer import Tracer, kind_of
+from arctext.pytorch.capture.tracer import Tracer, kind_of
+from arctext.pytorch.codegen.site import Site, call, is_spare, typed
 
 
 def promoted(*values: Any) -> str:

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from arctext import ops
 from arctext.ops.shapes import require
 from arctext.pytorch.bindings.registry import binds, writes
-from arctext.pytorch.site import Site, call
-from arctext.pytorch.tracer import Tracer
+from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.codegen.site import Site, call
 
 
 def _attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float | None = None) -> Tensor:

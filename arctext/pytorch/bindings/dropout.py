@@ -1,4 +1,4 @@
-"""Dropout. Stochastic depth is recognised in `arctext.pytorch.stochastic_depth`."""
+"""Dropout. Stochastic depth is recognised in `arctext.pytorch.capture.stochastic_depth`."""
 
 from functools import partial
 
@@ -9,8 +9,8 @@ from arctext import ops
 from arctext.ops.core import Attrs
 from arctext.pytorch.bindings.movement import reshape, unsqueeze
 from arctext.pytorch.bindings.registry import always, bind, writes
-from arctext.pytorch.site import Site, call, literal
-from arctext.pytorch.tracer import Tracer
+from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.codegen.site import Site, call, literal
 
 
 def _dropout(

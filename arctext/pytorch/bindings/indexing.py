@@ -14,8 +14,8 @@ from arctext.ops.shapes import check_fixed, require
 from arctext.pytorch.bindings.arithmetic import masked_fill
 from arctext.pytorch.bindings.movement import permute, reshape, sliced
 from arctext.pytorch.bindings.registry import axis_of, bind, binds, writes
-from arctext.pytorch.site import Site
-from arctext.pytorch.tracer import Tracer, kind_of
+from arctext.pytorch.capture.tracer import Tracer, kind_of
+from arctext.pytorch.codegen.site import Site
 
 
 def _entries(t: Tracer, index: Any) -> list[Any]:

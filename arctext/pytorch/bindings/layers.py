@@ -12,8 +12,8 @@ from arctext.ops.windows import symmetric_window, window_of
 from arctext.pytorch.bindings.movement import padded, reshape
 from arctext.pytorch.bindings.pooling import window, window_options, with_batch_axis
 from arctext.pytorch.bindings.registry import bind, binds, per_axis, writes
-from arctext.pytorch.site import Site, call, compact
-from arctext.pytorch.tracer import Tracer
+from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.codegen.site import Site, call, compact
 
 
 def _conv(

@@ -15,9 +15,9 @@ from arctext.ops.movement import pad_amounts, pad_attrs, slice_attrs, slice_rang
 from arctext.ops.shapes import broadcast, check_fixed, require, size_text, with_axis
 from arctext.pytorch.bindings.arithmetic import promoted
 from arctext.pytorch.bindings.registry import BINDINGS, Binding, axis_of, bind, binds, names_batch, unpacked, writes
-from arctext.pytorch.site import Site, call, literal
-from arctext.pytorch.traced import Sharing, Traced
-from arctext.pytorch.tracer import Tracer
+from arctext.pytorch.capture.traced import Sharing, Traced
+from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.codegen.site import Site, call, literal
 
 
 def reshape(t: Tracer, x: Tensor, size: Sequence[int], sharing: Sharing = "always") -> Traced:

@@ -10,8 +10,8 @@ from arctext import ops
 from arctext.ops import Op
 from arctext.ops.shapes import has_batch, require
 from arctext.pytorch.bindings.registry import bind, binds, unpacked, writes
-from arctext.pytorch.site import Site, call, literal
-from arctext.pytorch.tracer import Tracer
+from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.codegen.site import Site, call, literal
 
 
 def _norm(op: Op, t: Tracer, x: Tensor, weight: Any, bias: Any, running: tuple[Any, ...] = (), **attrs: Any) -> Tensor:

@@ -11,8 +11,8 @@ from arctext import ops
 from arctext.errors import UnsupportedError
 from arctext.ops import BOOL, FLOAT, Op
 from arctext.pytorch.bindings.registry import bind, binds, writes
-from arctext.pytorch.site import Site, call, is_spare, typed
-from arctext.pytorch.tracer import Tracer, kind_of
+from arctext.pytorch.capture.tracer import Tracer, kind_of
+from arctext.pytorch.codegen.site import Site, call, is_spare, typed
 
 
 def _function(op: Op, *names: str, layer: bool = False, **options: str) -> None:

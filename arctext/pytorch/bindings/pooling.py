@@ -17,8 +17,8 @@ from arctext.ops.shapes import require, size_text
 from arctext.ops.windows import Window, window_of
 from arctext.pytorch.bindings.movement import padded, reshape, unsqueeze
 from arctext.pytorch.bindings.registry import bind, per_axis, writes
-from arctext.pytorch.site import Site, compact
-from arctext.pytorch.tracer import Tracer
+from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.codegen.site import Site, compact
 
 
 def window(axes: int, kernel: Any, stride: Any, padding: Any, dilation: Any = 1) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from arctext.ops.products import canonical_equation
 from arctext.ops.shapes import require
 from arctext.pytorch.bindings.movement import reshape, unsqueeze
 from arctext.pytorch.bindings.registry import bind, binds, writes
-from arctext.pytorch.site import Site, call, literal
-from arctext.pytorch.tracer import Tracer
+from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.codegen.site import Site, call, literal
 
 
 @binds("matmul", "__matmul__", "mm", "bmm", "mv", "dot", "vdot", torch.linalg.matmul)

@@ -12,8 +12,8 @@ from arctext.ops import Op
 from arctext.ops.core import Attrs
 from arctext.ops.shapes import batched, require
 from arctext.pytorch.bindings.registry import bind, writes
-from arctext.pytorch.site import Site, call
-from arctext.pytorch.tracer import Tracer
+from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.codegen.site import Site, call
 
 _SLOTS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
 

@@ -14,8 +14,8 @@ from arctext.ops.shapes import require
 from arctext.pytorch.bindings.indexing import gather
 from arctext.pytorch.bindings.movement import reshape
 from arctext.pytorch.bindings.registry import axis_of, bind, binds, unpacked, writes
-from arctext.pytorch.site import Site, call
-from arctext.pytorch.tracer import Tracer, kind_of
+from arctext.pytorch.capture.tracer import Tracer, kind_of
+from arctext.pytorch.codegen.site import Site, call
 
 
 def _working_kind(op: Op, x: Tensor, dtype: torch.dtype | None) -> str:

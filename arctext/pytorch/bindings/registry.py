@@ -10,7 +10,7 @@ from arctext.ops import Op
 from arctext.ops.shapes import batched
 
 if TYPE_CHECKING:
-    from arctext.pytorch.site import Site
+    from arctext.pytorch.codegen.site import Site
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

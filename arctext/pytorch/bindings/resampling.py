@@ -12,8 +12,8 @@ from arctext.ops.core import Attrs
 from arctext.ops.windows import window_of
 from arctext.pytorch.bindings.pooling import window, window_options
 from arctext.pytorch.bindings.registry import binds, per_axis, writes
-from arctext.pytorch.site import Site, call, literal
-from arctext.pytorch.tracer import Tracer
+from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.codegen.site import Site, call, literal
 
 _MODES = {
     "nearest": "Nearest", "nearest-exact": "NearestExact", "linear": "Linear", "bilinear": "Linear",

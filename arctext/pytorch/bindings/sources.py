@@ -30,8 +30,8 @@ from arctext.ops import (
 from arctext.ops.shapes import has_batch
 from arctext.ops.sources import fill_of
 from arctext.pytorch.bindings.registry import always, bind, binds, names_batch, unpacked, writes
-from arctext.pytorch.site import DTYPES, Site, literal, typed
-from arctext.pytorch.tracer import Tracer, kind_of
+from arctext.pytorch.capture.tracer import Tracer, kind_of
+from arctext.pytorch.codegen.site import DTYPES, Site, literal, typed
 
 NARROW_INTEGERS = (torch.uint8, torch.int8, torch.int16)
 

@@ -14,12 +14,12 @@ from arctext.canon.normalise import NodeError
 from arctext.errors import ArcTextError, ShapeError, UnsupportedError
 from arctext.ops import BATCH, CONSTANT, INPUT, OUTPUT, Node, forms, make, topological
 from arctext.ops.forms import Key
-from arctext.pytorch.arguments import Arguments, InputSize, example_arguments, result_form
-from arctext.pytorch.locate import model_error
-from arctext.pytorch.state import ModelState
-from arctext.pytorch.stochastic_depth import recognising_stochastic_depth
-from arctext.pytorch.traced import Cell
-from arctext.pytorch.tracer import Tracer, kind_of
+from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
+from arctext.pytorch.capture.locate import model_error
+from arctext.pytorch.capture.state import ModelState
+from arctext.pytorch.capture.stochastic_depth import recognising_stochastic_depth
+from arctext.pytorch.capture.traced import Cell
+from arctext.pytorch.capture.tracer import Tracer, kind_of
 
 # Describing borrows the model and a few global names, so only one thread does it at a time.
 BORROWING = threading.RLock()

@@ -15,9 +15,9 @@ from functools import cache, wraps
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
-from arctext.pytorch.locate import is_installed
+from arctext.pytorch.capture.locate import is_installed
+from arctext.pytorch.on_cpu import OnCpu
 
 _AUDITED = {
     "socket.connect": "uses the network", "socket.getaddrinfo": "uses the network", "urllib.Request": "downloads",
@@ -125,22 +125,11 @@ def _guarded(original: Callable[..., Any], replacement: Callable[..., Any]) -> C
     return function
 
 
-class OnCpu(TorchFunctionMode):
-    """Lets code that asks for a GPU run without one, and stops it at a backward pass."""
-
+class _StoppingAtBackward(OnCpu):
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         if func in (torch.Tensor.backward, torch.autograd.backward):
             _stop("trains")
-        if func is torch.Tensor.cuda:
-            return args[0]
-        if func is torch.Tensor.to:
-            args = tuple("cpu" if _names_gpu(value) else value for value in args)
-        kwargs = kwargs or {}
-        return func(*args, **kwargs | {"device": "cpu"} if _names_gpu(kwargs.get("device")) else kwargs)
-
-
-def _names_gpu(value: Any) -> bool:
-    return isinstance(value, str | torch.device) and str(value).startswith(("cuda", "mps"))
+        return super().__torch_function__(func, types, args, kwargs)
 
 
 @contextmanager
@@ -157,5 +146,5 @@ def guarded() -> Iterator[None]:
         if "HF_HUB_OFFLINE" not in os.environ:  # so that a model in Hugging Face's cache loads without asking the hub
             undo.callback(os.environ.pop, "HF_HUB_OFFLINE", None)
             os.environ["HF_HUB_OFFLINE"] = "1"
-        undo.enter_context(OnCpu())
+        undo.enter_context(_StoppingAtBackward())
         yield

@@ -17,7 +17,7 @@ from arctext.files import decode, read_text
 if TYPE_CHECKING:
     from torch import nn
 
-    from arctext.pytorch.arguments import Arguments
+    from arctext.pytorch.capture.arguments import Arguments
 
 ZOOS = ("torchvision", "timm")
 DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "uint8", "bool")
@@ -84,6 +84,6 @@ def open_network(source: str, options: Options | None = None) -> Network:
     if match["home"] and not os.path.isfile(match["home"]):
         raise ArcTextError(f"cannot read {match['home']}: No such file")
 
-    from arctext.pytorch.open_model import open_model
+    from arctext.loading.open_model import open_model
 
     return open_model(match["home"] or match["module"], match["name"] or match["member"], options or Options())

@@ -13,13 +13,13 @@ from typing import Any
 from torch import nn
 
 from arctext.errors import ArcTextError, MisfitError, suggestion
-from arctext.pytorch.guards import Stopped, guarded
-from arctext.pytorch.input_size import find_input, with_inputs
-from arctext.pytorch.locate import ModelError, model_error
-from arctext.pytorch.model_choice import choose
-from arctext.pytorch.model_file import import_file, import_named, skips_of
-from arctext.pytorch.zoos import zoo_model
-from arctext.sources import ZOOS, InputSpec, Network, Options
+from arctext.loading.guards import Stopped, guarded
+from arctext.loading.input_size import find_input, with_inputs
+from arctext.loading.model_choice import choose
+from arctext.loading.model_file import import_file, import_named, skips_of
+from arctext.loading.network import ZOOS, InputSpec, Network, Options
+from arctext.loading.zoos import zoo_model
+from arctext.pytorch.capture.locate import ModelError, model_error
 
 
 def open_model(home: str, expression: str | None, options: Options) -> Network:

@@ -14,13 +14,13 @@ from arctext.analysis.diff import Diff, diff
 from arctext.analysis.graphs import is_training_dropout, rewritten
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
+from arctext.learned.checkpoints import State, unwrapped
+from arctext.learned.slots import Slot, check_has_values, slots
 from arctext.ops import DETACH, EMBEDDING, OUTPUT, Node, forms
-from arctext.pytorch.arguments import Arguments, InputSize, example_arguments, result_form
-from arctext.pytorch.capture import BORROWING, capture
-from arctext.pytorch.checkpoints import State, unwrapped
-from arctext.pytorch.state import ModelState
+from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
+from arctext.pytorch.capture.describe import BORROWING, capture
+from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.verify import TOLERANCE, holding, random_arguments, relative_error, run
-from arctext.pytorch.weights import Slot, check_has_values, slots
 
 Tensor = torch.Tensor
 Values = dict[int, Tensor]  # for the id of a model's tensor, the values that it is to hold

@@ -12,8 +12,8 @@ from torch import nn
 
 from arctext.ops import STOCHASTIC_DEPTH
 from arctext.pytorch.bindings.registry import BINDINGS, Binding
-from arctext.pytorch.traced import Traced
-from arctext.pytorch.tracer import Tracer
+from arctext.pytorch.capture.traced import Traced
+from arctext.pytorch.capture.tracer import Tracer
 
 _FUNCTIONS = ("stochastic_depth", "drop_path", "drop_connect")
 _CLASSES = ("StochasticDepth", "DropPath", "DropConnect")

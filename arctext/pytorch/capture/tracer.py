@@ -16,9 +16,9 @@ from arctext.ops.core import check_weights, is_statistic
 from arctext.ops.fields import FLOAT32_MAX
 from arctext.ops.shapes import has_batch
 from arctext.pytorch.bindings.registry import BINDINGS, METADATA, Binding, unbound_cause
-from arctext.pytorch.locate import place
-from arctext.pytorch.state import ModelState
-from arctext.pytorch.traced import Cell, Link, Memory, Sharing, Traced
+from arctext.pytorch.capture.locate import place
+from arctext.pytorch.capture.state import ModelState
+from arctext.pytorch.capture.traced import Cell, Link, Memory, Sharing, Traced
 
 Tensor = torch.Tensor
 

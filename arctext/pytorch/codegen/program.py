@@ -12,10 +12,10 @@ from arctext.analysis.labels import shape_text
 from arctext.architecture import Architecture
 from arctext.ops import BATCH, INPUT, OUTPUT, Node, forms
 from arctext.ops.shapes import batched
-from arctext.pytorch import runtime
 from arctext.pytorch.bindings.registry import WRITERS
-from arctext.pytorch.layout import WIDTH, laid_out
-from arctext.pytorch.site import Site, literal
+from arctext.pytorch.codegen import runtime
+from arctext.pytorch.codegen.site import Site, literal
+from arctext.pytorch.codegen.wrapping import WIDTH, laid_out
 
 HEADER = '"""The network whose ArcText hash is '
 

@@ -10,7 +10,7 @@ import torch
 
 from arctext.errors import ArcTextError
 from arctext.files import StrPath, replacing
-from arctext.pytorch.weights import load_weights, save_weights
+from arctext.learned.slots import load_weights, save_weights
 
 State = dict[str, torch.Tensor]
 

@@ -9,9 +9,9 @@ from typing import Any
 from torch import nn
 
 from arctext.errors import ArcTextError
-from arctext.pytorch.guards import guarded
-from arctext.pytorch.model_file import look_up, names_in, skips_of, syntax_of
-from arctext.sources import Options
+from arctext.loading.guards import guarded
+from arctext.loading.model_file import look_up, names_in, skips_of, syntax_of
+from arctext.loading.network import Options
 
 _USUAL_NAMES = ("model", "net", "network")
 _MOST_SHOWN = 20

@@ -10,13 +10,13 @@ import torch
 from torch import nn
 
 from arctext.errors import ArcTextError, MisfitError
+from arctext.loading.model_file import syntax_of
+from arctext.loading.network import InputSpec, Network, Options
 from arctext.ops import BATCH
-from arctext.pytorch.arguments import Arguments, example_arguments
-from arctext.pytorch.capture import describe
-from arctext.pytorch.locate import ModelError
-from arctext.pytorch.model_file import syntax_of
-from arctext.pytorch.state import ModelState
-from arctext.sources import InputSpec, Network, Options
+from arctext.pytorch.capture.arguments import Arguments, example_arguments
+from arctext.pytorch.capture.describe import describe
+from arctext.pytorch.capture.locate import ModelError
+from arctext.pytorch.capture.state import ModelState
 
 Size = tuple[int, ...]
 

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 from torch import nn
 from torch.utils.data import Dataset
 
-from arctext.pytorch.guards import Stopped, guarded
-from arctext.pytorch.locate import is_installed
+from arctext.loading.guards import Stopped, guarded
+from arctext.pytorch.capture.locate import is_installed
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 

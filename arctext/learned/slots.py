@@ -11,8 +11,8 @@ from arctext.errors import ArcTextError
 from arctext.files import StrPath, replacing
 from arctext.ops import PARAMETER, STATISTIC, Node, Shape
 from arctext.ops.shapes import size_text
-from arctext.pytorch.arguments import InputSize
-from arctext.pytorch.capture import capture
+from arctext.pytorch.capture.arguments import InputSize
+from arctext.pytorch.capture.describe import capture
 
 Tensor = torch.Tensor
 

@@ -1,0 +1,1 @@
+"""Learned values: which tensor fills which slot, checkpoints, and porting."""

@@ -1,0 +1,1 @@
+"""Writes the Python source of a torch module from a graph."""
