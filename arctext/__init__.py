@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from arctext.learned.port import port
     from arctext.learned.slots import load_weights, save_weights, weights
     from arctext.pytorch.build import build
+    from arctext.pytorch.capture.arguments import with_batch_axis
     from arctext.pytorch.capture.describe import describe
     from arctext.pytorch.codegen.program import code
     from arctext.pytorch.verify import verify
@@ -32,6 +33,7 @@ _HOMES = {
     "analysis.summary": ("summary",),
     "canon.dags": ("canonical_graph", "canonical_order", "canonical_text"),
     "pytorch.build": ("build",),
+    "pytorch.capture.arguments": ("with_batch_axis",),
     "pytorch.capture.describe": ("describe",),
     "learned.port": ("port",),
     "pytorch.codegen.program": ("code",),
@@ -44,7 +46,7 @@ __all__ = [
     "ArcTextError", "Architecture", "ConvArcUnit", "FullArcUnit", "LimitError", "MFArcUnit", "ParseError",
     "PoolArcUnit", "UnsupportedError", "build", "canonical_graph", "canonical_order", "canonical_text", "cells",
     "code", "describe", "diff", "draw", "load", "load_weights", "mining", "parse", "port", "resize", "save_weights",
-    "summary", "testing", "verify", "weights",
+    "summary", "testing", "verify", "weights", "with_batch_axis",
 ]  # fmt: skip
 
 

@@ -12,7 +12,8 @@ from arctext.files import StrPath, replacing
 from arctext.ops import PARAMETER, STATISTIC, Node, Shape
 from arctext.ops.shapes import size_text
 from arctext.pytorch.capture.arguments import InputSize
-from arctext.pytorch.capture.describe import capture
+from arctext.pytorch.capture.describe import BORROWING, capture
+from arctext.pytorch.capture.state import ModelState
 
 Tensor = torch.Tensor
 
@@ -67,9 +68,10 @@ def weights(
     training: bool = False,
 ) -> dict[str, Tensor]:
     """Copies of the model's learned values, for `build`. The arguments are those of `describe`."""
-    return held_weights(
-        capture(model, example, input_size=input_size, kwargs=kwargs, training=training, keep_weights=True)
-    )
+    with BORROWING, ModelState(model).as_when_training():
+        return held_weights(
+            capture(model, example, input_size=input_size, kwargs=kwargs, training=training, keep_weights=True)
+        )
 
 
 def held_weights(arch: Architecture) -> dict[str, Tensor]:

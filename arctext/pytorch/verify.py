@@ -14,7 +14,7 @@ from arctext.architecture import Architecture, parse
 from arctext.errors import ArcTextError
 from arctext.learned.slots import check_has_values, held_weights, slots
 from arctext.pytorch.build import build
-from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
+from arctext.pytorch.capture.arguments import Arguments, InputSize, batch_axis, example_arguments, result_form
 from arctext.pytorch.capture.describe import BORROWING, capture, materialised
 from arctext.pytorch.capture.locate import ModelError, model_error
 from arctext.pytorch.capture.state import ModelState
@@ -49,7 +49,7 @@ def verify(
     training: bool = False,
 ) -> Verification:
     """Checks the round trip, on perturbed weights and at another batch size. The model is left as it was."""
-    with BORROWING, torch.random.fork_rng(devices=[]):
+    with BORROWING, torch.random.fork_rng(devices=[]), ModelState(model).as_when_training():
         torch.manual_seed(0)
         state = ModelState(model)
         arguments = example_arguments(example, input_size, kwargs, state.float_dtype)
@@ -75,13 +75,14 @@ def verify(
 
 def random_arguments(arguments: Arguments, dtype: torch.dtype = torch.float32) -> Arguments:
     """New inputs at another batch size. Integers and masks keep the example's values, which are known to be valid."""
-    batch = 3 if any(tensor.shape[:1] == (2,) for tensor in arguments.tensors()) else 2
+    batch = 3 if arguments.batch_size() == 2 or any(x.shape[:1] == (2,) for x in arguments.tensors()) else 2
 
     def create(tensor: Tensor, shape: tuple[int, ...], path: Any) -> Tensor:
         if tensor.is_floating_point():
             return torch.randn(shape, dtype=dtype)
         values = torch.zeros(tensor.shape, dtype=tensor.dtype) if tensor.is_meta else tensor.cpu()
-        return values if shape == values.shape else values[torch.arange(batch) % len(values)]
+        axis = batch_axis(tensor) or 0
+        return values if shape == values.shape else values.index_select(axis, torch.arange(batch) % values.shape[axis])
 
     return arguments.at_batch(batch, create)
 

@@ -16,10 +16,31 @@ from arctext.ops.forms import Key
 from arctext.ops.shapes import at_batch, batched
 
 Tensor = torch.Tensor
-InputSize = Sequence[int] | Sequence[Sequence[int]]
+InputSize = Sequence[int | str] | Sequence[Sequence[int | str]]
 Replace = Callable[[Tensor, tuple[Key, ...]], Any]
 
 _DTYPES = {INT: torch.int64, BOOL: torch.bool}
+_BATCH_AXIS = "arctext_batch_axis"  # the attribute by which an example says where its batch is
+
+
+def with_batch_axis(tensor: Tensor, axis: int | None) -> Tensor:
+    """An example whose batch is on `axis`, such as 1 for (steps, batch, features). None says that it has no batch."""
+    if not isinstance(tensor, Tensor):
+        raise ArcTextError(f"with_batch_axis takes a tensor, not a {type(tensor).__name__}")
+    if axis is not None and not (type(axis) is int and -tensor.dim() <= axis < tensor.dim()):
+        raise ArcTextError(f"a tensor of shape {tuple(tensor.shape)} has no axis {axis!r}")
+    marked = tensor.detach()
+    setattr(marked, _BATCH_AXIS, None if axis is None else axis % tensor.dim())
+    return marked
+
+
+def batch_axis(tensor: Tensor) -> int | None:
+    """The axis that an example names as its batch, or else its first."""
+    return getattr(tensor, _BATCH_AXIS, 0 if tensor.dim() else None)
+
+
+def names_batch_axis(tensor: Tensor) -> bool:
+    return hasattr(tensor, _BATCH_AXIS)
 
 
 class Arguments(NamedTuple):
@@ -35,21 +56,31 @@ class Arguments(NamedTuple):
         self.replace_tensors(lambda tensor, path: found.append(tensor))
         return found
 
+    def batch_size(self) -> int:
+        for tensor in self.tensors():
+            if (axis := batch_axis(tensor)) is not None:
+                return tensor.shape[axis]
+        raise ArcTextError("the example needs a tensor whose first axis is the batch")
+
     def at_batch(self, batch: int, create: Callable[[Tensor, tuple[int, ...], tuple[Key, ...]], Any]) -> "Arguments":
         """Replaces each tensor by `create(tensor, shape, path)`, with the shape that it has at another batch size.
 
-        The batch axis is the first of the first tensor, and of every other whose first axis has that size.
+        Unless an example names another, the batch axis is the first of the first tensor, and of every other whose
+        first axis has that size.
         """
-        given = next((tensor.shape[0] for tensor in self.tensors() if tensor.dim()), None)
-        if given is None:
-            raise ArcTextError("the example needs a tensor whose first axis is the batch")
+        given = self.batch_size()
 
         def replace(tensor: Tensor, path: tuple[Key, ...]) -> Any:
-            shape = tuple(tensor.shape)
-            shape = (batch, *shape[1:]) if shape[:1] == (given,) else shape
-            if 0 in shape or any(map(batched, shape[1:])):
-                raise ArcTextError(f"an input's size cannot be 0 or a multiple of {BATCH:,}, as in {shape[1:]}")
-            return create(tensor, shape, path)
+            axis, shape = batch_axis(tensor), list(tensor.shape)
+            if axis is not None and (names_batch_axis(tensor) or shape[axis] == given):
+                shape[axis] = batch
+            fixed = tuple(size for index, size in enumerate(shape) if index != axis)
+            if 0 in shape or any(map(batched, fixed)):
+                raise ArcTextError(f"an input's size cannot be 0 or a multiple of {BATCH:,}, as in {fixed}")
+            created = create(tensor, tuple(shape), path)
+            if names_batch_axis(tensor):
+                setattr(created, _BATCH_AXIS, axis)
+            return created
 
         return self.replace_tensors(replace)
 
@@ -78,8 +109,8 @@ def example_arguments(
     if input_size is not None:
         if example is not None:
             raise ArcTextError("give an example or an input_size, not both")
-        several = isinstance(input_size, Sequence) and all(isinstance(size, Sequence) for size in input_size)
-        example = tuple(_placeholder(size, dtype) for size in (input_size if several else [input_size]))
+        several = isinstance(input_size, Sequence) and all(isinstance(x, list | tuple) for x in input_size)
+        example = tuple(placeholder(size, dtype) for size in (input_size if several else [input_size]))
     arguments = Arguments(
         () if example is None else example if type(example) is tuple else (example,), {**(kwargs or {})}
     )
@@ -89,12 +120,17 @@ def example_arguments(
     return arguments
 
 
-def _placeholder(size: Any, dtype: torch.dtype) -> Tensor:
-    if not (isinstance(size, Sequence) and all(isinstance(n, numbers.Integral) and int(n) > 0 for n in size)):
+def placeholder(size: Any, dtype: torch.dtype) -> Tensor:
+    """An example of one sample. The batch goes first, unless the size has a place for it, as (5, "B", 6) has."""
+    fixed = [n for n in size if n != "B"] if isinstance(size, Sequence) and not isinstance(size, str) else [0]
+    if not all(isinstance(n, numbers.Integral) and int(n) > 0 for n in fixed) or len(size) > len(fixed) + 1:
         raise ArcTextError(f"input_size must be positive integers, such as (3, 224, 224), not {size!r}")
-    limits.check(len(size) + 1, limits.RANK, "axes")
-    limits.check(math.prod(map(int, size)), limits.SAMPLE_VALUES, "values in one sample")
-    return torch.zeros((), dtype=dtype).expand(1, *size)
+    limits.check(len(fixed) + 1, limits.RANK, "axes")
+    limits.check(math.prod(map(int, fixed)), limits.SAMPLE_VALUES, "values in one sample")
+    zero = torch.zeros((), dtype=dtype)
+    if "B" not in size:
+        return zero.expand(1, *size)
+    return with_batch_axis(zero.expand([1 if n == "B" else n for n in size]), size.index("B"))
 
 
 def arguments_for(arch: Architecture, batch: int = 2) -> Arguments:
@@ -105,7 +141,9 @@ def arguments_for(arch: Architecture, batch: int = 2) -> Arguments:
         branch = tree
         for key in keys:
             branch = branch.setdefault(key, {})
-        branch[last] = torch.zeros([at_batch(size, batch) for size in node.shape], dtype=_DTYPES.get(node.dtype))
+        zeros = torch.zeros([at_batch(size, batch) for size in node.shape], dtype=_DTYPES.get(node.dtype))
+        axis = next((axis for axis, size in enumerate(node.shape) if batched(size)), None)
+        branch[last] = with_batch_axis(zeros, axis)
     count = 1 + max((key for key in tree if isinstance(key, int)), default=-1)
     return Arguments(tuple(map(tree.get, range(count))), {k: value for k, value in tree.items() if isinstance(k, str)})
 

@@ -3,7 +3,8 @@
 import copy
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from arctext.ops import BATCH, CONSTANT, INPUT, OUTPUT, Node, forms, make, topol
 from arctext.ops.forms import Key
 from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
 from arctext.pytorch.capture.locate import model_error
+from arctext.pytorch.capture.modes import inner_network
+from arctext.pytorch.capture.sequences import checking_steps
 from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.capture.stochastic_depth import recognising_stochastic_depth
 from arctext.pytorch.capture.traced import Cell
@@ -37,6 +40,7 @@ def describe(
 
     `example` is a tensor or a tuple of arguments, whose first axis is the batch; only shapes and dtypes are read.
     `input_size` is a size without the batch, or a list of them. `training` describes the training graph.
+    For a batch on another axis, give `input_size=(5, "B", 6)` or the example `with_batch_axis(x, 1)`.
     """
     return capture(model, example, input_size=input_size, kwargs=kwargs, training=training)
 
@@ -60,12 +64,25 @@ def capture(
         if state.is_lazy:
             model = materialised(model, arguments)
             state = ModelState(model)
-        inputs, output = _record(model, arguments, Tracer(state, training, keep_weights))
+        with _pointing_inside(model):
+            inputs, output = _record(model, arguments, Tracer(state, training, keep_weights))
     try:
         return Architecture.from_graph(inputs, output)
     except ShapeError as error:
         module = f"\n  in module {error.origin}" if isinstance(error, NodeError) and error.origin else ""
         raise UnsupportedError(f"cannot describe the model: {error}{module}") from None
+
+
+@contextmanager
+def _pointing_inside(model: Any) -> Iterator[None]:
+    """When a trainer that wraps a network cannot be described, the error says where the network is."""
+    try:
+        yield
+    except ArcTextError as error:
+        if name := inner_network(model):
+            hint = f"{type(model).__name__} is a trainer around a network. To describe the network, give model.{name}"
+            error.args = (f"{error}\n{hint}",)
+        raise
 
 
 def materialised(model: torch.nn.Module, arguments: Arguments) -> torch.nn.Module:
@@ -74,7 +91,9 @@ def materialised(model: torch.nn.Module, arguments: Arguments) -> torch.nn.Modul
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             unsized = {id(x): type(x)() for x in model.buffers() if torch.nn.parameter.is_lazy(x)}
-            model = copy.deepcopy(model, unsized).eval()  # torch cannot copy a lazy buffer itself
+            model = copy.deepcopy(model, unsized)  # torch cannot copy a lazy buffer itself
+            for module in model.modules():
+                module.training = False
             model(*zeros.args, **zeros.kwargs)
     except Exception as error:
         raise model_error("forward", error) from error
@@ -83,9 +102,8 @@ def materialised(model: torch.nn.Module, arguments: Arguments) -> torch.nn.Modul
 
 def _record(model: Any, arguments: Arguments, tracer: Tracer) -> tuple[list[Node], Node]:
     state = tracer.state
-    with state.borrowed(tracer.training):
-        with tracer:
-            state.apply_custom_modes(tracer.training)
+    with state.borrowed(tracer.training, traced=True):
+        _enter_mode(tracer)
         inputs, output = _run_model(model, arguments, tracer, BATCH)
         if state.drew_random_numbers():
             raise UnsupportedError("cannot describe the model: forward draws from Python's or NumPy's random numbers")
@@ -102,6 +120,16 @@ def _record(model: Any, arguments: Arguments, tracer: Tracer) -> tuple[list[Node
     return inputs, output
 
 
+def _enter_mode(tracer: Tracer) -> None:
+    """What a module does to its weights on entering the mode, as a LoRA layer merges them, is part of the text."""
+    try:
+        tracer.state.leave_eval_mode()
+        with tracer:
+            tracer.state.enter_mode(tracer.training)
+    except (Exception, SystemExit) as error:
+        raise tracer.memory.refusal or model_error("train", error, tracer.state.module_names) from error
+
+
 def _run_model(
     model: Any, arguments: Arguments, tracer: Tracer, batch: int, earlier: list[Node] | None = None
 ) -> tuple[list[Node], Node]:
@@ -114,9 +142,9 @@ def _run_model(
     args, kwargs = arguments.at_batch(batch, stand_in)
     tracer.input_dtypes = {tensor.dtype for tensor in arguments.tensors()}
     try:
-        with recognising_stochastic_depth(tracer.state.modules), tracer:
+        with recognising_stochastic_depth(tracer.state.modules), checking_steps(arguments, tracer), tracer:
             result = model(*args, **kwargs)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if tracer.memory.refusal:
             raise tracer.memory.refusal from None
         raise _failure(error, tracer) from error
@@ -129,7 +157,7 @@ def _run_model(
     return inputs, make(OUTPUT, *map(tracer.node, tensors), form=form)
 
 
-def _failure(error: Exception, tracer: Tracer) -> ArcTextError:
+def _failure(error: BaseException, tracer: Tracer) -> ArcTextError:
     failure = model_error("forward", error, tracer.state.module_names)
     if str(BATCH) in str(failure):
         failure.args = (f"{failure}\n  ({BATCH} stands for the batch size, which the model must leave free)",)

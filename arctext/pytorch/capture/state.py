@@ -1,27 +1,32 @@
 """Puts a model in the mode to be described, and afterwards puts back everything that its `forward` changed."""
 
-import operator
 import random
 import re
 import sys
-from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from arctext.errors import UnsupportedError
+from arctext.pytorch.capture.modes import overriding_train, switches_mode
+from arctext.pytorch.capture.snapshot import Snapshot
 
 Tensor = torch.Tensor
 
 # Buffers that training sets: norm statistics, spectral norm's vectors, and a rebuilt module's own.
 _STATISTIC_NAME = re.compile(r"(running|moving)_\w+|_[uv]|weight_[uv]|statistic\d+")
-_MODULE_INTERNALS = vars(nn.Module()).keys() - {"_parameters", "_buffers", "_modules"}
+_UPDATES_IN_PLACE = re.compile(
+    r"(?!__).*_|__i(add|sub|mul|truediv|div|floordiv|mod|pow|and|or|xor|lshift|rshift)__|__setitem__"
+)
 # A library that skips work by looking at values asks these whether it is being traced.
 _TRACING_FLAGS = [("transformers.masking_utils", "is_tracing")]
+_SET_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
@@ -29,7 +34,16 @@ def _random_state() -> tuple[Any, Any]:
     return random.getstate(), np.random.get_state()
 
 
+def written_by(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
+    """The tensor that a torch call changes, if there is one."""
+    in_place = _UPDATES_IN_PLACE.fullmatch(func.__name__) or kwargs.get("inplace") or func == _SET_DATA
+    target = (args[0] if args else kwargs.get("tensor")) if in_place else kwargs.get("out")
+    return target if isinstance(target, Tensor) else None
+
+
 class ModelState:
+    """A survey of a model's modules and tensors, which can lend the model out and take it back unchanged."""
+
     def __init__(self, model: Any) -> None:
         self.modules: list[nn.Module] = []
         self.module_names: dict[int, str] = {}
@@ -42,8 +56,10 @@ class ModelState:
         tensors = (self.parameters or self.buffers)[:1] + self.parameters[-1:]
         self.float_dtype = next((x.dtype for x in tensors if x.is_floating_point()), torch.get_default_dtype())
         self.on_accelerator = any(not (x.is_cpu or x.is_meta) for x in tensors)
-        self._saved: list[tuple[Any, Any]] = []
-        self._written: dict[int, tuple[Tensor, Tensor, torch.UntypedStorage]] = {}
+        self._modes: dict[int, bool] = {}  # each module's own `training`, while it is borrowed
+        self._snapshot = Snapshot()
+        self._old_values: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}  # a storage and its copy
+        self._old_views: dict[int, tuple[Tensor, Tensor]] = {}  # a tensor, and its `data` as it was
         self._cpu_copies: dict[int, tuple[Tensor, Tensor]] = {}
         self._random = _random_state()
 
@@ -61,9 +77,8 @@ class ModelState:
         for key, buffer in module._buffers.items():
             if buffer is not None:
                 self.buffers.append(buffer)
-                if (_STATISTIC_NAME.fullmatch(key) or (frozen_norm and key in ("weight", "bias"))) and (
-                    buffer.is_floating_point()
-                ):
+                is_learned = _STATISTIC_NAME.fullmatch(key) or (frozen_norm and key in ("weight", "bias"))
+                if is_learned and buffer.is_floating_point():
                     self.statistics[id(buffer)] = buffer
                     self.tensor_names[id(buffer)] = f"{name}.{key}" if name else key
 
@@ -75,11 +90,22 @@ class ModelState:
         )
 
     @contextmanager
-    def borrowed(self, training: bool) -> Iterator[None]:
-        """Within this, the modules are in the given mode and wrappers only call what they wrap."""
-        flags = [module.training for module in self.modules]
+    def borrowed(self, training: bool, *, traced: bool = False) -> Iterator[None]:
+        """Within this, the modules are in the given mode, gradients are off and wrappers only call what they wrap.
+
+        Afterwards attributes, hooks, gradients and fixed values are as they were. So are the learned values, unless
+        the caller or a real `forward` wrote to them: a caller that runs the model for real gives it copies to hold.
+        With `traced`, the caller reports each write to `before_writing`, which saves copying the fixed values.
+        """
+        self._modes = {id(module): module.training for module in self.modules}
+        wrappers: list[Any] = [x for x in self.modules if isinstance(x, _WRAPPERS) and "forward" not in vars(x)]
         with ExitStack() as undo:
-            undo.callback(self._restore, flags)
+            undo.callback(self._set_attributes_back, wrappers)
+            for module in self.modules:
+                module.__dict__["training"] = training
+            for module in wrappers:
+                module.__dict__["forward"] = module.module
+            undo.enter_context(self._kept(traced))
             undo.enter_context(torch.no_grad())
             if "torch._dynamo" in sys.modules:
                 undo.enter_context(torch.compiler.set_stance("force_eager"))
@@ -89,35 +115,97 @@ class ModelState:
                 if hasattr(library := sys.modules.get(name), flag):
                     undo.callback(setattr, library, flag, getattr(library, flag))
                     setattr(library, flag, lambda *args: True)
-            for module in self.modules:
-                attributes = module.__dict__
-                attributes["training"] = training
-                self._save(module, attributes)
-                if isinstance(module, _WRAPPERS):
-                    attributes["forward"] = module.module
             yield
 
-    def _save(self, module: nn.Module, attributes: dict[str, Any]) -> None:
-        self._saved.append((attributes, attributes.copy()))
-        stock = type(module).__module__.startswith("torch.nn.modules.") and not isinstance(module, nn.RNNBase)
-        if stock and not (attributes["_forward_hooks"] or attributes["_forward_pre_hooks"]):
+    def _set_attributes_back(self, wrappers: list[nn.Module]) -> None:
+        for module in self.modules:
+            module.__dict__["training"] = self._modes[id(module)]
+        for module in wrappers:
+            del module.__dict__["forward"]
+
+    @contextmanager
+    def _kept(self, traced: bool) -> Iterator[None]:
+        """Undoes, at its end, what was done to the model within it."""
+        self._snapshot = snapshot = Snapshot()
+        for module in self.modules:
+            snapshot.add_module(module)
+        for outsider in snapshot.modules:  # one that a plain list holds; this list grows as they are added
+            if id(outsider) not in self.module_names:
+                snapshot.add_module(outsider)
+                snapshot.add((*outsider.children(), *outsider.buffers(recurse=False)))
+        switches = [(x, x.requires_grad, x.grad) for x in self.parameters if x.is_leaf]
+        try:
+            for module in overriding_train(self.modules):
+                if not switches_mode(type(module).train):  # a parent's `train` would call it
+                    module.__dict__["train"] = partial(nn.Module.train, module)
+            if not traced:
+                for tensor in (*self.buffers, *snapshot.tensors):
+                    if id(tensor) not in self.statistics:
+                        self.before_writing(tensor)
+                for parameter, _, _ in switches:
+                    parameter.grad = None  # `backward` would add to it in place
+            yield
+        finally:
+            snapshot.restore()
+            self._restore_tensors()
+            for parameter, requires_grad, gradient in switches:
+                if parameter.requires_grad != requires_grad:
+                    parameter.requires_grad = requires_grad
+                if not traced:
+                    _put_back_gradient(parameter, gradient)
+            if self.drew_random_numbers():
+                random.setstate(self._random[0])
+                np.random.set_state(self._random[1])
+
+    @contextmanager
+    def as_when_training(self) -> Iterator[None]:
+        """Within this, the learned values are those that the model holds in training mode.
+
+        A LoRA layer adds its update to its weight on entering eval mode, and takes it off again on leaving. The text
+        always starts from the weight without the update, so weights for the text are read within this.
+        """
+        if not overriding_train(self.modules):
+            yield
             return
-        for name in attributes.keys() - _MODULE_INTERNALS:
-            if isinstance(value := attributes[name], dict | list | set | deque):
-                self._saved.append((value, dict(value) if isinstance(value, dict) else list(value)))
-            elif isinstance(value, Tensor):
-                self.buffers.append(value)
+        with self._kept(traced=True):
+            self.leave_eval_mode()
+            yield
 
     def apply_custom_modes(self, training: bool) -> None:
         """Runs each `train` that a module overrides. Going through training mode clears inference caches."""
-        for module in self.modules:
-            if type(module).train is not nn.Module.train and type(module).__name__ != "OptimizedModule":
-                module.train(True)
-                module.train(training)
+        self.leave_eval_mode()
+        with _SavingWrites(self):
+            self.enter_mode(training)
+
+    def leave_eval_mode(self) -> None:
+        for module in overriding_train(self.modules):  # its `train` may ask which mode it comes from
+            module.__dict__["training"] = self._modes.get(id(module), module.training)
+        with torch.no_grad(), _SavingWrites(self):
+            self.enter_mode(True)
+
+    def enter_mode(self, training: bool) -> None:
+        """Calls the overriding `train` methods. The caller watches for writes."""
+        for module in overriding_train(self.modules):
+            module.train(training)
 
     def before_writing(self, tensor: Tensor) -> None:
-        if not tensor.is_meta and (key := tensor.untyped_storage()._cdata) not in self._written:
-            self._written[key] = tensor, tensor.detach(), tensor.untyped_storage().clone()
+        if tensor.is_meta or tensor.layout is not torch.strided or torch.nn.parameter.is_lazy(tensor):
+            return
+        if id(tensor) not in self._old_views:
+            self._old_views[id(tensor)] = tensor, tensor.data
+        storage = tensor.untyped_storage()
+        if storage._cdata not in self._old_values:
+            self._old_values[storage._cdata] = storage, storage.clone()
+
+    def _restore_tensors(self) -> None:
+        for storage, values in self._old_values.values():
+            if storage.nbytes() != values.nbytes():
+                storage.resize_(values.nbytes())
+            storage.copy_(values)
+        for tensor, view in self._old_views.values():
+            if tensor.shape != view.shape or tensor.stride() != view.stride() or tensor.data_ptr() != view.data_ptr():
+                tensor.data = view
+        self._old_values, self._old_views = {}, {}
 
     def on_cpu(self, tensor: Tensor) -> Tensor:
         if not tensor.is_cpu and id(tensor) not in self._cpu_copies:
@@ -126,35 +214,35 @@ class ModelState:
 
     def changed(self) -> bool:
         """Whether the model holds anything that it did not hold before."""
-        if self._written and any(
-            self.on_cpu(x).untyped_storage()._cdata in self._written
-            for x in self.buffers
+        if self._old_values and any(
+            self.on_cpu(x).untyped_storage()._cdata in self._old_values
+            for x in (*self.buffers, *self._snapshot.tensors)
             if not x.is_meta and x.layout is torch.strided
         ):
             return True
-        return not all(_same_items(now, before) for now, before in self._saved)
+        return self._snapshot.changed()
 
     def drew_random_numbers(self) -> bool:
         python, numpy = _random_state()
         return python != self._random[0] or numpy[2:] != self._random[1][2:] or (numpy[1] != self._random[1][1]).any()
 
-    def _restore(self, flags: list[bool]) -> None:
-        for container, before in self._saved:
-            if not _same_items(container, before):
-                container.clear()
-                (container.extend if isinstance(container, list | deque) else container.update)(before)
-        for module, flag in zip(self.modules, flags):
-            module.__dict__["training"] = flag
-        for tensor, view, values in self._written.values():
-            view.untyped_storage().copy_(values)
-            if tensor.shape != view.shape:
-                tensor.data = view
-        if self.drew_random_numbers():
-            random.setstate(self._random[0])
-            np.random.set_state(self._random[1])
+
+def _put_back_gradient(parameter: Tensor, gradient: Tensor | None) -> None:
+    """A parameter may be holding a copy of another dtype or device, beside which torch would refuse the gradient."""
+    data = parameter.data
+    if gradient is not None:
+        parameter.data = gradient.new_empty(()).expand(gradient.shape) if not gradient.is_sparse else data
+    parameter.grad = gradient
+    parameter.data = data
 
 
-def _same_items(now: Any, before: Any) -> bool:
-    if isinstance(before, dict):
-        now, before = now.values(), before.values()
-    return len(now) == len(before) and all(map(operator.is_, now, before))
+class _SavingWrites(TorchFunctionMode):
+    def __init__(self, state: ModelState) -> None:
+        super().__init__()
+        self.state = state
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if (target := written_by(func, args, kwargs)) is not None:
+            self.state.before_writing(target)
+        return func(*args, **kwargs)

@@ -1,6 +1,5 @@
 """The torch function mode that turns each call of a `forward` into nodes."""
 
-import re
 import sys
 import traceback
 from typing import Any
@@ -17,12 +16,11 @@ from arctext.ops.fields import FLOAT32_MAX
 from arctext.ops.shapes import has_batch
 from arctext.pytorch.bindings.registry import BINDINGS, METADATA, Binding, unbound_cause
 from arctext.pytorch.capture.locate import place
-from arctext.pytorch.capture.state import ModelState
+from arctext.pytorch.capture.state import ModelState, written_by
 from arctext.pytorch.capture.traced import Cell, Link, Memory, Sharing, Traced
 
 Tensor = torch.Tensor
 
-_MUTATES = re.compile(r"(?!__).*_|__i(add|sub|mul|truediv|div|floordiv|mod|pow|and|or|xor|lshift|rshift)__|__setitem__")
 _ALIASES = {"axis": "dim", "axes": "dims", "keepdims": "keepdim", "x": "input", "self": "input"}
 
 
@@ -137,8 +135,7 @@ class Tracer(TorchFunctionMode):
             kwargs = kwargs | {"device": "cpu"}
         if self.state.on_accelerator:
             args, kwargs = tree_map_only(Tensor, self.state.on_cpu, (args, kwargs))
-        target = args[0] if args and (_MUTATES.fullmatch(func.__name__) or kwargs.get("inplace")) else kwargs.get("out")
-        if isinstance(target, Tensor):
+        if (target := written_by(func, args, kwargs)) is not None:
             self.state.before_writing(target)
         return func(*args, **kwargs)
 

@@ -1,0 +1,42 @@
+"""Tells a `train` that switches a module's mode from one that starts a training."""
+
+import inspect
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+from torch import nn
+
+_SIGNS_OF_TRAINING = {"backward", "fit", "optim", "DataLoader", "Trainer"}
+
+
+@lru_cache(maxsize=256)
+def switches_mode(train: Any) -> bool:
+    """`train(self, mode=True)` does. `train(self, data, epochs=10)` and `train(self, **options)` do not."""
+    function = inspect.unwrap(train)
+    if not inspect.isfunction(function):
+        return False
+    names = set(function.__code__.co_names)
+    parameters = list(inspect.signature(function).parameters.values())[1:]
+    if not parameters or names & _SIGNS_OF_TRAINING:
+        return False
+    first, *others = parameters
+    if any(x.default is x.empty and x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD) for x in others):
+        return False
+    if first.name in ("mode", "training", "train", "train_mode", "is_train", "is_training"):
+        return first.default is first.empty or isinstance(first.default, bool)
+    if isinstance(first.default, bool):
+        return bool(names & {"train", "training"})
+    return {"super", "train"} <= names and (first.default is first.empty and first.kind is not first.VAR_KEYWORD)
+
+
+def overriding_train(modules: Iterable[nn.Module]) -> list[nn.Module]:
+    return [x for x in modules if type(x).train is not nn.Module.train and type(x).__name__ != "OptimizedModule"]
+
+
+def inner_network(model: Any) -> str | None:
+    """The attribute that holds the network, if `model` is a trainer around one."""
+    if not isinstance(model, nn.Module) or switches_mode(type(model).train):
+        return None
+    children = dict(model.named_children())
+    return max(children, key=lambda name: sum(1 for _ in children[name].parameters()), default=None)
