@@ -203,7 +203,6 @@ cases(
     ),
     lstm=lambda: nn.LSTM(8, 3, 2, batch_first=True, dropout=0.2, bidirectional=True),
     lstm_sequence_only=lambda: first(nn.LSTM(8, 3, batch_first=True, bias=False)),
-    lstm_steps_first=lambda: nn.LSTM(8, 3),
     gru=lambda: nn.GRU(8, 3, batch_first=True),
     rnn=lambda: nn.RNN(8, 3, nonlinearity="relu", batch_first=True),
     cells=lambda: Model(
@@ -259,3 +258,5 @@ cases(
     between_samples=lambda x: (x @ x.t()).softmax(1) @ x,
     structured=lambda x: {"a b": [x, (x.sin(), None)], 3: 1.5, "it's": x.max(1)},
 )
+cases((5, "B", 8), lstm_steps_first=lambda: nn.LSTM(8, 3))
+cases(("B", 5, 8), lstm_along_the_batch=lambda: nn.LSTM(8, 3))

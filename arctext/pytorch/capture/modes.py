@@ -31,7 +31,8 @@ def switches_mode(train: Any) -> bool:
 
 
 def overriding_train(modules: Iterable[nn.Module]) -> list[nn.Module]:
-    return [x for x in modules if type(x).train is not nn.Module.train and type(x).__name__ != "OptimizedModule"]
+    usual = nn.Module.train
+    return [x for x in modules if type(x).train is not usual and type(x).__name__ != "OptimizedModule"]
 
 
 def inner_network(model: Any) -> str | None:

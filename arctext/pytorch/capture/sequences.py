@@ -12,6 +12,8 @@ from arctext.ops.shapes import batched
 from arctext.pytorch.capture.arguments import Arguments, names_batch_axis
 from arctext.pytorch.capture.tracer import Tracer
 
+_SEQUENCE_LAYERS = (nn.RNNBase, nn.MultiheadAttention)
+
 
 class BatchAxisError(UnsupportedError):
     """A sequence layer got the batch where it expects its steps."""
@@ -31,7 +33,7 @@ def checking_steps(arguments: Arguments, tracer: Tracer) -> Iterator[None]:
             )
             raise tracer.memory.refuse(BatchAxisError(message.rstrip()))
 
-    layers = [x for x in tracer.state.modules if isinstance(x, nn.RNNBase | nn.MultiheadAttention)]
+    layers = [x for x in tracer.state.modules if isinstance(x, _SEQUENCE_LAYERS)]
     with ExitStack() as hooks:
         if layers and not any(map(names_batch_axis, arguments.tensors())):
             for layer in layers:

@@ -6,6 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Iterable
 from functools import lru_cache, partial
+from itertools import chain, filterfalse
 from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -14,7 +15,10 @@ import torch
 from torch import nn
 
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.Size, nn.Parameter})
-_CONTAINERS = (dict, list, set, deque)
+# The dicts in which every module keeps its parameters, buffers, submodules and hooks.
+_TABLES = {name for name, value in vars(nn.Module()).items() if isinstance(value, dict)}
+_TABLES_OF = operator.itemgetter(*_TABLES)
+_UNSAVED_BUFFERS_OF = operator.itemgetter("_non_persistent_buffers_set")
 # How far a module's attributes are followed. Further away lie a trainer's data and loggers, which are not the model.
 _DEPTH = 5
 _LARGEST_ARRAY = 1 << 20
@@ -27,27 +31,33 @@ class Snapshot:
         self.modules: list[nn.Module] = []  # likewise; the caller decides whether to remember them
         self._seen: set[int] = set()
         self._empty: list[Any] = []
-        self._filled: list[tuple[Any, Any]] = []
+        self._dicts: list[dict[Any, Any]] = []
+        self._dict_copies: list[dict[Any, Any]] = []
+        self._collections: list[tuple[Any, list[Any]]] = []
         self._arrays: list[tuple[np.ndarray, np.ndarray]] = []
         self._cells: list[tuple[CellType, Any]] = []
         self._globals: list[tuple[dict[str, Any], str, Any]] = []
         self._classes: list[tuple[type, dict[str, Any]]] = []
 
-    def add_module(self, module: nn.Module) -> None:
-        """Remembers a module's attributes, hooks and class, but not its submodules."""
-        attributes = module.__dict__
-        self._filled.append((attributes, attributes.copy()))
-        for name, value in attributes.items():
-            if type(value) in _ATOMS:
+    def add_modules(self, modules: list[nn.Module]) -> None:
+        """Remembers the modules' attributes, hooks and classes. Their submodules are not followed."""
+        attributes = list(map(vars, modules))
+        tables = list(chain.from_iterable(map(_TABLES_OF, attributes)))
+        self._empty += filterfalse(None, tables)
+        self._empty += filterfalse(None, map(_UNSAVED_BUFFERS_OF, attributes))
+        self._add_dicts([*attributes, *filter(None, tables)])
+        for module, own in zip(modules, attributes):
+            if own["_forward_hooks"] or own["_forward_pre_hooks"]:
+                self._add_all((*own["_forward_hooks"].values(), *own["_forward_pre_hooks"].values()), _DEPTH)
+            elif _only_reads_itself(type(module)):
                 continue
-            if isinstance(value, _CONTAINERS) and not value:  # as nearly all of a module's tables of hooks are
-                self._empty.append(value)
-            elif name in ("_parameters", "_buffers", "_modules"):
-                self._filled.append((value, dict(value)))
-            else:
-                self.add(value)
-        if id(type(module)) not in self._seen:
-            self._add_class(type(module))
+            self._add_all([own[name] for name in own.keys() - _TABLES], _DEPTH)
+        for cls in set(map(type, modules)):
+            self._add_class(cls)
+
+    def _add_dicts(self, dicts: list[dict[Any, Any]]) -> None:
+        self._dicts += dicts
+        self._dict_copies += map(dict, dicts)
 
     def add(self, value: Any, depth: int = _DEPTH) -> None:
         """Remembers a value and what it holds."""
@@ -60,9 +70,12 @@ class Snapshot:
             self.tensors.append(value)
         elif isinstance(value, nn.Module):
             self.modules.append(value)
-        elif isinstance(value, _CONTAINERS):
-            self._filled.append((value, dict(value) if isinstance(value, dict) else list(value)))
-            self._add_all(value.values() if isinstance(value, dict) else value, depth)
+        elif isinstance(value, dict):
+            self._add_dicts([value])
+            self._add_all(value.values(), depth)
+        elif isinstance(value, list | set | deque):
+            self._collections.append((value, list(value)))
+            self._add_all(value, depth)
         elif isinstance(value, np.ndarray):
             if value.flags.writeable and value.size <= _LARGEST_ARRAY:
                 self._arrays.append((value, value.copy()))
@@ -104,20 +117,32 @@ class Snapshot:
     def changed(self) -> bool:
         return (
             any(self._empty)
-            or not all(_same_items(now, before) for now, before in self._filled)
+            or self._dicts_changed()
+            or not all(_same_items(now, before) for now, before in self._collections)
             or not all(_same_items(vars(cls), before) for cls, before in self._classes)
             or any(now.tobytes() != before.tobytes() for now, before in self._arrays)
             or any(_contents(cell) is not before for cell, before in self._cells)
             or any(scope.get(name) is not before for scope, name, before in self._globals)
         )
 
+    def _dicts_changed(self) -> bool:
+        """All are compared in one pass, since a model has thousands and seldom changes any."""
+        if list(map(len, self._dicts)) != list(map(len, self._dict_copies)):
+            return True
+        now, before = (chain.from_iterable(map(dict.values, dicts)) for dicts in (self._dicts, self._dict_copies))
+        return not all(map(operator.is_, now, before))
+
     def restore(self) -> None:
         for container in filter(None, self._empty):
             container.clear()
-        for container, before in self._filled:
-            if not _same_items(container, before):
-                container.clear()
-                (container.extend if isinstance(container, list | deque) else container.update)(before)
+        for table, copy in zip(self._dicts, self._dict_copies) if self._dicts_changed() else ():
+            if not _same_items(table, copy):
+                table.clear()
+                table.update(copy)
+        for collection, items in self._collections:
+            if not _same_items(collection, items):
+                collection.clear()
+                (collection.update if isinstance(collection, set) else collection.extend)(items)
         for array, values in self._arrays:
             array[...] = values
         for cell, value in self._cells:
@@ -148,6 +173,12 @@ def _is_foreign(module_name: str | None) -> bool:
     name = module_name or ""
     filename = getattr(sys.modules.get(name), "__file__", None) or ""
     return "-packages" in filename or name.partition(".")[0] in sys.stdlib_module_names
+
+
+@lru_cache(maxsize=1024)
+def _only_reads_itself(cls: type) -> bool:
+    """torch's own layers keep nothing in their attributes, but for a recurrent layer's list of weights."""
+    return cls.__module__.startswith("torch.nn.modules.") and not issubclass(cls, nn.RNNBase)
 
 
 def _contents(cell: CellType) -> Any:

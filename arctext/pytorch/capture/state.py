@@ -56,6 +56,7 @@ class ModelState:
         tensors = (self.parameters or self.buffers)[:1] + self.parameters[-1:]
         self.float_dtype = next((x.dtype for x in tensors if x.is_floating_point()), torch.get_default_dtype())
         self.on_accelerator = any(not (x.is_cpu or x.is_meta) for x in tensors)
+        self._switching = overriding_train(self.modules)
         self._modes: dict[int, bool] = {}  # each module's own `training`, while it is borrowed
         self._snapshot = Snapshot()
         self._old_values: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}  # a storage and its copy
@@ -127,15 +128,16 @@ class ModelState:
     def _kept(self, traced: bool) -> Iterator[None]:
         """Undoes, at its end, what was done to the model within it."""
         self._snapshot = snapshot = Snapshot()
-        for module in self.modules:
-            snapshot.add_module(module)
+        snapshot.add_modules(self.modules)
         for outsider in snapshot.modules:  # one that a plain list holds; this list grows as they are added
             if id(outsider) not in self.module_names:
-                snapshot.add_module(outsider)
+                snapshot.add_modules([outsider])
                 snapshot.add((*outsider.children(), *outsider.buffers(recurse=False)))
-        switches = [(x, x.requires_grad, x.grad) for x in self.parameters if x.is_leaf]
+        # Only a `train` or a real run touches these, and reading them would slow every description.
+        watched = self.parameters if self._switching or not traced else []
+        switches = [(x, x.requires_grad, x.grad) for x in watched if x.is_leaf]
         try:
-            for module in overriding_train(self.modules):
+            for module in self._switching:
                 if not switches_mode(type(module).train):  # a parent's `train` would call it
                     module.__dict__["train"] = partial(nn.Module.train, module)
             if not traced:
@@ -164,7 +166,7 @@ class ModelState:
         A LoRA layer adds its update to its weight on entering eval mode, and takes it off again on leaving. The text
         always starts from the weight without the update, so weights for the text are read within this.
         """
-        if not overriding_train(self.modules):
+        if not self._switching:
             yield
             return
         with self._kept(traced=True):
@@ -178,14 +180,14 @@ class ModelState:
             self.enter_mode(training)
 
     def leave_eval_mode(self) -> None:
-        for module in overriding_train(self.modules):  # its `train` may ask which mode it comes from
+        for module in self._switching:  # its `train` may ask which mode it comes from
             module.__dict__["training"] = self._modes.get(id(module), module.training)
         with torch.no_grad(), _SavingWrites(self):
             self.enter_mode(True)
 
     def enter_mode(self, training: bool) -> None:
         """Calls the overriding `train` methods. The caller watches for writes."""
-        for module in overriding_train(self.modules):
+        for module in self._switching:
             module.train(training)
 
     def before_writing(self, tensor: Tensor) -> None:
