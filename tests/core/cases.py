@@ -258,5 +258,5 @@ cases(
     between_samples=lambda x: (x @ x.t()).softmax(1) @ x,
     structured=lambda x: {"a b": [x, (x.sin(), None)], 3: 1.5, "it's": x.max(1)},
 )
-cases((5, "B", 8), lstm_steps_first=lambda: nn.LSTM(8, 3))
-cases(("B", 5, 8), lstm_along_the_batch=lambda: nn.LSTM(8, 3))
+cases((5, "B", 8), lstm_batch_second=lambda: nn.LSTM(8, 3))
+cases(("B", 5, 8), lstm_steps_first=lambda: nn.LSTM(8, 3))

@@ -39,7 +39,7 @@ class Snapshot:
         self._globals: list[tuple[dict[str, Any], str, Any]] = []
         self._classes: list[tuple[type, dict[str, Any]]] = []
 
-    def add_modules(self, modules: list[nn.Module]) -> None:
+    def add_modules(self, modules: list[Any]) -> None:
         """Remembers the modules' attributes, hooks and classes. Their submodules are not followed."""
         attributes = list(map(vars, modules))
         tables = list(chain.from_iterable(map(_TABLES_OF, attributes)))
@@ -49,7 +49,7 @@ class Snapshot:
         for module, own in zip(modules, attributes):
             if own["_forward_hooks"] or own["_forward_pre_hooks"]:
                 self._add_all((*own["_forward_hooks"].values(), *own["_forward_pre_hooks"].values()), _DEPTH)
-            elif _only_reads_itself(type(module)):
+            elif _only_reads_itself(module.__class__):
                 continue
             self._add_all([own[name] for name in own.keys() - _TABLES], _DEPTH)
         for cls in set(map(type, modules)):
