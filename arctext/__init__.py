@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from arctext.architecture import Architecture, load, parse
 from arctext.errors import ArcTextError, LimitError, ParseError, UnsupportedError
+from arctext.notebook import show_pictures
 
 if TYPE_CHECKING:
     from arctext import cells, mining, testing
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from arctext.pytorch.codegen.program import code
     from arctext.pytorch.verify import verify
     from arctext.units import ConvArcUnit, FullArcUnit, MFArcUnit, PoolArcUnit
+
+show_pictures()
 
 _SUBMODULES = ("cells", "mining", "testing")
 _HOMES = {

@@ -14,13 +14,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from arctext import limits
 from arctext.canon.fold import Unit, fold
-from arctext.canon.normalise import normalise
+from arctext.canon.number import number
 from arctext.errors import ArcTextError
 from arctext.files import StrPath, read_text, write_text
+from arctext.graph.node import Origin
+from arctext.graph.op import is_statistic
+from arctext.graph.rewrite import Weights, rewrite
+from arctext.graph.shapes import at_batch, check_writable
 from arctext.ops import OUTPUT, PARAMETER, Node, make, topological
-from arctext.ops.core import is_statistic
-from arctext.ops.shapes import at_batch
-from arctext.text.write import write
+from arctext.ops.endpoints import check_table_sizes
+from arctext.rules.exact import EXACT
+from arctext.text.write import unit_body, write
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -43,15 +47,20 @@ def collector_paused() -> Iterator[None]:
 class Structure(NamedTuple):
     """The normalised graph behind a text. Not part of the public surface; nothing may change it."""
 
-    inputs: list[Node]
+    inputs: list[Node]  # in the order of the arguments
     output: Node
     units: list[Unit]  # by ascending id
 
 
 class Architecture:
-    """A network up to sameness. Two are equal when their texts are."""
+    """A network up to sameness. Two are equal when their texts are.
+
+    It holds no weights. If it was described from a model, reports label its units with the modules' names, which a
+    pickle keeps and a text does not.
+    """
 
     text: str
+    _modules: tuple[str, ...] = ()  # from a pickle: the module of each of `nodes`
 
     def __init__(self, units: Iterable[ArcUnit]) -> None:
         """Checks units made by hand, in any numbering, and makes them canonical."""
@@ -59,16 +68,30 @@ class Architecture:
 
     @classmethod
     @collector_paused()
-    def from_graph(cls, inputs: list[Node], output: Node) -> Architecture:
-        """The architecture of a graph built with `arctext.ops.make`. The nodes are used up."""
-        nodes = normalise(output if output.op is OUTPUT else make(OUTPUT, output))
-        live = set(nodes)
-        for node in inputs:
-            if node not in live:
-                node.users = []
-        text, units = write(fold(nodes, inputs), nodes)
-        arch = cls.from_canonical(text)
-        arch.__dict__["structure"] = Structure(inputs, nodes[-1], units)
+    def from_graph(cls, inputs: list[Node], output: Node, weights: Weights | None = None) -> Architecture:
+        """The architecture of a graph built with `arctext.ops.make`. The nodes are used up.
+
+        `weights` says which tensors the nodes have, and is extended to the nodes of the result.
+        """
+        weights = {} if weights is None else weights
+        nodes = topological([output if output.op is OUTPUT else make(OUTPUT, output)])
+        limits.check(len(nodes), limits.OPERATIONS, "operations")
+        check_table_sizes(nodes)
+        nodes = rewrite(nodes, EXACT, weights)
+        for shape in {node.shape for node in nodes}:
+            check_writable(shape)
+        for unread in set(inputs).difference(nodes):
+            unread.users = []
+
+        units = fold(nodes, inputs)
+        limits.check(len(units), limits.UNITS, "units")
+        limits.check(sum([len(unit.operands) for unit in units]), limits.EDGES, "connections")
+        bodies = {unit: unit_body(unit) for unit in units}
+        units = number(units, [head + tail for head, tail in bodies.values()], nodes, weights)
+
+        arch = cls.from_canonical(write(units, bodies))
+        by_place = sorted(inputs, key=lambda node: [(isinstance(key, str), key) for key in node.attrs["at"]])
+        arch.__dict__["structure"] = Structure(by_place, nodes[-1], units)
         return arch
 
     @classmethod
@@ -121,13 +144,15 @@ class Architecture:
 
     @cached_property
     def structure(self) -> Structure:
-        return parse(self.text).structure
+        parsed = parse(self.text)
+        for node, module in zip(parsed.nodes if self._modules else (), self._modules):
+            node.origin = Origin(module)
+        return parsed.structure
 
     @cached_property
     def nodes(self) -> list[Node]:
         """The single operations, in an order that depends on the text alone, each after its operands."""
-        inputs = sorted(self.structure.inputs, key=lambda node: [(isinstance(k, str), k) for k in node.attrs["at"]])
-        return topological([*inputs, self.structure.output])
+        return topological([*self.structure.inputs, self.structure.output])
 
     @cached_property
     def parameters(self) -> int:
@@ -151,14 +176,9 @@ class Architecture:
     def __repr__(self) -> str:
         return f"<Architecture {self.hash[:12]}, {self.text.count(chr(10))} units>"
 
-    def _repr_svg_(self) -> str | None:
-        """A notebook shows the picture."""
-        from arctext.analysis.draw import draw
-
-        return draw(self)._repr_svg_()
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return Architecture.from_canonical, (self.text,)
+        modules = tuple([node.origin.module for node in self.nodes]) if "structure" in self.__dict__ else self._modules
+        return Architecture.from_canonical, (self.text,), {"_modules": modules} if any(modules) else None
 
 
 def parameter_count(node: Node) -> int:

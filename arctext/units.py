@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_vali
 from pydantic import NonNegativeInt as Count
 from pydantic import PositiveInt as Size
 
-from arctext.ops.fields import flag_text, is_null, number_text, split_parts
+from arctext.graph.fields import flag_text, is_null, number_text, split_parts
 from arctext.text.layout import BASIC_FIELDS, kind_of
 from arctext.text.read import split_fields
 

@@ -12,9 +12,9 @@ from collections import deque
 from collections.abc import Callable
 
 from arctext import cells
+from arctext.cells.lists import read_cells
 from arctext.cells.nb201 import NasBench201Cell
 from arctext.cells.operations import NASBENCH201
-from arctext.cells.sources import read_cells
 
 POPULATION, TOURNAMENT, CANDIDATES, RUNS = 20, 5, 500, 20
 Scores = dict[str, tuple[float, float]]  # by notation: validation and test accuracy

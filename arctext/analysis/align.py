@@ -55,7 +55,8 @@ def _follow_names(nodes: list[Node], partner: dict[Node, Node]) -> None:
         if len(node.users) == 1 and (node in partner) != ((user := node.users[0]) in partner):
             paired, spare = (node, user) if node in partner else (user, node)
             other = partner[paired]
-            if len(user.inputs) == 1 and paired.origin != other.origin == spare.origin and _exact(node) == _exact(user):
+            is_misnamed = paired.origin.module != other.origin.module == spare.origin.module
+            if len(user.inputs) == 1 and is_misnamed and _exact(node) == _exact(user):
                 del partner[paired]
                 partner[spare], partner[other] = other, spare
 
@@ -171,7 +172,10 @@ class _Aligner:
             around = {node: self._surroundings(node, _WIDE) for node in ours + theirs}
             options = sorted(
                 [(a, b) for a in ours for b in theirs],
-                key=lambda pair: (-_likeness(around[pair[0]], around[pair[1]]), pair[0].origin != pair[1].origin),
+                key=lambda pair: (
+                    -_likeness(around[pair[0]], around[pair[1]]),
+                    pair[0].origin.module != pair[1].origin.module,
+                ),
             )
         for a, b in options:
             if a not in self.partner and b not in self.partner:

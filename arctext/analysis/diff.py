@@ -7,11 +7,13 @@ from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
 from arctext.analysis.edits import Edit, find_edits
-from arctext.analysis.graphs import check_architecture, is_training_dropout, rewritten
+from arctext.analysis.graphs import check_architecture, is_training_dropout
 from arctext.analysis.labels import module_name, node_label, value_text
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError, suggestion
-from arctext.ops import Node
+from arctext.graph.rewrite import Builder, RuleSet
+from arctext.ops import DROPOUT, STOCHASTIC_DEPTH, Node
+from arctext.rules.apply import rewritten
 
 IGNORABLE = ("dropout", "size", "classes")
 
@@ -104,8 +106,8 @@ def diff(first: Architecture, second: Architecture, ignore: str | Iterable[str] 
     ignored = _ignored(ignore)
     a, b, original = first, second, {}
     if a != b and "dropout" in ignored:
-        (a, ours), (b, theirs) = (rewritten(arch, _skip_dropout) for arch in (a, b))
-        original = ours | theirs
+        a, b = (rewritten(arch, RuleSet.from_table([(_skip_dropout, [DROPOUT, STOCHASTIC_DEPTH])])) for arch in (a, b))
+        original = {node: node.origin.node or node for node in (*a.nodes, *b.nodes)}
     if a == b:
         return Diff(first, second)
     partner, edits = find_edits(a.nodes, b.nodes, ignored)
@@ -133,7 +135,8 @@ def _ignored(ignore: str | Iterable[str]) -> set[str]:
     return words
 
 
-def _skip_dropout(node: Node) -> Node | None:
+def _skip_dropout(build: Builder, node: Node) -> Node | None:
+    """Dropout(x) -> x"""
     return node.inputs[0] if is_training_dropout(node) else None
 
 

@@ -1,6 +1,6 @@
 """Questions about a normalised graph that diffing, resizing and porting share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
@@ -22,24 +22,6 @@ def is_depthwise(node: Node) -> bool:
 
 def is_training_dropout(node: Node) -> bool:
     return node.op in (DROPOUT, STOCHASTIC_DEPTH) and not node.attrs["always"]
-
-
-def rewritten(arch: Architecture, edit: Callable[[Node], Node | None]) -> tuple[Architecture, dict[Node, Node]]:
-    """The architecture after an edit, and for each of its nodes the original that it stands for.
-
-    `edit` gets a copy of each node, with its weights. It may change the copy, or return what replaces it.
-    """
-    copies: dict[Node, Node] = {}
-    for index, node in enumerate(arch.nodes):
-        copy = Node(node.op, node.attrs, [copies[x] for x in node.inputs], node.shape, node.dtype)
-        copy.weights, copy.channel_order = node.weights, node.channel_order
-        copy.origin = str(index)  # normalising hands this on to the nodes that it makes
-        copies[node] = edit(copy) or copy
-    result = Architecture.from_graph([copies[x] for x in arch.structure.inputs], copies[arch.structure.output])
-    originals = {node: arch.nodes[int(node.origin or -1)] for node in result.nodes}
-    for node, original in originals.items():
-        node.origin = original.origin
-    return result, originals
 
 
 def reading_input(nodes: list[Node]) -> set[Node]:

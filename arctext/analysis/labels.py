@@ -3,9 +3,9 @@
 from typing import Any
 
 from arctext.canon.fold import Unit
+from arctext.graph.shapes import axis_text, batch_first
 from arctext.ops import BATCH, Node, Shape
 from arctext.ops.pooling import as_pool
-from arctext.ops.shapes import axis_text, batch_first
 from arctext.ops.windows import WINDOW_FIELDS
 
 _VALUE_CHARACTERS = 30
@@ -56,6 +56,6 @@ def unit_label(unit: Unit) -> str:
 
 
 def module_name(node: Node) -> str:
-    """The module that the node came from, safe to print. A node from a text has a unit as its origin, not a module."""
-    name = "" if node.origin.startswith("unit ") else node.origin
+    """The module that the node came from, safe to print. It is empty for a node from a text."""
+    name = node.origin.module
     return name if name.isprintable() else ascii(name)

@@ -12,10 +12,10 @@ from arctext.analysis.graphs import check_architecture, classifiers, is_depthwis
 from arctext.analysis.labels import node_label, shape_text
 from arctext.architecture import Architecture, parse
 from arctext.errors import ArcTextError, ShapeError
+from arctext.graph.op import Attrs
+from arctext.graph.shapes import batch_first, batched, require
 from arctext.ops import BATCH, CONV, EXPAND, INPUT, RESHAPE, RESIZE, SLICE, Node, Shape, make
-from arctext.ops.core import Attrs
 from arctext.ops.movement import slice_attrs, slice_ranges
-from arctext.ops.shapes import batch_first, batched, require
 from arctext.ops.windows import window_of
 
 Doubt = Callable[[str, str], None]  # hears what the text leaves open, and the guess

@@ -1,15 +1,14 @@
 """The ordering engine for any labelled networkx DAG."""
 
 import json
-from collections import Counter
 from collections.abc import Hashable
-from itertools import chain
 from typing import Any
 
 import networkx as nx
 
 from arctext.canon.order import order
 from arctext.errors import ArcTextError
+from arctext.graph.sorting import find_cycle, topological
 
 _encode = json.JSONEncoder(sort_keys=True).encode
 
@@ -50,18 +49,16 @@ class _Listed:
     def __init__(self, dag: nx.DiGraph, node_label: str, edge_label: str) -> None:
         if not dag.is_directed():
             raise ArcTextError("the graph must be directed")
-        successors, parallel = dict(dag.adjacency()), dag.is_multigraph()
-        waiting = Counter(chain.from_iterable(successors.values()))
+        predecessors, parallel = {node: list(before) for node, before in dag.pred.items()}, dag.is_multigraph()
+        self.nodes = topological(predecessors, predecessors.__getitem__)
+        if find_cycle(self.nodes, predecessors.__getitem__):
+            raise ArcTextError("the graph must have no cycle")
+        successors = dict(dag.adjacency())
         arriving: dict[Hashable, dict[int, tuple[str, ...]]] = {node: {} for node in successors}
-        self.nodes = [node for node in successors if node not in waiting]
-        for vertex, node in enumerate(self.nodes):  # it grows, in topological order
+        for vertex, node in enumerate(self.nodes):
             for target, data in successors[node].items():
                 edges = data.values() if parallel else (data,)
                 arriving[target][vertex] = tuple(sorted([_text(edge.get(edge_label)) for edge in edges]))
-                if len(arriving[target]) == waiting[target]:
-                    self.nodes.append(target)
-        if len(self.nodes) < len(successors):
-            raise ArcTextError("the graph must have no cycle")
         labels = dict(dag.nodes(data=node_label))
         self.labels = [_text(labels[node]) for node in self.nodes]
         self.incoming = [arriving[node] for node in self.nodes]

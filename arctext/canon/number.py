@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 
-from arctext.canon.channels import reorder
 from arctext.canon.fold import NULL, Unit
 from arctext.canon.order import order
+from arctext.graph.rewrite import Weights
 from arctext.ops import CONCAT, INPUT, Node
+from arctext.rules.exact.channels import follow_channels
 
 
-def number(units: list[Unit], labels: list[str], nodes: list[Node]) -> list[int]:
-    """Sets each unit's `id` and each node's `unit`. Returns the positions in `units` by ascending id."""
+def number(units: list[Unit], labels: list[str], nodes: list[Node], weights: Weights) -> list[Unit]:
+    """Sets each unit's `id` and each node's `unit`. Returns the units by ascending id."""
     position = {unit: index for index, unit in enumerate(units)}
     predecessors = [[position[operand] for operand in unit.operands] for unit in units]
 
@@ -37,8 +38,10 @@ def number(units: list[Unit], labels: list[str], nodes: list[Node]) -> list[int]
                 sorted_concats[node] = inputs
             else:
                 node.inputs = inputs
-    reorder(nodes, sorted_concats)
-    return numbered
+    follow_channels(nodes, sorted_concats, weights)
+    for node, inputs in sorted_concats.items():
+        node.inputs = inputs
+    return [units[index] for index in numbered]
 
 
 def _reads_input(unit: Unit) -> bool:

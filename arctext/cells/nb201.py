@@ -11,12 +11,13 @@ from typing import Self
 
 from arctext import ops
 from arctext.architecture import Architecture
-from arctext.canon.normalise import normalise
 from arctext.cells.cell import Cell, InputSize
+from arctext.cells.expansion import Setting, apply, stem_name, zeros
 from arctext.cells.graph import Graph, label
-from arctext.cells.layers import Setting, apply, stem_name, zeros
 from arctext.cells.operations import NASBENCH201, NONE, Conv, Norm, Relu, known, relu_conv_norm
 from arctext.errors import ArcTextError
+from arctext.graph.rewrite import rewrite
+from arctext.rules.exact import EXACT
 
 CIFAR = Setting(16, 5, 10, (3, 32, 32))
 NODES = (1, 2, 3)
@@ -66,7 +67,7 @@ class NasBench201Cell(Cell):
         labels: list[str] = []
         sources = []
         image = CIFAR.image(len(EDGES))
-        for node in normalise(ops.make(ops.OUTPUT, self._expand(image))):
+        for node in rewrite(ops.topological([ops.make(ops.OUTPUT, self._expand(image))]), EXACT):
             if node.op in (ops.RELU, ops.BATCH_NORM):  # parts of a convolution's vertex
                 index[node] = index[node.inputs[0]]
             else:

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import click
 
 from arctext.cells import Cell
+from arctext.cells.lists import CellTable, read_cells
 from arctext.cells.options import NETWORK_OPTIONS
-from arctext.cells.sources import CellTable, read_cells
-from arctext.cells.table import Row, write_rows
 from arctext.cli.common import emit, note, output_option
 from arctext.errors import ArcTextError
+from arctext.tables.rows import Row, write_rows
 
 Result = TypeVar("Result")
 

@@ -73,7 +73,7 @@ def print_rows(rows: Iterable[dict[str, Any]]) -> None:
 
 
 def _field(value: Any) -> str:
-    from arctext.cells.table import inert
+    from arctext.tables.rows import inert
 
     if isinstance(value, float):
         return f"{value:.0f}" if value.is_integer() and abs(value) < 1e18 else f"{value:.6g}"

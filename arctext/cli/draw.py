@@ -27,7 +27,7 @@ def command(
     if (cell and second) or (ignore and not second):
         raise click.UsageError("--cell takes one cell, and --ignore two networks")
     if cell:
-        from arctext.cells.sources import read_cells
+        from arctext.cells.lists import read_cells
 
         source = read_cells(network)
         if len(rows := source.table.rows) > 1:

@@ -112,8 +112,8 @@ def evaluate(model: Path, data: Path | None, output: Path | None, device: str) -
 def predict(model: Path, images: tuple[Path, ...], device: str) -> None:
     """Classify IMAGES: files, folders or zips. Prints each one's path, class and probability, separated by tabs."""
     with needs_extra("fgatr"):
-        from arctext.cells.table import inert
         from arctext.fgatr import evaluation
+        from arctext.tables.rows import inert
 
     for place, name, probability in evaluation.predict(model, list(images), device):
         emit(f"{inert(_printable(place))}\t{inert(_printable(name))}\t{probability:.4f}\n", None)

@@ -14,8 +14,8 @@ from arctext.fgatr.depthwise import speed_up_depthwise
 from arctext.fgatr.images import Size, normalise
 from arctext.fgatr.producer import NETWORK
 from arctext.files import read_text, write_text
+from arctext.graph.shapes import batch_first, size_text
 from arctext.ops import FLOAT
-from arctext.ops.shapes import batch_first, size_text
 from arctext.producers.folder import read_manifest
 
 CARD, WEIGHTS = "model.json", "weights.safetensors"

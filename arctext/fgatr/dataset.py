@@ -11,10 +11,10 @@ from pathlib import Path, PurePosixPath
 import click
 import torch
 
-from arctext.cells.table import read_csv, untitled
 from arctext.errors import ArcTextError
 from arctext.fgatr.images import ImageSource, Labelled, Size
 from arctext.files import read_text
+from arctext.tables.rows import read_csv, untitled
 
 TEST_SHARE = 0.2
 PARTS = {

@@ -11,16 +11,19 @@ import torch
 from torch import nn
 
 from arctext.analysis.diff import Diff, diff
-from arctext.analysis.graphs import is_training_dropout, rewritten
-from arctext.architecture import Architecture
+from arctext.analysis.graphs import is_training_dropout
 from arctext.errors import ArcTextError
+from arctext.graph.rewrite import Builder, RuleSet
 from arctext.learned.checkpoints import State, unwrapped
-from arctext.learned.slots import Slot, check_has_values, slots
-from arctext.ops import DETACH, EMBEDDING, OUTPUT, Node, forms
+from arctext.learned.evaluation import assign, evaluate
+from arctext.learned.expressions import held_tensors
+from arctext.learned.slots import slot_weights
+from arctext.ops import DETACH, DROPOUT, EMBEDDING, OUTPUT, STOCHASTIC_DEPTH, Node, forms
 from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
-from arctext.pytorch.capture.describe import BORROWING, capture
+from arctext.pytorch.capture.describe import BORROWING, Captured, capture
 from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.verify import TOLERANCE, holding, random_arguments, relative_error, run
+from arctext.rules.apply import rewritten
 
 Tensor = torch.Tensor
 Values = dict[int, Tensor]  # for the id of a model's tensor, the values that it is to hold
@@ -108,50 +111,45 @@ def _carried(
     """Each of the target's tensors with its new values, verified. `exact` overrides what the source holds."""
     with BORROWING:
         ours, theirs = _at_inference(source, target, arguments, training)
-        pairs, twins = [], {}
-        for giving, taking in zip(slots(ours), slots(theirs), strict=True):
-            value = giving.canonical(exact.get(id(giving.held), giving.held))
-            pairs.append((taking.held, _as_held(taking, value)))
-            twins[id(taking.held)] = giving.held
+        assigned: dict[Tensor, Tensor] = {}
+        twins = {}
+        for giving, taking in zip(slot_weights(ours).values(), slot_weights(theirs).values(), strict=True):
+            assign(taking, evaluate(giving, lambda tensor: exact.get(id(tensor), tensor).detach()).clone(), assigned)
+            twins[id(held_tensors(taking)[0])] = held_tensors(giving)[0]
+        pairs = list(assigned.items())
         error = _verified(source, target, arguments, training, exact, {id(held): value for held, value in pairs})
     unused, unfilled = _learned_except(source, {*map(id, twins.values())}), _learned_except(target, {*twins})
     return pairs + _counters(source, target, twins), Ported(len(pairs), error, unused, unfilled)
 
 
-def _at_inference(source: nn.Module, target: nn.Module, arguments: Arguments, training: bool) -> list[Architecture]:
+def _at_inference(source: nn.Module, target: nn.Module, arguments: Arguments, training: bool) -> list[Captured]:
     described = []
     for model in source, target:
         if ModelState(model).is_lazy:
             raise ArcTextError("a lazy layer has no weights yet: run the model once first")
-        described.append(capture(model, arguments.args, kwargs=arguments.kwargs, training=training, keep_weights=True))
-        check_has_values(described[-1])
-    if described[0] == described[1]:
+        described.append(capture(model, arguments.args, kwargs=arguments.kwargs, training=training))
+    if described[0].architecture == described[1].architecture:
         return described
-    (ours, our_originals), (theirs, their_originals) = (rewritten(arch, _inference_only) for arch in described)
+    rules = RuleSet.from_table([(_inference_only, [DROPOUT, STOCHASTIC_DEPTH, DETACH, EMBEDDING, OUTPUT])])
+    ours, theirs = (rewritten(arch, rules, weights) for arch, weights in described)
     if ours != theirs:
-        for node, original in (our_originals | their_originals).items():
-            node.unit = original.unit  # so that the diff gives the ids of the models' own texts
+        for node in *ours.nodes, *theirs.nodes:
+            node.unit = (node.origin.node or node).unit  # so that the diff gives the ids of the models' own texts
         raise MismatchError(diff(ours, theirs))
-    return [ours, theirs]
+    return [Captured(ours, described[0].weights), Captured(theirs, described[1].weights)]
 
 
-def _inference_only(node: Node) -> Node | None:
-    """Drops what only training notices, and the containers around the outputs."""
+def _inference_only(build: Builder, node: Node) -> Node | None:
+    """Dropout(x) -> x and Detach(x) -> x. An embedding's padding index and the containers around the outputs go too."""
     if is_training_dropout(node) or node.op is DETACH:
         return node.inputs[0]
     if node.op is EMBEDDING:
-        node.update(padding_index=None)
-    elif node.op is OUTPUT:
+        return build.replace(node, padding_index=None)
+    if node.op is OUTPUT:
         tensors = (forms.TENSOR,) * len(node.inputs)
-        node.update(form=forms.form_text(forms.Container("(", (), tensors) if len(tensors) > 1 else forms.TENSOR))
+        form = forms.Container("(", (), tensors) if len(tensors) > 1 else forms.TENSOR
+        return build.replace(node, form=forms.form_text(form))
     return None
-
-
-def _as_held(slot: Slot, value: Tensor) -> Tensor:
-    """The inverse of `Slot.canonical`."""
-    if (axis := slot.channel_axis) is not None:
-        value = value.index_select(axis, torch.tensor(slot.node.channel_order, device=value.device).argsort())
-    return value.reshape(slot.held.shape)
 
 
 def _verified(

@@ -9,10 +9,12 @@ import torch
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
 from arctext.files import StrPath, replacing
+from arctext.graph.shapes import size_text
+from arctext.learned.evaluation import evaluate
+from arctext.learned.expressions import Weight, held_tensors
 from arctext.ops import PARAMETER, STATISTIC, Node, Shape
-from arctext.ops.shapes import size_text
 from arctext.pytorch.capture.arguments import InputSize
-from arctext.pytorch.capture.describe import BORROWING, capture
+from arctext.pytorch.capture.describe import BORROWING, Captured, capture
 from arctext.pytorch.capture.state import ModelState
 
 Tensor = torch.Tensor
@@ -25,26 +27,6 @@ class Slot(NamedTuple):
     node: Node
     name: str
     shape: Shape
-
-    @property
-    def held(self) -> Tensor:
-        """The model's own tensor, if the architecture was captured with `keep_weights`."""
-        return (self.node.weights or {})[self.name]
-
-    @property
-    def channel_axis(self) -> int | None:
-        """The axis that `node.channel_order` reorders, if it reorders one."""
-        node = self.node
-        if not node.channel_order or not node.op.channels or self.shape == (1,):
-            return None
-        return 0 if node.op.channels(node) == "passes" else 1 if self.name == "weight" else None
-
-    def canonical(self, tensor: Tensor) -> Tensor:
-        """A tensor laid out as the model holds it, copied into the text's layout."""
-        values = tensor.detach().reshape(self.shape)
-        if (axis := self.channel_axis) is None:
-            return values.clone(memory_format=torch.contiguous_format)
-        return values.index_select(axis, torch.tensor(self.node.channel_order, device=values.device)).contiguous()
 
 
 def slots(arch: Architecture) -> Iterator[Slot]:
@@ -69,20 +51,26 @@ def weights(
 ) -> dict[str, Tensor]:
     """Copies of the model's learned values, for `build`. The arguments are those of `describe`."""
     with BORROWING, ModelState(model).as_when_training():
-        return held_weights(
-            capture(model, example, input_size=input_size, kwargs=kwargs, training=training, keep_weights=True)
-        )
+        return held_weights(capture(model, example, input_size=input_size, kwargs=kwargs, training=training))
 
 
-def held_weights(arch: Architecture) -> dict[str, Tensor]:
-    """The weights of an architecture that was captured with `keep_weights`."""
-    check_has_values(arch)
-    return {slot.key: slot.canonical(slot.held) for slot in slots(arch)}
-
-
-def check_has_values(arch: Architecture) -> None:
-    if any(slot.held.is_meta for slot in slots(arch)):
+def slot_weights(captured: Captured) -> dict[str, Weight]:
+    """The expression of each slot, by key."""
+    found = {slot.key: captured.weights[slot.node][slot.name] for slot in slots(captured.architecture)}
+    if any(tensor.is_meta for weight in found.values() for tensor in held_tensors(weight)):
         raise ArcTextError("the model is on the meta device, where its weights have no values")
+    return found
+
+
+def learned_tensors(captured: Captured) -> list[Tensor]:
+    """The model's own tensors that fill the slots."""
+    return list(dict.fromkeys(x for weight in slot_weights(captured).values() for x in held_tensors(weight)))
+
+
+def held_weights(captured: Captured) -> dict[str, Tensor]:
+    """Copies of the model's learned values, in the text's layout."""
+    found = slot_weights(captured).items()
+    return {key: evaluate(weight).clone(memory_format=torch.contiguous_format) for key, weight in found}
 
 
 def check_fit(state: Mapping[str, Tensor], shapes: Mapping[str, Shape]) -> None:

@@ -7,12 +7,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from arctext.cells.table import inert
 from arctext.errors import ArcTextError
 from arctext.extras import needs_extra
 from arctext.files import StrPath, replacing
 from arctext.mining.corpus import SIZES, Corpus
 from arctext.mining.query import summary
+from arctext.tables.rows import inert
 
 FORMATS = ("jsonl", "csv", "parquet")
 _ROW_GROUP = 2_000

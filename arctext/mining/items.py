@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 from arctext import cells, limits
 from arctext.architecture import Architecture, load, parse
-from arctext.cells.sources import CellTable
-from arctext.cells.table import Row
+from arctext.cells.lists import CellTable
 from arctext.errors import ArcTextError
 from arctext.files import decode
 from arctext.loading.network import ZOOS, Options, is_model, open_network, read_stdin
 from arctext.mining.corpus import HASH_PREFIX, Corpus, Entry, Repeats, record_entry
 from arctext.mining.results import Results, form_of, names_network
+from arctext.tables.rows import Row
 
 # Rough shares of the work that a worker is given at a time.
 CELL_WORK, TEXT_WORK, MODEL_WORK = 1 / 64, 1 / 32, 1.0

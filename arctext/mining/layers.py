@@ -1,21 +1,20 @@
-"""A network as mining sees it: a DAG of layers and merges, read straight from the canonical text.
+"""A network as mining sees it: a DAG of layers and merges.
 
 Sums and concatenations are vertices, whether or not they have a line. What only adjusts one tensor (a norm, an
-activation, dropout, a reshape, a slice) rides on the vertex before it. Lines repeat across networks and are read
-once, which makes this some thirty times faster than parsing.
+activation, dropout, a reshape, a slice) rides on the vertex before it.
 """
 
 import math
-import re
 from functools import lru_cache
 from typing import NamedTuple
 
 from arctext import ops
 from arctext.architecture import mac_count, parameter_count
 from arctext.canon.fold import ADDITION, CONCATENATION, MF_UNIT, NULL
+from arctext.graph.shapes import at_batch, batched
 from arctext.ops import Node, Shape
-from arctext.ops.shapes import at_batch, batched
-from arctext.text.read import Body, read_body
+from arctext.text.read import Body
+from arctext.text.skim import read_line, skim, without_sizes
 
 INPUT, OUTPUT, ADD, CONCAT = (op.name for op in (ops.INPUT, ops.OUTPUT, ops.ADD, ops.CONCAT))
 
@@ -24,12 +23,6 @@ _ADJUSTING = _NORMS | {
     ops.CAST, ops.DETACH, ops.DROPOUT, ops.EXPAND, ops.FLIP, ops.PAD, ops.PERMUTE, ops.RESHAPE, ops.ROLL, ops.SLICE,
     ops.STOCHASTIC_DEPTH,
 }  # fmt: skip
-_LINE = re.compile(r"id:(\d+)(.*);connect_to:([^;\n]+)(.*)")
-_OPERANDS = re.compile(r";operands:([\d-]+)")
-_VALUES = re.compile(";values:[^;]*")
-_SIZES = re.compile(r";(in|out)_size:([^;]*)")
-_read_body = lru_cache(maxsize=1024)(read_body)
-_SIZE_FIELDS = re.compile(r";(?:in_size|out_size|padding|groups|input_mode|values|start|stop):[^;]*")
 
 
 class Layer(NamedTuple):
@@ -66,7 +59,7 @@ class LayerGraph(NamedTuple):
 
 def layer_graph(text: str) -> LayerGraph:
     """The layers of a text that is known to be canonical."""
-    lines, operands, ordered = _lines(text)
+    lines, operands, ordered = skim(text)
     graph = LayerGraph([], [], [], [])
     shapes: dict[int, Shape] = {}
     vertex_of: dict[int, int] = {}  # a unit whose value does not depend on the sample has none
@@ -80,7 +73,7 @@ def layer_graph(text: str) -> LayerGraph:
 
     for unit in ordered:
         ids = operands[unit]
-        merge, layer, shapes[unit] = _read_line(lines[unit], tuple([shapes[operand] for operand in ids]))
+        merge, layer, shapes[unit] = _layer_of(lines[unit], tuple([shapes[operand] for operand in ids]))
         sources = tuple([vertex_of[operand] for operand in ids if operand in vertex_of])
         if merge and (len(sources) > 1 or not ids):
             if (key := (merge, tuple(ids))) not in merges:
@@ -96,39 +89,12 @@ def layer_graph(text: str) -> LayerGraph:
     return graph
 
 
-def _lines(text: str) -> tuple[dict[int, str], dict[int, list[int]], list[int]]:
-    """By id, each line without its links, and its operands; then the ids in topological order."""
-    found = _LINE.findall(text)
-    lines: dict[int, str] = {}
-    operands: dict[int, list[int]] = {unit: [] for unit in range(1, len(found) + 1)}
-    targets: list[list[int]] = [[]]
-    for unit, (_, head, connect_to, tail) in enumerate(found, 1):
-        lines[unit] = head + tail
-        targets.append([] if connect_to == NULL else list(map(int, connect_to.split("-"))))
-        for target in targets[unit]:
-            operands[target].append(unit)
-    waiting = [0, *map(len, operands.values())]
-    ordered = [unit for unit in lines if not waiting[unit]]
-    for unit in ordered:
-        for target in targets[unit]:
-            waiting[target] -= 1
-            if not waiting[target]:
-                ordered.append(target)
-    if ";values:" in text:  # a table of constants is long, slow to read, and no feature
-        lines = {unit: _VALUES.sub(";values:0", line) for unit, line in lines.items()}
-    if ";operands:" in text:
-        for unit, line in lines.items():
-            if listed := _OPERANDS.search(line):
-                operands[unit], lines[unit] = list(map(int, listed[1].split("-"))), line.replace(listed[0], "")
-    return lines, operands, ordered
-
-
 @lru_cache(maxsize=8192)
-def _read_line(line: str, operands: tuple[Shape, ...]) -> tuple[Layer | None, Layer, Shape]:
+def _layer_of(line: str, operands: tuple[Shape, ...]) -> tuple[Layer | None, Layer, Shape]:
     """The merge or input that the line implies, the line's own layer, and its result's shape."""
-    body, sizes = _read_body(_SIZES.sub("", line)), dict(_SIZES.findall(line))
-    before = body.read_in_size(sizes["in"]) or ()
-    result = body.read_out_size(sizes["out"]) or before
+    body, in_size, out_size = read_line(line)
+    before = in_size or ()
+    result = out_size or before
     implied = {ADDITION: ADD, CONCATENATION: CONCAT, NULL: body.kind is not MF_UNIT and INPUT}.get(body.mode)
     nodes = _nodes(body, (before,) if implied or body.kind is not MF_UNIT else operands, result)
     main = next((node for node in nodes if "kernel" in node.attrs), nodes[0])
@@ -138,7 +104,7 @@ def _read_line(line: str, operands: tuple[Shape, ...]) -> tuple[Layer | None, La
     kernel = main.attrs.get("kernel", (1,))
     layer = Layer(
         _kind(main),
-        _SIZE_FIELDS.sub("", line)[1:],
+        without_sizes(line),
         tuple(node.op.name for node in nodes),
         *_extent(result),
         sum(map(parameter_count, nodes)),

@@ -1,33 +1,27 @@
 """Tables of results: a network in each row, with its metrics. A long CSV or JSON Lines file is read in pieces."""
 
-import gzip
 import io
 import math
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from arctext import limits
-from arctext.cells.sources import HEADER_NAMES, MAX_BYTES, READERS, CellTable, cell_columns, read_cells
-from arctext.cells.table import MAX_TITLE_LENGTH, Row, Table, untitled
+from arctext.cells.lists import HEADER_NAMES, CellTable, cell_columns, read_cells
 from arctext.errors import ArcTextError
 from arctext.files import decode
 from arctext.mining.corpus import Entry
 from arctext.mining.numerals import decimal_mark, is_missing, read_number
+from arctext.tables.opening import MAX_BYTES, READERS, form_of, opened
+from arctext.tables.rows import MAX_TITLE_LENGTH, Row, Table, untitled
 
 NETWORK_COLUMNS = ("network", "model", "file", "path", "hash")
 NAME_COLUMNS = ("name", "id")
 LINES_PER_PIECE = 4_000
 _NOT_METRICS = ("hash", "index", "seed")
 _NETWORK = re.compile(r".+\.arc|(torchvision|timm):[\w.]+|[0-9a-f]{6,56}", re.I)
-
-
-def form_of(path: str) -> str:
-    return Path(path.lower().removesuffix(".gz")).suffix[1:]
 
 
 class Results:
@@ -117,20 +111,17 @@ def _texts(path: str, form: str, names: Sequence[str]) -> Iterator[str]:
     def piece() -> str:
         return decode((header + b"\n" * (before - header.count(b"\n")) if before else b"") + b"".join(lines), path)
 
-    try:
-        with gzip.open(path) if path.lower().endswith(".gz") else open(path, "rb") as file:
-            read_line = partial(file.readline, MAX_BYTES + 1)
-            top = untitled(decode(file.read(MAX_TITLE_LENGTH) + read_line(), path), names) if is_csv else ""
-            for line in chain(io.BytesIO(top.encode()), iter(read_line, b"")):
-                limits.check(size := size + len(line), MAX_BYTES, "bytes in a piece of a table")
-                lines.append(line)
-                if is_csv:
-                    quotes += line.count(b'"')
-                    if not header and not quotes % 2 and b"".join(lines).strip(b' \t\r\n,;"'):
-                        header = b"".join(lines)
-                if len(lines) >= LINES_PER_PIECE and not quotes % 2 and form != "json":
-                    yield piece()
-                    before, lines, size = before + len(lines), [], 0
-    except (OSError, EOFError, zlib.error) as error:
-        raise ArcTextError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    with opened(path) as file:
+        read_line = partial(file.readline, MAX_BYTES + 1)
+        top = untitled(decode(file.read(MAX_TITLE_LENGTH) + read_line(), path), names) if is_csv else ""
+        for line in chain(io.BytesIO(top.encode()), iter(read_line, b"")):
+            limits.check(size := size + len(line), MAX_BYTES, "bytes in a piece of a table")
+            lines.append(line)
+            if is_csv:
+                quotes += line.count(b'"')
+                if not header and not quotes % 2 and b"".join(lines).strip(b' \t\r\n,;"'):
+                    header = b"".join(lines)
+            if len(lines) >= LINES_PER_PIECE and not quotes % 2 and form != "json":
+                yield piece()
+                before, lines, size = before + len(lines), [], 0
     yield piece()

@@ -1,5 +1,9 @@
-"""One record for each operation: its attributes, shape rule, learned values, cost and canonical spelling."""
+"""One record for each operation: its attributes, shape rule, learned values and cost."""
 
+from arctext.graph.node import Node, make
+from arctext.graph.op import BOOL, FLOAT, INT, Op
+from arctext.graph.shapes import BATCH, Shape
+from arctext.graph.sorting import topological
 from arctext.ops.arithmetic import (
     ADD,
     AND,
@@ -23,8 +27,8 @@ from arctext.ops.arithmetic import (
     WHERE,
     XOR,
 )
-from arctext.ops.core import BOOL, FLOAT, INT, OPS, Node, Op, make, topological
 from arctext.ops.dropout import DROPOUT, STOCHASTIC_DEPTH
+from arctext.ops.endpoints import CONSTANT, INPUT, NOISE, OUTPUT, PARAMETER, POSITIONS, STATISTIC
 from arctext.ops.indexing import GATHER, INDEX, INDEX_WRITE, SCATTER
 from arctext.ops.layers import CONV, CONV_TRANSPOSE, EMBEDDING, GRU, LINEAR, LSTM, RNN
 from arctext.ops.movement import CONCAT, EXPAND, FLIP, PAD, PERMUTE, RESHAPE, ROLL, SLICE, SLICE_WRITE, WINDOWS
@@ -78,5 +82,6 @@ from arctext.ops.pooling import (
 from arctext.ops.products import ATTENTION, EINSUM, MATMUL
 from arctext.ops.resampling import FOLD, GRID_SAMPLE, RESIZE, UNFOLD
 from arctext.ops.scans import ARG_MAX, ARG_MIN, ARG_SORT, ARG_TOP, CUM_PROD, CUM_SUM, LOG_SOFTMAX, SOFTMAX
-from arctext.ops.shapes import BATCH, Shape
-from arctext.ops.sources import CONSTANT, INPUT, NOISE, OUTPUT, PARAMETER, POSITIONS, STATISTIC
+
+# Every operation that a text may hold, by name.
+OPS: dict[str, Op] = {op.name: op for op in (*FUNCTIONS, *globals().values()) if isinstance(op, Op)}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from arctext import limits
-from arctext.ops.fields import NUMBER
+from arctext.graph.fields import NUMBER
 
 Key = int | str
 TENSOR = ...

@@ -1,18 +1,8 @@
 """Operations that read or write at positions held in another tensor."""
 
-from arctext.ops import tables
-from arctext.ops.core import INT, MANY, Attrs, DtypeRule, Make, Node, Op, any_dtype
-from arctext.ops.fields import flag, integer
-from arctext.ops.shapes import Shape, broadcast, check_axes, check_fixed, require, with_axis
-from arctext.ops.sources import CONSTANT
-
-
-def check_index(index: Node, size: int, from_end: bool = False) -> None:
-    """Fixed positions must exist; computed ones are checked by torch when the network runs."""
-    if index.op is CONSTANT:
-        check_fixed((size,), "indexing")
-        _, low, high, _ = tables.summary(index.attrs["values"])
-        require(low >= (-size if from_end else 0) and high < size, f"an index lies outside an axis of {size}")
+from arctext.graph.fields import flag, integer
+from arctext.graph.op import INT, MANY, Attrs, DtypeRule, Op, any_dtype
+from arctext.graph.shapes import Shape, broadcast, check_axes, require, with_axis
 
 
 def _values_then_positions(values: int) -> DtypeRule:
@@ -34,12 +24,6 @@ def _index_write_shape(attrs: Attrs, shape: Shape, written: Shape, *indices: Sha
     return shape
 
 
-def _check_indices(make: Make, node: Node) -> None:
-    sizes = node.inputs[0].shape[node.attrs["axis"] :]
-    for index, size in zip(node.inputs[node.op.operands[0] - 1 :], sizes):
-        check_index(index, size, from_end=node.op in (INDEX, INDEX_WRITE))
-
-
 def _gather_shape(attrs: Attrs, shape: Shape, index: Shape) -> Shape:
     axis = attrs["axis"]
     check_axes((axis,), shape)
@@ -56,7 +40,7 @@ def _scatter_shape(attrs: Attrs, shape: Shape, written: Shape, index: Shape) -> 
 _AXIS = {"axis": integer()}
 _reading, _writing = _values_then_positions(1), _values_then_positions(2)
 
-INDEX = Op("Index", _index_shape, _AXIS, (2, MANY), _reading, simplify=_check_indices)
-INDEX_WRITE = Op("IndexWrite", _index_write_shape, _AXIS, (3, MANY), _writing, simplify=_check_indices)
-GATHER = Op("Gather", _gather_shape, _AXIS, (2, 2), _reading, simplify=_check_indices)
-SCATTER = Op("Scatter", _scatter_shape, _AXIS | {"adds": flag()}, (3, 3), _writing, simplify=_check_indices)
+INDEX = Op("Index", _index_shape, _AXIS, (2, MANY), _reading)
+INDEX_WRITE = Op("IndexWrite", _index_write_shape, _AXIS, (3, MANY), _writing)
+GATHER = Op("Gather", _gather_shape, _AXIS, (2, 2), _reading)
+SCATTER = Op("Scatter", _scatter_shape, _AXIS | {"adds": flag()}, (3, 3), _writing)

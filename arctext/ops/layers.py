@@ -3,19 +3,13 @@
 import math
 
 from arctext.errors import ShapeError
-from arctext.ops.core import FLOAT, INT, Attrs, Make, Node, Op, alike
-from arctext.ops.fields import Field, choice, flag, integer, integers_text, number, read_integers
-from arctext.ops.indexing import check_index
-from arctext.ops.movement import PAD
-from arctext.ops.shapes import Shape, axis_text, require, size_text
-from arctext.ops.sources import CONSTANT, fill_of
+from arctext.graph.fields import Field, choice, flag, integer, integers_text, number, read_integers
+from arctext.graph.node import Node
+from arctext.graph.op import FLOAT, INT, Attrs, Op, alike
+from arctext.graph.shapes import Shape, axis_text, require, size_text
 from arctext.ops.windows import (
     WINDOW_FIELDS,
-    absorb_padding,
     check_window,
-    recentre_on_zeros,
-    spatial_padding,
-    tidy_window,
     window_counts,
     window_of,
 )
@@ -40,20 +34,6 @@ def _conv_shape(attrs: Attrs, shape: Shape) -> Shape:
 
 def _conv_slots(attrs: Attrs, shape: Shape) -> dict[str, Shape]:
     return _with_bias(attrs, (attrs["channels"], shape[1] // attrs["groups"], *attrs["kernel"]), attrs["channels"])
-
-
-def _simplify_conv(make: Make, node: Node) -> None:
-    tidy_window(node)
-    if node.inputs[0].op is PAD:
-        value = spatial_padding(node.inputs[0])
-        if value is not None and (value == node.attrs["pad_value"] or not any(node.attrs["padding"])):
-            absorb_padding(node)
-            node.update(pad_value=value)
-            _simplify_conv(make, node)
-    if node.attrs["pad_value"] and not any(node.attrs["padding"]):
-        node.update(pad_value=0.0)
-    if node.inputs[0].op is CONSTANT and fill_of(node.inputs[0]) == node.attrs["pad_value"] == 0:
-        recentre_on_zeros(make, node)
 
 
 def _transposed_shape(attrs: Attrs, shape: Shape) -> Shape:
@@ -91,7 +71,6 @@ CONV = Op(
     implied=_CHANNELS,
     slots=_conv_slots,
     macs=_conv_macs,
-    simplify=_simplify_conv,
     channels=lambda node: "absorbs" if node.attrs["groups"] == 1 else None,
 )
 CONV_TRANSPOSE = Op(
@@ -132,7 +111,6 @@ EMBEDDING = Op(
     dtype=alike(INT, result=FLOAT),
     implied=_FEATURES,
     slots=lambda attrs, shape: {"weight": (attrs["entries"], attrs["features"])},
-    simplify=lambda make, node: check_index(node.inputs[0], node.attrs["entries"]),
 )
 
 

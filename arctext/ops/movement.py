@@ -1,26 +1,25 @@
 """Operations that move values without changing them."""
 
-import itertools
 import math
 from collections.abc import Sequence
 
 from arctext import limits
 from arctext.errors import ShapeError
-from arctext.ops.core import MANY, Attrs, Channels, Make, Node, Op, any_dtype
-from arctext.ops.fields import choice, integer, integers, number
-from arctext.ops.shapes import (
+from arctext.graph.fields import choice, integer, integers, number
+from arctext.graph.node import Node
+from arctext.graph.op import MANY, Attrs, Channels, Op, any_dtype
+from arctext.graph.shapes import (
     BATCH,
     Shape,
     batched,
     broadcast,
     check_axes,
     check_fixed,
-    has_batch,
     require,
     size_text,
     with_axis,
 )
-from arctext.ops.sources import CONSTANT, SIZED, check_representable, fill_of, filled
+from arctext.ops.endpoints import SIZED, check_representable
 
 # Reshape, Permute and Expand
 
@@ -29,28 +28,6 @@ def _reshape_shape(attrs: Attrs, shape: Shape) -> Shape:
     if math.prod(attrs["size"]) != math.prod(shape):
         raise ShapeError(f"{size_text(shape)} cannot be reshaped to {size_text(attrs['size'])}")
     return attrs["size"]
-
-
-def _is_function_of_source(node: Node) -> bool:
-    """Whether it is a parameter or a constant under a few pointwise functions, as in `1 + gamma`."""
-    for _ in range(4):
-        if not (node.op.pointwise and len(node.inputs) == 1):
-            break
-        node = node.inputs[0]
-    return not node.inputs and not has_batch(node.shape)
-
-
-def _simplify_reshape(make: Make, node: Node) -> Node | None:
-    source = node.inputs[0]
-    if source.shape == node.shape:
-        return source
-    if source.op is RESHAPE:
-        return make(RESHAPE, source.inputs[0], size=node.shape)
-    if source.op is CONSTANT:
-        return make(CONSTANT, **source.attrs | {"size": node.shape})
-    if source.inputs and _is_function_of_source(source):
-        return make(source.op, make(RESHAPE, source.inputs[0], size=node.shape), **source.attrs)
-    return None
 
 
 def _reshape_channels(node: Node) -> Channels:
@@ -64,38 +41,10 @@ def _permute_shape(attrs: Attrs, shape: Shape) -> Shape:
     return tuple([shape[axis] for axis in attrs["axes"]])
 
 
-def _simplify_permute(make: Make, node: Node) -> Node | None:
-    source, axes = node.inputs[0], node.attrs["axes"]
-    if source.op is PERMUTE:
-        return make(PERMUTE, source.inputs[0], axes=tuple([source.attrs["axes"][axis] for axis in axes]))
-    moved = [axis for axis in axes if source.shape[axis] != 1]
-    if moved == sorted(moved):
-        return make(RESHAPE, source, size=node.shape)
-    if len(moved) < len(axes):  # axes of size 1 are interchangeable
-        ones = iter(sorted(set(axes) - set(moved)))
-        node.update(axes=tuple([axis if axis in moved else next(ones) for axis in axes]))
-    return None
-
-
 def _expand_shape(attrs: Attrs, shape: Shape) -> Shape:
     if broadcast(shape, attrs["size"]) != attrs["size"]:
         raise ShapeError(f"{size_text(shape)} cannot be expanded to {size_text(attrs['size'])}")
     return attrs["size"]
-
-
-def without_leading_ones(make: Make, node: Node) -> Node:
-    shape = node.shape
-    while shape and shape[0] == 1:
-        shape = shape[1:]
-    return node if shape == node.shape else make(RESHAPE, node, size=shape)
-
-
-def _simplify_expand(make: Make, node: Node) -> Node | None:
-    source = node.inputs[0]
-    if math.prod(source.shape) == math.prod(node.shape):
-        return make(RESHAPE, source, size=node.shape)
-    node.inputs = [without_leading_ones(make, source.inputs[0] if source.op is EXPAND else source)]
-    return None
 
 
 RESHAPE = Op(
@@ -103,14 +52,11 @@ RESHAPE = Op(
     _reshape_shape,
     dtype=any_dtype,
     implied=SIZED,
-    simplify=_simplify_reshape,
     channels=_reshape_channels,
     keeps="uniform",
 )
-PERMUTE = Op(
-    "Permute", _permute_shape, {"axes": integers()}, dtype=any_dtype, simplify=_simplify_permute, keeps="uniform"
-)
-EXPAND = Op("Expand", _expand_shape, dtype=any_dtype, implied=SIZED, simplify=_simplify_expand, keeps="uniform")
+PERMUTE = Op("Permute", _permute_shape, {"axes": integers()}, dtype=any_dtype, keeps="uniform")
+EXPAND = Op("Expand", _expand_shape, dtype=any_dtype, implied=SIZED, keeps="uniform")
 
 # Slice and SliceWrite
 
@@ -158,33 +104,10 @@ def _slice_shape(attrs: Attrs, shape: Shape) -> Shape:
     return tuple(map(len, ranges))
 
 
-def _simplify_slice(make: Make, node: Node) -> Node | None:
-    source = node.inputs[0]
-    if source.shape == node.shape:
-        return source
-    ranges = slice_ranges(node.attrs, source.shape)
-    if source.op is SLICE:
-        node.inputs = [source.inputs[0]]
-        outer = slice_ranges(source.attrs, source.inputs[0].shape)
-        ranges = [whole[kept.start : kept.stop : kept.step] for whole, kept in zip(outer, ranges)]
-    node.attrs = slice_attrs(ranges, node.inputs[0].shape)
-    return None
-
-
 def _slice_write_shape(attrs: Attrs, shape: Shape, written: Shape) -> Shape:
     if (part := _slice_shape(attrs, shape)) != written:
         raise ShapeError(f"the slice is {size_text(part)}, but {size_text(written)} is written to it")
     return shape
-
-
-def _simplify_slice_write(make: Make, node: Node) -> Node | None:
-    target, written = node.inputs
-    if written.shape == target.shape:
-        return written
-    node.attrs = slice_attrs(slice_ranges(node.attrs, node.shape), node.shape)
-    if target.op is SLICE_WRITE and target.attrs == node.attrs:
-        return make(SLICE_WRITE, target.inputs[0], written, **node.attrs)
-    return target if 0 in written.shape else None
 
 
 def spatial_axes_only(node: Node) -> Channels:
@@ -196,11 +119,10 @@ SLICE = Op(
     _slice_shape,
     _SLICE_FIELDS,
     dtype=any_dtype,
-    simplify=_simplify_slice,
     channels=spatial_axes_only,
     keeps="uniform",
 )
-SLICE_WRITE = Op("SliceWrite", _slice_write_shape, _SLICE_FIELDS, (2, 2), any_dtype, simplify=_simplify_slice_write)
+SLICE_WRITE = Op("SliceWrite", _slice_write_shape, _SLICE_FIELDS, (2, 2), any_dtype)
 
 # Concat
 
@@ -218,32 +140,12 @@ def _concat_shape(attrs: Attrs, *shapes: Shape) -> Shape:
     return (*before, total, *after)
 
 
-def _simplify_concat(make: Make, node: Node) -> Node | None:
-    axis = node.attrs["axis"]
-    parts: list[Node] = []
-    for part in node.inputs:
-        if part.op is CONCAT and part.attrs["axis"] == axis:
-            parts += part.inputs
-            limits.check(len(parts), limits.EDGES, "connections")
-        elif part.shape[axis]:
-            parts.append(part)
-    node.inputs = []
-    for fill, run in itertools.groupby(parts, fill_of):  # neighbours that one number fills become one
-        if fill is None:
-            node.inputs += run
-        else:
-            size = with_axis(node.shape, axis, sum(part.shape[axis] for part in run))
-            node.inputs.append(make(CONSTANT, size=size, dtype=node.dtype, values=fill))
-    return node.inputs[0] if len(node.inputs) == 1 else None
-
-
 CONCAT = Op(
     "Concat",
     _concat_shape,
     {"axis": integer(1)},
     (1, MANY),
     any_dtype,
-    simplify=_simplify_concat,
     channels=lambda node: "passes" if node.attrs["axis"] == 1 else None,
 )
 
@@ -296,19 +198,6 @@ def constant_padding(node: Node) -> float | None:
     return node.attrs["value"] if node.op is PAD and node.attrs["mode"] == "Constant" else None
 
 
-def _simplify_pad(make: Make, node: Node) -> Node | None:
-    source, value, amounts = node.inputs[0], constant_padding(node), pad_amounts(node)
-    if source.shape == node.shape:
-        return source
-    if (fill := fill_of(source)) is not None and value in (None, fill):
-        return filled(make, node, fill)
-    if value is not None and constant_padding(source) == value:
-        node.inputs = [source.inputs[0]]
-        amounts = [outer + inner for outer, inner in zip(amounts, pad_amounts(source))]
-    node.update(**pad_attrs(amounts))
-    return None
-
-
 PAD = Op(
     "Pad",
     _pad_shape,
@@ -320,7 +209,6 @@ PAD = Op(
         "value": number(0.0),
     },
     dtype=_pad_dtype,
-    simplify=_simplify_pad,
     channels=spatial_axes_only,
 )
 
@@ -332,33 +220,11 @@ def _flip_shape(attrs: Attrs, shape: Shape) -> Shape:
     return shape
 
 
-def _simplify_flip(make: Make, node: Node) -> Node | None:
-    source, axes = node.inputs[0], set(node.attrs["axes"])
-    if source.op is FLIP:
-        source, axes = source.inputs[0], axes ^ set(source.attrs["axes"])
-    node.inputs = [source]
-    node.update(axes=tuple(sorted(axis for axis in axes if node.shape[axis] > 1)))
-    return None if node.attrs["axes"] else source
-
-
 def _roll_shape(attrs: Attrs, shape: Shape) -> Shape:
     check_axes(attrs["axes"], shape)
     require(len(attrs["shifts"]) == len(attrs["axes"]), "shifts needs one number for each of the axes")
     check_fixed(tuple(shape[axis] for axis in attrs["axes"]), "rolling")
     return shape
-
-
-def _simplify_roll(make: Make, node: Node) -> Node | None:
-    shifts = [0] * len(node.shape)
-    for roll in (node, node.inputs[0]):
-        if roll.op is ROLL:
-            node.inputs = [roll.inputs[0]]
-            for axis, shift in zip(roll.attrs["axes"], roll.attrs["shifts"]):
-                half = node.shape[axis] // 2
-                shifts[axis] = (shifts[axis] + shift + half) % node.shape[axis] - half
-    axes = tuple(axis for axis, shift in enumerate(shifts) if shift)
-    node.update(axes=axes, shifts=tuple(shifts[axis] for axis in axes))
-    return None if axes else node.inputs[0]
 
 
 def _windows_shape(attrs: Attrs, shape: Shape) -> Shape:
@@ -369,13 +235,12 @@ def _windows_shape(attrs: Attrs, shape: Shape) -> Shape:
     return (*with_axis(shape, axis, (shape[axis] - length) // attrs["step"] + 1), length)
 
 
-FLIP = Op("Flip", _flip_shape, {"axes": integers()}, dtype=any_dtype, simplify=_simplify_flip, keeps="uniform")
+FLIP = Op("Flip", _flip_shape, {"axes": integers()}, dtype=any_dtype, keeps="uniform")
 ROLL = Op(
     "Roll",
     _roll_shape,
     {"axes": integers(), "shifts": integers(minimum=-limits.AXIS_SIZE)},
     dtype=any_dtype,
-    simplify=_simplify_roll,
     keeps="uniform",
 )
 WINDOWS = Op(

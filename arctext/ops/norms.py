@@ -3,9 +3,9 @@
 import math
 
 from arctext.errors import ShapeError
-from arctext.ops.core import Attrs, Op, passes
-from arctext.ops.fields import flag, integer, number
-from arctext.ops.shapes import Shape, check_fixed, require, size_text
+from arctext.graph.fields import flag, integer, number
+from arctext.graph.op import Attrs, Op, passes
+from arctext.graph.shapes import Shape, check_fixed, require, size_text
 
 
 def _learned(attrs: Attrs, size: Shape) -> dict[str, Shape]:

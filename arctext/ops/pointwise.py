@@ -3,36 +3,22 @@
 import math
 from typing import Any
 
-from arctext.ops.core import BOOL, FLOAT, INT, Attrs, Make, Node, Op, alike, numeric, passes
-from arctext.ops.fields import FLOAT32_MAX, Field, choice, number
-from arctext.ops.shapes import Shape, require
-from arctext.ops.sources import DTYPE, check_representable, declared_dtype, fill_of, filled
+from arctext.graph.fields import FLOAT32_MAX, Field, choice, number
+from arctext.graph.op import BOOL, FLOAT, Attrs, Op, alike, numeric, passes
+from arctext.graph.shapes import Shape, require
+from arctext.ops.endpoints import DTYPE, check_representable, declared_dtype
 
 
 def _function(name: str, keeps_zero: bool = False, **record: Any) -> Op:
     return Op(name, pointwise=True, keeps="zero" if keeps_zero else None, **record)
 
 
-def _activation(name: str, keeps_zero: bool = False, simplify: Any = None, **fields: Field) -> Op:
-    return _function(name, keeps_zero, fields=fields, simplify=simplify, activation=True, channels=passes)
+def _activation(name: str, keeps_zero: bool = False, **fields: Field) -> Op:
+    return _function(name, keeps_zero, fields=fields, activation=True, channels=passes)
 
 
 def _finite(default: Any, low: float = -FLOAT32_MAX) -> Field:
     return number(default, low, FLOAT32_MAX)
-
-
-def _simplify_relu6(make: Make, node: Node) -> Node | None:
-    from arctext.ops.arithmetic import ADD, MUL  # which in turn spell products of activations
-
-    source = node.inputs[0]
-    if source.op is ADD and source.attrs["scalar"] == 3:
-        return make(MUL, make(HARDSIGMOID, make(ADD, *source.inputs)), scalar=6.0)
-    return None
-
-
-def _simplify_leaky_relu(make: Make, node: Node) -> Node | None:
-    slope = node.attrs["slope"]
-    return make(RELU, node.inputs[0]) if slope == 0 else node.inputs[0] if slope == 1 else None
 
 
 def _clamp_dtype(attrs: Attrs, dtypes: list[str]) -> str:
@@ -42,25 +28,6 @@ def _clamp_dtype(attrs: Attrs, dtypes: list[str]) -> str:
     return numeric(attrs, dtypes)
 
 
-def _simplify_clamp(make: Make, node: Node) -> Node | None:
-    source, bounds = node.inputs[0], (node.attrs["min"], node.attrs["max"])
-    if bounds == (-math.inf, math.inf):
-        return source
-    if (fill := fill_of(source)) is not None:
-        return filled(make, node, min(max(fill, bounds[0]), bounds[1]))
-    named = {(0.0, math.inf): RELU, (0.0, 6.0): RELU6}.get(bounds)
-    return make(named, source) if named and node.dtype == FLOAT else None
-
-
-def _simplify_cast(make: Make, node: Node) -> Node | None:
-    source = node.inputs[0]
-    if source.dtype == node.dtype:
-        return source
-    if (fill := fill_of(source)) is not None and math.isfinite(fill):
-        return filled(make, node, float({FLOAT: fill, INT: int(fill), BOOL: fill != 0}[node.dtype]))
-    return None
-
-
 def _prelu_slots(attrs: Attrs, shape: Shape) -> dict[str, Shape]:
     if attrs["slopes"] == "One":
         return {"weight": (1,)}
@@ -68,14 +35,9 @@ def _prelu_slots(attrs: Attrs, shape: Shape) -> dict[str, Shape]:
     return {"weight": shape[1:2]}
 
 
-def _simplify_prelu(make: Make, node: Node) -> None:
-    if node.slots()["weight"] == (1,):
-        node.update(slopes="One")
-
-
 RELU = _activation("ReLU", True)
-RELU6 = _activation("ReLU6", True, _simplify_relu6)
-LEAKY_RELU = _activation("LeakyReLU", True, _simplify_leaky_relu, slope=_finite(0.01))
+RELU6 = _activation("ReLU6", True)
+LEAKY_RELU = _activation("LeakyReLU", True, slope=_finite(0.01))
 ELU = _activation("ELU", True, alpha=_finite(1.0))
 CELU = _activation("CELU", True, alpha=_finite(1.0, low=1e-30))
 SELU = _activation("SELU", True)
@@ -97,7 +59,6 @@ CLAMP = _function(
     "Clamp",
     fields={"min": number(-math.inf), "max": number(math.inf)},
     dtype=_clamp_dtype,
-    simplify=_simplify_clamp,
     activation=True,
     channels=passes,
 )
@@ -105,7 +66,6 @@ PRELU = Op(
     "PReLU",
     fields={"slopes": choice("One", "Channels", default="One")},
     slots=_prelu_slots,
-    simplify=_simplify_prelu,
     activation=True,
     channels=passes,
 )
@@ -119,7 +79,5 @@ FUNCTIONS = [
     *(_function(name, dtype=alike(FLOAT, result=BOOL)) for name in ("IsNaN", "IsInf", "IsFinite")),
 ]
 NOT = _function("Not", dtype=alike(BOOL))
-CAST = _function("Cast", fields={"dtype": DTYPE}, dtype=declared_dtype, simplify=_simplify_cast)
-DETACH: Op = Op(
-    "Detach", simplify=lambda make, node: node.inputs[0] if node.inputs[0].op is DETACH else None, keeps="uniform"
-)
+CAST = _function("Cast", fields={"dtype": DTYPE}, dtype=declared_dtype)
+DETACH = Op("Detach", keeps="uniform")

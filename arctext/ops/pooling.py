@@ -1,22 +1,19 @@
 """Pooling, and the reductions, of which global pooling is one."""
 
-import math
 import operator
 from typing import Any
 
-from arctext.ops.core import BOOL, FLOAT, INT, Attrs, Make, Node, Op, alike, numeric, passes
-from arctext.ops.fields import flag, integer, integers, number
-from arctext.ops.movement import PAD, RESHAPE, pad_amounts, spatial_axes_only
-from arctext.ops.shapes import Shape, check_axes, check_fixed, require
+from arctext.graph.fields import flag, integer, integers, number
+from arctext.graph.node import Node
+from arctext.graph.op import BOOL, FLOAT, INT, Attrs, Op, alike, numeric, passes
+from arctext.graph.shapes import Shape, check_axes, check_fixed, require
+from arctext.ops.movement import spatial_axes_only
 from arctext.ops.windows import (
     WINDOW_FIELDS,
     Sizes,
     Window,
-    absorb_padding,
     overhangs,
-    spatial_padding,
     symmetric_window,
-    tidy_window,
     window_counts,
     window_of,
 )
@@ -29,34 +26,9 @@ def _reduced_shape(attrs: Attrs, shape: Shape) -> Shape:
     return tuple([1 if axis in attrs["axes"] else size for axis, size in enumerate(shape)])
 
 
-def _axes_before_reshape(reshape: Node, axes: Sizes) -> Sizes | None:
-    """If `axes` are all the trailing axes that a reshape made, the axes that it made them from."""
-    before, after, first = reshape.inputs[0].shape, reshape.shape, axes[0]
-    trailing = all(axis in axes or after[axis] == 1 for axis in range(first, len(after)))
-    return tuple(range(first, len(before))) if trailing and before[:first] == after[:first] else None
-
-
-def _simplify_reduction(make: Make, node: Node) -> Node | None:
-    op, source = node.op, node.inputs[0]
-    axes = tuple(sorted(axis for axis in node.attrs["axes"] if source.shape[axis] > 1))
-    if op not in _COMPOSING:
-        node.update(axes=axes or tuple(sorted(node.attrs["axes"])))
-        return None
-    if not axes:
-        return source
-    if source.op is op:
-        return make(op, source.inputs[0], axes=axes + source.attrs["axes"])
-    if source.op is RESHAPE and (earlier := _axes_before_reshape(source, axes)):
-        return make(RESHAPE, make(op, source.inputs[0], axes=earlier), size=node.shape)
-    node.update(axes=axes)
-    if source.op is PAD and (pool := as_pool(node)) and _takes_padding(pool[0], pool[1], source, node.shape[2:]):
-        return make(pool[0], source, **pool[1])
-    return None
-
-
 def _reduction(name: str, **record: Any) -> Op:
     fields = {"axes": integers(), **record.pop("fields", {})}
-    return Op(name, _reduced_shape, fields, simplify=_simplify_reduction, **record)
+    return Op(name, _reduced_shape, fields, **record)
 
 
 MEAN = _reduction("Mean", keeps="uniform", channels=spatial_axes_only)
@@ -67,7 +39,6 @@ ANY, ALL = (_reduction(name, dtype=alike(BOOL)) for name in ("Any", "All"))
 LOG_SUM_EXP = _reduction("LogSumExp")
 VAR, STD = (_reduction(name, fields={"correction": integer(1)}) for name in ("Var", "Std"))
 NORM = _reduction("Norm", fields={"order": number(2.0)})
-_COMPOSING = (MEAN, MAX, MIN, SUM, PROD, ANY, ALL, LOG_SUM_EXP)
 
 # Pooling
 
@@ -85,7 +56,7 @@ def torch_pool_window(attrs: Attrs, shape: Shape, counts: Sizes) -> tuple[Window
     return None
 
 
-def _reads_input_in_every_window(window: Window, shape: Shape, counts: Sizes) -> bool:
+def reads_input_in_every_window(window: Window, shape: Shape, counts: Sizes) -> bool:
     edges = zip(window.padding[::2], overhangs(window, shape, counts))
     axes = zip(shape[2:], counts, window.spans, window.stride, window.dilation, edges)
     for size, count, span, stride, dilation, (before, past) in axes:
@@ -100,7 +71,7 @@ def _reads_input_in_every_window(window: Window, shape: Shape, counts: Sizes) ->
 def _max_pool_shape(attrs: Attrs, shape: Shape) -> Shape:
     window = window_of(attrs)
     counts = window_counts(window, shape, attrs["ceil_mode"])
-    require(_reads_input_in_every_window(window, shape, counts), "a window can lie wholly in the padding")
+    require(reads_input_in_every_window(window, shape, counts), "a window can lie wholly in the padding")
     return shape[:2] + counts
 
 
@@ -118,51 +89,6 @@ def _avg_pool_shape(attrs: Attrs, shape: Shape) -> Shape:
     symmetric = window.padding[::2] == window.padding[1::2]
     require(symmetric or not attrs["count_include_pad"], "ceil_mode needs equal padding on both sides")
     return _torch_pool_shape(attrs, shape)
-
-
-def _takes_padding(op: Op, attrs: Attrs, pad: Node, counts: Sizes) -> bool:
-    value = spatial_padding(pad)
-    if op is AVG_POOL:
-        return value == 0 and attrs["count_include_pad"] and not attrs["ceil_mode"]
-    if value != -math.inf:
-        return False
-    padding = tuple(own + more for own, more in zip(attrs["padding"], pad_amounts(pad)[4:]))
-    return _reads_input_in_every_window(window_of(attrs)._replace(padding=padding), pad.inputs[0].shape, counts)
-
-
-def _settle_edges(node: Node) -> None:
-    """Turns `ceil_mode` into padding where that is exact, and clears what no window notices."""
-    window, attrs = window_of(node.attrs), node.attrs
-    past = overhangs(window, node.inputs[0].shape, node.shape[2:])
-    reads_padding = any(window.padding[::2]) or any(min(a, b) > 0 for a, b in zip(past, window.padding[1::2]))
-    reads_beyond = any(overhang > after for overhang, after in zip(past, window.padding[1::2]))
-    if node.op is AVG_POOL:
-        counted = attrs["count_include_pad"] if reads_padding else not reads_beyond
-        if counted and reads_beyond:
-            return
-        node.update(count_include_pad=counted)
-    node.update(ceil_mode=False)
-    tidy_window(node)
-
-
-def _simplify_pool(make: Make, node: Node) -> Node | None:
-    _settle_edges(node)
-    if node.inputs[0].op is PAD and _takes_padding(node.op, node.attrs, node.inputs[0], node.shape[2:]):
-        absorb_padding(node)
-        _settle_edges(node)
-    source, window = node.inputs[0], window_of(node.attrs)
-    if node.attrs.get("count_include_pad") and any(window.padding):
-        return None
-    axes = []
-    past = overhangs(window, source.shape, node.shape[2:])
-    for axis, (size, count, kernel, dilation) in enumerate(
-        zip(source.shape[2:], node.shape[2:], window.kernel, window.dilation), 2
-    ):
-        if count == 1 and past[axis - 2] >= 0 and (dilation == 1 or size == 1):
-            axes.append(axis)
-        elif kernel > 1 or count != size:
-            return None
-    return make(MEAN if node.op is AVG_POOL else MAX, source, axes=tuple(axes))
 
 
 def as_pool(node: Node) -> tuple[Op, Attrs] | None:
@@ -196,19 +122,13 @@ def regular_windows(sizes: Sizes, counts: Sizes) -> Attrs | None:
     return {"kernel": kernel, "stride": tuple(map(operator.floordiv, sizes, counts))}
 
 
-def _simplify_adaptive(make: Make, node: Node) -> Node | None:
-    regular = regular_windows(node.inputs[0].shape[2:], node.shape[2:])
-    return make(AVG_POOL if node.op is ADAPTIVE_AVG_POOL else MAX_POOL, node.inputs[0], **regular) if regular else None
-
-
 _POOL_FIELDS = WINDOW_FIELDS | {"ceil_mode": flag()}
 
-MAX_POOL = Op("MaxPool", _max_pool_shape, _POOL_FIELDS, simplify=_simplify_pool, channels=passes, keeps="uniform")
+MAX_POOL = Op("MaxPool", _max_pool_shape, _POOL_FIELDS, channels=passes, keeps="uniform")
 AVG_POOL = Op(
     "AvgPool",
     _avg_pool_shape,
     _POOL_FIELDS | {"count_include_pad": flag(True)},
-    simplify=_simplify_pool,
     channels=passes,
     keeps="zero",
 )
@@ -217,14 +137,12 @@ MAX_POOL_INDEX = Op(
     _torch_pool_shape,
     _POOL_FIELDS,
     dtype=alike(FLOAT, result=INT),
-    simplify=lambda make, node: _settle_edges(node),
 )
 ADAPTIVE_AVG_POOL, ADAPTIVE_MAX_POOL = (
     Op(
         name,
         _adaptive_shape,
         implied={"counts": lambda size: size[2:]},
-        simplify=_simplify_adaptive,
         channels=passes,
         keeps="uniform",
     )

@@ -5,9 +5,10 @@ import re
 import string
 
 from arctext.errors import ShapeError
-from arctext.ops.core import BOOL, FLOAT, MANY, Attrs, Make, Node, Op, floating
-from arctext.ops.fields import FLOAT32_MAX, Field, flag, number, round_number
-from arctext.ops.shapes import Shape, batched, broadcast, require, size_text
+from arctext.graph.fields import FLOAT32_MAX, Field, flag, number
+from arctext.graph.node import Node
+from arctext.graph.op import BOOL, FLOAT, MANY, Attrs, Op, floating
+from arctext.graph.shapes import Shape, broadcast, require, size_text
 
 
 def _matmul_shape(attrs: Attrs, left: Shape, right: Shape) -> Shape:
@@ -62,12 +63,6 @@ def _attention_dtype(attrs: Attrs, dtypes: list[str]) -> str:
     return floating(attrs, dtypes[:3])
 
 
-def _simplify_attention(make: Make, node: Node) -> None:
-    features = node.inputs[0].shape[-1]
-    if not batched(features) and node.attrs["scale"] == round_number(features**-0.5):
-        node.update(scale=None)
-
-
 def _attention_macs(node: Node) -> int:
     query, key, value = (x.shape for x in node.inputs[:3])
     return math.prod(node.shape[:-1]) * key[-2] * (query[-1] + value[-1])
@@ -82,5 +77,4 @@ ATTENTION = Op(
     (3, 4),
     _attention_dtype,
     macs=_attention_macs,
-    simplify=_simplify_attention,
 )

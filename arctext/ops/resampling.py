@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
-from arctext.ops.core import Attrs, Make, Node, Op
-from arctext.ops.fields import Field, choice, flag, integers_text, read_number, split_parts
-from arctext.ops.shapes import Shape, check_fixed, require
+from arctext.graph.fields import Field, choice, flag, integers_text, read_number, split_parts
+from arctext.graph.op import Attrs, Op
+from arctext.graph.shapes import Shape, check_fixed, require
 from arctext.ops.windows import WINDOW_FIELDS, window_counts, window_of
 
 _COUNTS = {"counts": lambda size: size[2:]}
@@ -25,16 +25,6 @@ def _resize_shape(attrs: Attrs, shape: Shape) -> Shape:
         reached = [count <= size * factor < count + 1 for size, factor, count in zip(shape[2:], factors, counts)]
         require(len(factors) == len(counts) and all(reached), "the factors do not give out_size")
     return shape[:2] + counts
-
-
-def _simplify_resize(make: Make, node: Node) -> Node | None:
-    source, attrs = node.inputs[0], node.attrs
-    exact = all(
-        size * factor == count for size, factor, count in zip(source.shape[2:], attrs["factors"], node.shape[2:])
-    )
-    if exact or (attrs["align_corners"] and not attrs["antialias"]):
-        node.update(factors=())
-    return source if source.shape == node.shape and not node.attrs["factors"] else None
 
 
 def _grid_sample_shape(attrs: Attrs, shape: Shape, grid: Shape) -> Shape:
@@ -68,7 +58,6 @@ RESIZE = Op(
         "factors": _FACTORS,
     },
     implied=_COUNTS,
-    simplify=_simplify_resize,
     keeps="zero",
 )
 GRID_SAMPLE = Op(

@@ -1,8 +1,8 @@
 """Operations along one axis."""
 
-from arctext.ops.core import FLOAT, INT, Attrs, Op, alike, numeric
-from arctext.ops.fields import flag, integer
-from arctext.ops.shapes import Shape, check_axes, check_fixed, require, with_axis
+from arctext.graph.fields import flag, integer
+from arctext.graph.op import FLOAT, INT, Attrs, Op, alike, numeric
+from arctext.graph.shapes import Shape, check_axes, check_fixed, require, with_axis
 
 
 def _along_shape(attrs: Attrs, shape: Shape) -> Shape:

@@ -7,11 +7,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from arctext.errors import ShapeError
-from arctext.ops.core import Attrs, Make, Node
-from arctext.ops.fields import Field, integers_text, read_integers
-from arctext.ops.movement import constant_padding, pad_amounts
-from arctext.ops.shapes import Shape, check_fixed, require, size_text
-from arctext.ops.sources import CONSTANT
+from arctext.graph.fields import Field, integers_text, read_integers
+from arctext.graph.op import Attrs
+from arctext.graph.shapes import Shape, check_fixed, require, size_text
 
 Sizes = tuple[int, ...]
 
@@ -63,12 +61,12 @@ def check_window(window: Window, shape: Shape) -> None:
 def window_counts(window: Window, shape: Shape, ceil_mode: bool = False) -> Sizes:
     """How many windows fit along each spatial axis."""
     try:
-        return _window_counts(window, _one_channel(shape), ceil_mode)
+        return _window_counts(window, one_channel(shape), ceil_mode)
     except ShapeError:
         return _window_counts(window, shape, ceil_mode)  # for a message with the real size
 
 
-def _one_channel(shape: Shape) -> Shape:
+def one_channel(shape: Shape) -> Shape:
     """Geometry does not depend on the channels, so caches need not either."""
     return (1, 1, *shape[2:])
 
@@ -115,40 +113,9 @@ def canonical_window(window: Window, shape: Shape, counts: Sizes) -> Window:
     return Window(window.kernel, tuple(strides), tuple(padding), dilations)
 
 
-def tidy_window(node: Node) -> None:
-    window = window_of(node.attrs)
-    if (canonical := canonical_window(window, _one_channel(node.inputs[0].shape), node.shape[2:])) != window:
-        node.update(**canonical._asdict())
-
-
-def spatial_padding(node: Node) -> float | None:
-    """The value that a Pad node adds around its spatial axes alone."""
-    value = constant_padding(node)
-    return value if value is not None and min(node.attrs["axes"]) > 1 else None
-
-
-def absorb_padding(node: Node) -> None:
-    """Takes over the padding of the Pad node that is the first operand."""
-    pad = node.inputs[0]
-    node.inputs[0] = pad.inputs[0]
-    node.update(padding=tuple(own + more for own, more in zip(node.attrs["padding"], pad_amounts(pad)[4:])))
-
-
-def recentre_on_zeros(make: Make, node: Node) -> None:
-    """Padded zeros are just more zeros, so a window on zeros takes the padding of a centred kernel."""
-    source, window = node.inputs[0], window_of(node.attrs)
-    extents = map(sum, zip(source.shape[2:], window.padding[::2], window.padding[1::2]))
-    margins = [(span - 1) // 2 for span in window.spans]
-    sizes = tuple([extent - 2 * margin for extent, margin in zip(extents, margins)])
-    if sizes != source.shape[2:]:
-        node.inputs[0] = make(CONSTANT, size=source.shape[:2] + sizes, values=0.0)
-        node.update(padding=tuple([margin for margin in margins for _ in "ab"]))
-        tidy_window(node)
-
-
 def symmetric_window(window: Window, shape: Shape, counts: Sizes, ceil_mode: bool = False) -> Window | None:
     """The same windows with equal padding on both sides, as torch's layers want it, if there is such a spelling."""
-    padding = tuple(before for before in window.padding[::2] for _ in "ab")
+    padding = tuple(before for before in window.padding[::2] for _ in range(2))
     wide = tuple(
         s if n > 1 else size + p + k
         for s, n, size, p, k in zip(window.stride, counts, shape[2:], padding[::2], window.spans)

@@ -16,8 +16,8 @@ from arctext import limits
 from arctext.architecture import Architecture, parse
 from arctext.errors import ArcTextError, LimitError
 from arctext.files import StrPath
+from arctext.graph.shapes import at_batch
 from arctext.learned.slots import check_fit, load_weights, weight_shapes
-from arctext.ops.shapes import at_batch
 from arctext.pytorch.capture.arguments import Arguments
 from arctext.pytorch.codegen.program import module_source
 from arctext.pytorch.uninitialised import SkipInitialising

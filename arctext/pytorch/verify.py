@@ -12,10 +12,10 @@ from torch.overrides import TorchFunctionMode
 
 from arctext.architecture import Architecture, parse
 from arctext.errors import ArcTextError
-from arctext.learned.slots import check_has_values, held_weights, slots
+from arctext.learned.slots import held_weights, learned_tensors
 from arctext.pytorch.build import build
 from arctext.pytorch.capture.arguments import Arguments, InputSize, batch_axis, example_arguments, result_form
-from arctext.pytorch.capture.describe import BORROWING, capture, materialised
+from arctext.pytorch.capture.describe import BORROWING, Captured, capture, materialised
 from arctext.pytorch.capture.locate import ModelError, model_error
 from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.on_cpu import OnCpu
@@ -54,14 +54,14 @@ def verify(
         state = ModelState(model)
         arguments = example_arguments(example, input_size, kwargs, state.float_dtype)
         model = materialised(model, arguments) if state.is_lazy else model
-        arch = capture(model, arguments.args, kwargs=arguments.kwargs, training=training, keep_weights=True)
-        parsed = parse(arch.text)
+        captured = capture(model, arguments.args, kwargs=arguments.kwargs, training=training)
+        parsed = parse(captured.architecture.text)
 
         def compare(dtype: torch.dtype) -> tuple[float, torch.nn.Module]:
-            with perturbed(model, arch, arguments, dtype, training):
+            with perturbed(model, captured, arguments, dtype, training):
                 inputs = random_arguments(arguments, dtype)
                 expected = run(model, inputs, training)
-                rebuilt = build(parsed, held_weights(arch)).to(dtype)
+                rebuilt = build(parsed, held_weights(captured)).to(dtype)
             return relative_error(expected, run(rebuilt, inputs, training)), rebuilt
 
         error, rebuilt = compare(torch.float32)
@@ -70,7 +70,7 @@ def verify(
                 error = compare(torch.float64)[0]
         args, kwargs = random_arguments(arguments)
         again = capture(rebuilt, args, kwargs=kwargs, training=training)
-    return Verification(parsed, error, parsed == arch == again)
+    return Verification(parsed, error, parsed == captured.architecture == again.architecture)
 
 
 def random_arguments(arguments: Arguments, dtype: torch.dtype = torch.float32) -> Arguments:
@@ -119,15 +119,14 @@ def relative_error(expected: Any, actual: Any) -> float:
 
 @contextmanager
 def perturbed(
-    model: Any, arch: Architecture, arguments: Arguments, dtype: torch.dtype = torch.float32, training: bool = False
+    model: Any, captured: Captured, arguments: Arguments, dtype: torch.dtype = torch.float32, training: bool = False
 ) -> Iterator[None]:
     """Within this, the model is on the CPU with weights under which every branch shows in the output.
 
     A new network hides wiring faults: zero scales silence branches, and its depth washes the input out.
     """
-    check_has_values(arch)
     statistics = ModelState(model).statistics
-    learned = {id(slot.held): slot.held for slot in slots(arch)}
+    learned = {id(tensor): tensor for tensor in learned_tensors(captured)}
     with holding(model, {}, dtype, learned.values()):
         for key, tensor in learned.items():
             _perturb(tensor.data, is_statistic=key in statistics)

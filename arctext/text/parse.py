@@ -10,11 +10,12 @@ from lark import Token
 
 from arctext import limits
 from arctext.canon.fold import ADDITION, CONCATENATION, DIRECT, FULL_UNIT, MF_UNIT, NULL, OPERANDS
-from arctext.canon.normalise import NodeError
 from arctext.errors import ParseError, ShapeError, suggestion
+from arctext.graph.fields import is_null, read_integer, read_integers
+from arctext.graph.node import UNKNOWN, NodeError, Origin
+from arctext.graph.shapes import batch_first, has_batch, size_text
+from arctext.graph.sorting import find_cycle, topological
 from arctext.ops import ADD, BATCH, CONCAT, INPUT, OUTPUT, PARAMETER, RESHAPE, Node, Shape, make
-from arctext.ops.fields import is_null, read_integer, read_integers
-from arctext.ops.shapes import batch_first, has_batch, size_text
 from arctext.ops.windows import window_of
 from arctext.text.read import OWN_FIELDS, Body, FieldError, read_body, read_field, split_fields
 from arctext.text.syntax import unit_lines
@@ -69,7 +70,7 @@ class Reader:
         try:
             yield
         except NodeError as error:
-            line = self.lines.get(int(error.origin.removeprefix("unit ") or -1))
+            line = self.lines.get(error.origin.unit) if error.origin is not UNKNOWN else None
             raise (self._error(line.token, "", str(error)) if line else error) from None
 
     def _error(self, token: Token, name: str, cause: str) -> ParseError:
@@ -120,26 +121,12 @@ class Reader:
                 if lines[target].sources[-1:] == [line.id]:
                     raise self._error(line.token, "connect_to", f"connect_to names unit {target} twice")
                 lines[target].sources.append(line.id)
-        waiting = {id_: len(line.sources) for id_, line in lines.items()}
-        ordered = [line for line in lines.values() if not line.sources]
-        for line in ordered:
-            for target in line.targets:
-                waiting[target] -= 1
-                if not waiting[target]:
-                    ordered.append(lines[target])
-        if len(ordered) < len(lines):
-            raise self._cycle_error(waiting)
-        return ordered
-
-    def _cycle_error(self, waiting: dict[int, int]) -> ParseError:
-        walk: dict[int, None] = {}
-        id_ = next(id_ for id_, count in waiting.items() if count)
-        while id_ not in walk:
-            walk[id_] = None
-            id_ = next(source for source in self.lines[id_].sources if waiting[source])
-        cycle = [id_, *reversed(list(walk)[list(walk).index(id_) :])]
-        shown = " -> ".join(map(str, cycle[:12])) + " -> ..." * (len(cycle) > 12)
-        return self._error(self.lines[id_].token, "connect_to", f"the connections form a cycle: {shown}")
+        sources = {id_: line.sources for id_, line in lines.items()}.__getitem__
+        order = topological(lines, sources)
+        if cycle := find_cycle(order, sources):
+            shown = " -> ".join(map(str, cycle[:12])) + " -> ..." * (len(cycle) > 12)
+            raise self._error(lines[cycle[0]].token, "connect_to", f"the connections form a cycle: {shown}")
+        return [lines[id_] for id_ in order]
 
     def _operands(self, line: _Line) -> list[Node]:
         """What the unit's first operation reads, after its input_mode."""
@@ -180,7 +167,7 @@ class Reader:
             )
 
     def _expand(self, line: _Line) -> Node:
-        body, origin = line.body, f"unit {line.id}"
+        body, origin = line.body, Origin(unit=line.id)
         operands = self._operands(line)
         if body.kind is FULL_UNIT and len(operands[0].shape) > 2 and batch_first(operands[0].shape):
             operands = [make(RESHAPE, operands[0], size=(BATCH, math.prod(operands[0].shape[1:])))]

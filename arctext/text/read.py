@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from arctext.canon.fold import ADDITION, CONCATENATION, CONV_UNIT, DIRECT, FULL_UNIT, MF_UNIT, NULL, OPERANDS
 from arctext.errors import suggestion
+from arctext.graph.fields import REQUIRED, choice, is_null, read_flag, read_integer, read_number, read_size, split_parts
+from arctext.graph.op import Attrs
+from arctext.graph.shapes import batch_first
 from arctext.ops import AVG_POOL, BATCH, BATCH_NORM, CONV, DROPOUT, LINEAR, MAX_POOL, OPS, OUTPUT, PARAMETER, Op, Shape
-from arctext.ops.core import Attrs
-from arctext.ops.fields import REQUIRED, choice, is_null, read_flag, read_integer, read_number, read_size, split_parts
-from arctext.ops.shapes import batch_first
 from arctext.text.layout import ACTIVATION_PREFIX, BASIC_FIELDS, NORM_PREFIX, kind_of
 
 Step = tuple[Op, Attrs]

@@ -1,40 +1,36 @@
-"""Writes folded units as canonical text."""
+"""Writes numbered units as canonical text."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 
 from arctext import limits
 from arctext.canon.fold import CONV_UNIT, FULL_UNIT, MF_UNIT, NULL, Unit
-from arctext.canon.number import number
+from arctext.graph.fields import flag_text, number_text
+from arctext.graph.op import Attrs
+from arctext.graph.shapes import Shape, size_text
 from arctext.ops import AVG_POOL, CONCAT, LINEAR, Node, Op
-from arctext.ops.core import Attrs
-from arctext.ops.fields import flag_text, number_text
 from arctext.ops.pooling import as_pool
-from arctext.ops.shapes import Shape, size_text
 from arctext.ops.windows import WINDOW_FIELDS, Window, window_of
 from arctext.text.layout import ACTIVATION_PREFIX, NORM_PREFIX
 
 
-def write(units: list[Unit], nodes: list[Node]) -> tuple[str, list[Unit]]:
-    """Numbers the units. Returns the text, and the units by ascending id."""
-    limits.check(len(units), limits.UNITS, "units")
-    limits.check(sum([len(unit.operands) for unit in units]), limits.EDGES, "connections")
-    bodies = [_body(unit) for unit in units]
-    numbered = number(units, [head + tail for head, tail in bodies], nodes)
+def write(units: list[Unit], bodies: Mapping[Unit, tuple[str, str]]) -> str:
+    """The text of numbered units, which are given by ascending id, each with its `unit_body`."""
     targets: list[list[str]] = [[] for _ in range(len(units) + 1)]
-    for index in numbered:
-        name = str(units[index].id)
-        for operand in units[index].operands:
+    for unit in units:
+        name = str(unit.id)
+        for operand in unit.operands:
             if name not in (known := targets[operand.id])[-1:]:
                 known.append(name)
     lines = []
-    for index in numbered:
-        unit, (head, tail) = units[index], bodies[index]
+    for unit in units:
+        head, tail = bodies[unit]
         if len(unit.operands) > 1 and (operands := _operands_field(unit)):
             head, tail = (head + operands, tail) if unit.kind is MF_UNIT else (head, tail + operands)
         lines.append(f"id:{unit.id};{head};connect_to:{'-'.join(targets[unit.id]) or NULL}{tail}\n")
     text = "".join(lines)
     limits.check(len(text), limits.TEXT_BYTES, "bytes of text")
-    return text, [units[index] for index in numbered]
+    return text
 
 
 def _operands_field(unit: Unit) -> str:
@@ -83,7 +79,7 @@ def _operation_order(unit: Unit, layer: str) -> str:
     return layer + "BA" if used[0] == layer else used + ("A" if unit.norm else "B")
 
 
-def _body(unit: Unit) -> tuple[str, str]:
+def unit_body(unit: Unit) -> tuple[str, str]:
     """The unit's fields before `connect_to` and after it, less `id` and `operands`."""
     layer, activation, norm = unit.layer, unit.activation, unit.norm
     attrs, tail = layer.attrs, ";input_mode:" + unit.mode

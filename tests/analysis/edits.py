@@ -8,6 +8,7 @@ from torch import nn
 
 import arctext
 from arctext import ops
+from arctext.graph.node import Origin
 
 ACTIVATIONS = (nn.ReLU, nn.ReLU6, nn.SiLU, nn.GELU, nn.Hardswish, nn.Sigmoid)
 
@@ -56,7 +57,7 @@ def _replaced(model, name, module):
 
 def module_edit(model, arch, size, rng):
     """Edits one of the model's modules, and describes it again."""
-    name = rng.choice([node.origin for node in arch.nodes if node.origin and node.inputs])
+    name = rng.choice([node.origin.module for node in arch.nodes if node.origin.module and node.inputs])
     module = model.get_submodule(name)
     if next(module.children(), None) is not None:
         return None
@@ -71,7 +72,7 @@ def _remade(arch, edit):
     for index, node in enumerate(arch.nodes):
         inputs, attrs = edit(node) or (node.inputs, {})
         made[node] = ops.make(node.op, *[made[x] for x in inputs], **node.attrs | attrs)
-        made[node].origin = f"n{index}"
+        made[node].origin = Origin(f"n{index}")
     return arctext.Architecture.from_graph([made[x] for x in arch.structure.inputs], made[arch.structure.output])
 
 

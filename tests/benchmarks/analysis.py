@@ -136,7 +136,7 @@ def edits(folder):
 def as_if_trained(model, size):
     """A copy with perturbed weights and calibrated statistics, under which every branch shows in the output."""
     arguments = example_arguments(None, size, None, torch.float32)
-    with perturbed(model, capture(model, input_size=size, keep_weights=True), arguments):
+    with perturbed(model, capture(model, input_size=size), arguments):
         return copy.deepcopy(model).eval()
 
 

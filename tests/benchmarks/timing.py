@@ -5,14 +5,15 @@ import resource
 import subprocess
 import time
 
-from arctext.ops import fields, shapes, tables, windows
+from arctext.graph import fields, shapes
+from arctext.ops import fixed_values, windows
 from arctext.pytorch import build
 from arctext.text import read, write
 
 
 def forget_caches():
     """So that a repeat costs what a first call on this input would."""
-    for module in fields, shapes, tables, windows, read, write, build:
+    for module in fields, shapes, fixed_values, windows, read, write, build:
         for function in vars(module).values():
             getattr(function, "cache_clear", lambda: None)()
 

@@ -112,7 +112,7 @@ def test_a_miswired_edge_fails_the_check_even_behind_a_zero_scale(monkeypatch):
     model = Model(lambda m, x: x + m.scale * (m.a(x) - m.b(x)), a=conv(), b=conv(), scale=scale)
     assert arctext.verify(model, input_size=SIZE)
     monkeypatch.setitem(
-        arctext.pytorch.bindings.registry.WRITERS, arctext.ops.SUB, lambda site: " - ".join(site.operands[::-1])
+        arctext.pytorch.codegen.site.WRITERS, arctext.ops.SUB, lambda site: " - ".join(site.operands[::-1])
     )
     arctext.pytorch.build._network_class.cache_clear()
     result = arctext.verify(model, input_size=SIZE)

@@ -1,61 +1,100 @@
-"""The directions in which packages may import each other."""
+"""The directions in which packages may import each other. Imports inside functions count."""
 
 import ast
+import subprocess
+import sys
+from collections import Counter
 from pathlib import Path
 
+import networkx as nx
 import pytest
 
 import arctext
+from tests.core.golden import FOLDER
 
 ROOT = Path(arctext.__file__).parent
-BASE = {"errors", "limits", "files", "extras"}
-TEXT = BASE | {"ops", "canon", "text", "units", "architecture"}
-WITH_TORCH = {"pytorch", "learned", "loading", "fgatr"}
+# A module may import from its own layer and from those before it. The longest prefix decides where it belongs.
+LAYERS = [
+    "errors limits files extras",
+    "graph learned.expressions tables",
+    "ops",
+    "rules.exact",
+    "canon",
+    "text",
+    "units architecture",
+    "rules",
+    "cells",
+    "analysis notebook",
+    "pytorch learned",
+    "formats",
+    "loading",
+    "mining producers",
+    "fgatr testing",
+    "cli __main__",
+]
+LAYER_OF = {prefix: index for index, layer in enumerate(LAYERS) for prefix in layer.split()}
+WITH_TORCH = ("pytorch", "learned", "loading", "formats", "fgatr")
 
-# What each may import when it is itself imported. Imports inside functions are lazy, and checked below.
-MAY_IMPORT = {
-    "ops": BASE,
-    "canon": BASE | {"ops"},
-    "text": BASE | {"ops", "canon"},
-    "units": TEXT,
-    "architecture": TEXT,
-    "loading": TEXT | {"pytorch", "learned"},
-    "learned": TEXT | {"analysis", "pytorch"},
-    "cells": TEXT | {"loading"},
-    "analysis": TEXT | {"loading", "cells"},
-    "pytorch": TEXT | {"analysis", "learned"},
-    "producers": TEXT | {"cells"},
-    "mining": TEXT | {"loading", "cells", "analysis", "producers"},
-    "fgatr": TEXT | {"loading", "cells", "analysis", "producers", "pytorch", "learned"},
-}
+
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix("__init__").rstrip(".")
 
 
-def imports(nodes):
-    for node in nodes:
+MODULES = {module_name(path): path for path in ROOT.rglob("*.py")}
+
+
+def imported(path):
+    """The dotted names that a file imports when it runs, which those for type checking alone are not."""
+    tree = ast.parse(path.read_text("utf-8"))
+    tree.body = [
+        node for node in tree.body if not (isinstance(node, ast.If) and "TYPE_CHECKING" in ast.dump(node.test))
+    ]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def files(part):
-    found = [*(ROOT / part).rglob("*.py"), *ROOT.glob(f"{part}.py")]
-    assert found
-    return [(path, ast.parse(path.read_text("utf-8"))) for path in found]
+def longest_prefix(name, known):
+    while name and name not in known:
+        name = name.rpartition(".")[0]
+    return name
 
 
-@pytest.mark.parametrize("part", MAY_IMPORT)
-def test_imports_point_one_way(part):
-    parts = {path.stem for path in ROOT.iterdir()}
-    for path, tree in files(part):
-        used = {name.split(".")[1] for name in imports(tree.body) if name.startswith("arctext.")} & parts
-        assert used <= MAY_IMPORT[part] | {part}, path
+@pytest.fixture(scope="module")
+def imports():
+    return nx.DiGraph(
+        (module, longest_prefix(name.removeprefix("arctext."), MODULES))
+        for module, path in MODULES.items()
+        for name in imported(path)
+        if name.startswith("arctext.")
+    )
 
 
-@pytest.mark.parametrize("part", [*MAY_IMPORT, "cli"])
-def test_only_some_packages_import_torch_and_only_the_command_line_imports_the_search(part):
-    for path, tree in files(part):
-        typing_only = {id(x) for node in tree.body if isinstance(node, ast.If) for x in ast.walk(node)}
-        names = set(imports(node for node in ast.walk(tree) if id(node) not in typing_only))
-        assert part in WITH_TORCH or not any(name.split(".")[0] == "torch" for name in names), path
-        assert part in ("fgatr", "cli") or not any(name.startswith("arctext.fgatr") for name in names), path
+def test_no_module_imports_itself_through_others(imports):
+    circles = [group for group in nx.strongly_connected_components(imports) if len(group) > 1]
+    assert circles == []
+
+
+def test_imports_point_one_way(imports):
+    def layer(module):
+        return LAYER_OF[longest_prefix(module, LAYER_OF)]
+
+    assert [(user, used) for user, used in imports.edges if user and used and layer(used) > layer(user)] == []
+
+
+def test_only_some_packages_import_torch():
+    users = [module for module, path in MODULES.items() if any(x.split(".")[0] == "torch" for x in imported(path))]
+    assert [module for module in users if not module.startswith(WITH_TORCH)] == []
+
+
+def test_no_file_name_is_in_more_than_two_packages():
+    names = Counter(path.name for path in MODULES.values() if path.name != "__init__.py")
+    assert [name for name, count in names.items() if count > 2] == []
+
+
+def test_writing_code_for_a_text_does_not_import_torch():
+    script = "import sys; sys.modules['torch'] = None; from arctext.cli import main; main()"
+    command = [sys.executable, "-c", script, "code", FOLDER / "net.arc"]
+    assert subprocess.check_output(command, text=True) == arctext.code(arctext.load(FOLDER / "net.arc"))

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
+from arctext.graph.fields import REQUIRED
 from arctext.ops import OPS
-from arctext.ops.fields import REQUIRED
 
 
 def attribute(name, kind):

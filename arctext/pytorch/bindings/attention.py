@@ -8,10 +8,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext import ops
-from arctext.ops.shapes import require
-from arctext.pytorch.bindings.registry import binds, writes
+from arctext.graph.shapes import require
+from arctext.pytorch.bindings.registry import binds
 from arctext.pytorch.capture.tracer import Tracer
-from arctext.pytorch.codegen.site import Site, call
 
 
 def _attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float | None = None) -> Tensor:
@@ -43,11 +42,6 @@ def _attention(
             return F.dropout(_attention_weights(query, key, causal, scale), dropout_p) @ value
     operands = [t.node(x) for x in (query, key, value, attn_mask) if x is not None]
     return t.wrap(t.make(ops.ATTENTION, *operands, scale=scale, causal=bool(is_causal)), query, row_major=False)
-
-
-@writes(ops.ATTENTION)
-def _write_attention(site: Site) -> str:
-    return call("F.scaled_dot_product_attention", *site.operands, **site.options(is_causal="causal", scale="scale"))
 
 
 def _additive(mask: Tensor) -> Tensor:

@@ -6,11 +6,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext import ops
-from arctext.ops.core import Attrs
+from arctext.graph.op import Attrs
 from arctext.pytorch.bindings.movement import reshape, unsqueeze
-from arctext.pytorch.bindings.registry import always, bind, writes
+from arctext.pytorch.bindings.registry import always, bind
 from arctext.pytorch.capture.tracer import Tracer
-from arctext.pytorch.codegen.site import Site, call, literal
 
 
 def _dropout(
@@ -40,24 +39,3 @@ for _name, _drops, _alpha in (
 bind(partial(_dropout, "Channels", False), F.dropout2d, records=always)
 bind(partial(_channel_dropout, 3), F.dropout1d, records=always)
 bind(partial(_channel_dropout, 5), F.dropout3d, records=always)
-
-
-@writes(ops.DROPOUT)
-def _write_dropout(site: Site) -> str:
-    attrs, channels = site.attrs, site.attrs["drops"] == "Channels"
-    if attrs["always"]:
-        function = f"torch.{'feature_' * channels}{'alpha_' * attrs['alpha']}dropout"
-        return call(function, site.x, literal(attrs["rate"]), "True")
-    if attrs["alpha"]:
-        kind = "FeatureAlphaDropout" if channels else "AlphaDropout"
-    else:
-        kind = f"Dropout{len(site.in_shape) - 2}d" if channels else "Dropout"
-    return f"{site.layer(kind, attrs['rate'])}({site.x})"
-
-
-@writes(ops.STOCHASTIC_DEPTH)
-def _write_stochastic_depth(site: Site) -> str:
-    attrs = site.attrs
-    settings = map(literal, (attrs["rate"], "row" if attrs["drops"] == "Samples" else "batch"))
-    active = "True" if attrs["always"] else "self.training"
-    return call("stochastic_depth", site.x, *settings, active, **site.options(scale_by_keep="rescales"))

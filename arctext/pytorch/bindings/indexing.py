@@ -9,13 +9,12 @@ from torch import Tensor
 
 from arctext import ops
 from arctext.errors import UnsupportedError
+from arctext.graph.shapes import check_fixed, require
 from arctext.ops import BOOL, INT, Node, Shape
-from arctext.ops.shapes import check_fixed, require
 from arctext.pytorch.bindings.arithmetic import masked_fill
 from arctext.pytorch.bindings.movement import permute, reshape, sliced
-from arctext.pytorch.bindings.registry import axis_of, bind, binds, writes
+from arctext.pytorch.bindings.registry import axis_of, bind, binds
 from arctext.pytorch.capture.tracer import Tracer, kind_of
-from arctext.pytorch.codegen.site import Site
 
 
 def _entries(t: Tracer, index: Any) -> list[Any]:
@@ -171,23 +170,3 @@ def _index_put(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False
 def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
     positions = index.view(-1, *(1,) * (x.dim() - 1 - dim % x.dim())).expand(source.shape)
     return x.scatter_add(dim, positions, source * alpha)
-
-
-@writes(ops.INDEX)
-def _write_index(site: Site) -> str:
-    return f"{site.x}[{':, ' * site.attrs['axis']}{', '.join(site.operands[1:])}]"
-
-
-@writes(ops.INDEX_WRITE)
-def _write_index_write(site: Site) -> str:
-    index = "slice(None), " * site.attrs["axis"] + ", ".join(site.operands[2:])
-    return f"written({site.x}, ({index},), {site.operands[1]})"
-
-
-@writes(ops.SCATTER)
-def _write_scatter(site: Site) -> str:
-    x, values, index = site.operands
-    return f"{x}.scatter{'_add' * site.attrs['adds']}({site.attrs['axis']}, {index}, {values})"
-
-
-writes(ops.GATHER)(lambda site: f"{site.x}.gather({site.attrs['axis']}, {site.operands[1]})")

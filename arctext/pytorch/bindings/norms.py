@@ -7,11 +7,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext import ops
+from arctext.graph.shapes import require
 from arctext.ops import Op
-from arctext.ops.shapes import has_batch, require
-from arctext.pytorch.bindings.registry import bind, binds, unpacked, writes
+from arctext.pytorch.bindings.registry import bind, binds, unpacked
 from arctext.pytorch.capture.tracer import Tracer
-from arctext.pytorch.codegen.site import Site, call, literal
 
 
 def _norm(op: Op, t: Tracer, x: Tensor, weight: Any, bias: Any, running: tuple[Any, ...] = (), **attrs: Any) -> Tensor:
@@ -114,39 +113,3 @@ def _local_response_norm(x: Tensor, size: int, alpha: float = 1e-4, beta: float 
 
 
 bind(_local_response_norm, F.local_response_norm, composite=True)
-
-
-@writes(ops.BATCH_NORM, ops.INSTANCE_NORM, ops.GROUP_NORM, ops.LAYER_NORM, ops.RMS_NORM)
-def _write_norm(site: Site) -> str:
-    op, attrs, shape, slots = site.node.op, site.attrs, site.in_shape, site.node.slots()
-    normalised = shape[-attrs["trailing"] :] if "trailing" in attrs else shape[1:2]
-    sizes = (normalised,) if "trailing" in attrs else (attrs["groups"],) if "groups" in attrs else ()
-    if attrs["given_weights"] or has_batch(normalised):
-        return _functional(site, sizes, site.given())
-    options = site.options(eps="eps")
-    affine = "weight" in slots or "bias" in slots
-    if "trailing" in attrs:
-        layer = site.layer(op.name, *sizes, **options, **({} if affine else {"elementwise_affine": False}))
-    elif op is ops.GROUP_NORM:
-        layer = site.layer(op.name, *sizes, shape[1], **options, **({} if affine else {"affine": False}))
-    else:
-        usual = op is ops.BATCH_NORM
-        switches = {"affine": affine, "track_running_stats": attrs["statistics"]}
-        options |= {name: value for name, value in switches.items() if value != usual}
-        layer = site.layer(f"{op.name}{max(1, len(shape) - 2)}d", shape[1], **options)
-    if affine and op is not ops.RMS_NORM:
-        site.setup += [f"{layer}.{slot} = None" for slot in ("weight", "bias") if slot not in slots]
-    if attrs.get("frozen"):
-        return _functional(site, sizes, {slot: f"{layer}.{slot}" for slot in slots})
-    return f"{layer}({site.x})"
-
-
-def _functional(site: Site, sizes: tuple[Any, ...], weights: dict[str, str]) -> str:
-    op, attrs = site.node.op, site.attrs
-    operands = [f"{slot}={source}" for slot, source in weights.items()]
-    if "statistics" in attrs:
-        from_input = "True" if not attrs["statistics"] else "False" if attrs.get("frozen") else "self.training"
-        operands += [] if attrs["statistics"] else ["running_mean=None", "running_var=None"]
-        operands.append(f"{'training' if op is ops.BATCH_NORM else 'use_input_stats'}={from_input}")
-    function = f"F.{op.name.removesuffix('Norm').lower()}_norm"
-    return call(function, site.x, *map(literal, sizes), *operands, **site.options(eps="eps"))

@@ -10,20 +10,19 @@ from torch.nn import functional as F
 
 from arctext import ops
 from arctext.errors import ShapeError
+from arctext.graph.op import Attrs
+from arctext.graph.shapes import require, size_text
 from arctext.ops import Op
-from arctext.ops.core import Attrs
-from arctext.ops.pooling import regular_windows, torch_pool_window
-from arctext.ops.shapes import require, size_text
-from arctext.ops.windows import Window, window_of
-from arctext.pytorch.bindings.movement import padded, reshape, unsqueeze
-from arctext.pytorch.bindings.registry import bind, per_axis, writes
+from arctext.ops.pooling import regular_windows
+from arctext.ops.windows import Window
+from arctext.pytorch.bindings.movement import reshape, unsqueeze
+from arctext.pytorch.bindings.registry import bind, per_axis
 from arctext.pytorch.capture.tracer import Tracer
-from arctext.pytorch.codegen.site import Site, compact
 
 
 def window(axes: int, kernel: Any, stride: Any, padding: Any, dilation: Any = 1) -> dict[str, Any]:
     """torch's window arguments as attributes."""
-    sides = tuple([amount for amount in per_axis(padding, axes) for _ in "ab"])
+    sides = tuple([amount for amount in per_axis(padding, axes) for _ in range(2)])
     return Window(per_axis(kernel, axes), per_axis(stride or kernel, axes), sides, per_axis(dilation, axes))._asdict()
 
 
@@ -125,31 +124,3 @@ for _axes in 1, 2, 3:
     bind(with_batch_axis(_max_pool, _axes), getattr(torch, f"max_pool{_axes}d"))
     bind(partial(_power_pool, _axes), f"lp_pool{_axes}d", composite=True)
     bind(partial(_unpool, _axes), getattr(F, f"max_unpool{_axes}d"), composite=True)
-
-
-def window_options(geometry: Window) -> dict[str, Any]:
-    """The arguments of a torch layer for a symmetric window."""
-    options = {"kernel_size": compact(geometry.kernel), "stride": compact(geometry.stride)}
-    options |= {"padding": compact(geometry.padding[::2])} if any(geometry.padding) else {}
-    return options | ({"dilation": compact(geometry.dilation)} if max(geometry.dilation) > 1 else {})
-
-
-@writes(ops.MAX_POOL, ops.AVG_POOL, ops.MAX_POOL_INDEX)
-def _write_pool(site: Site) -> str:
-    op, x, geometry = site.node.op, site.x, window_of(site.attrs)
-    if direct := torch_pool_window(site.attrs, site.in_shape, site.node.shape[2:]):
-        options = window_options(direct[0]) | ({"ceil_mode": True} if direct[1] else {})
-    else:
-        x = padded(x, geometry.padding, **({} if op is ops.AVG_POOL else {"value": -math.inf}))
-        options = window_options(geometry._replace(padding=()))
-    if op is ops.AVG_POOL:
-        options |= site.options(count_include_pad="count_include_pad")
-        return f"{site.layer(f'AvgPool{len(geometry.kernel)}d', **options)}({x})"
-    indices = {"return_indices": True} if op is ops.MAX_POOL_INDEX else {}
-    return f"{site.layer(f'MaxPool{len(geometry.kernel)}d', **options, **indices)}({x}){'[1]' * bool(indices)}"
-
-
-@writes(ops.ADAPTIVE_AVG_POOL, ops.ADAPTIVE_MAX_POOL)
-def _write_adaptive(site: Site) -> str:
-    counts = site.attrs["counts"]
-    return f"{site.layer(f'{site.node.op.name}{len(counts)}d', compact(counts))}({site.x})"

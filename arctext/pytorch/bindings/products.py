@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from arctext import ops
+from arctext.graph.shapes import require
 from arctext.ops.products import canonical_equation
-from arctext.ops.shapes import require
 from arctext.pytorch.bindings.movement import reshape, unsqueeze
-from arctext.pytorch.bindings.registry import bind, binds, writes
+from arctext.pytorch.bindings.registry import bind, binds
 from arctext.pytorch.capture.tracer import Tracer
-from arctext.pytorch.codegen.site import Site, call, literal
 
 
 @binds("matmul", "__matmul__", "mm", "bmm", "mv", "dot", "vdot", torch.linalg.matmul)
@@ -65,11 +64,3 @@ def _tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
         right[second] = left[first]
     kept = "".join(letter for letter in left + right if (left + right).count(letter) == 1)
     return torch.einsum(f"{''.join(left)},{''.join(right)}->{kept}", a, b)
-
-
-@writes(ops.EINSUM)
-def _write_einsum(site: Site) -> str:
-    return call("torch.einsum", literal(site.attrs["equation"].replace(">", "->")), *site.operands)
-
-
-writes(ops.MATMUL)(lambda site: " @ ".join(site.operands))

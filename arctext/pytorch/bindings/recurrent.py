@@ -8,12 +8,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext import ops
+from arctext.graph.op import Attrs
+from arctext.graph.shapes import batched, require
 from arctext.ops import Op
-from arctext.ops.core import Attrs
-from arctext.ops.shapes import batched, require
-from arctext.pytorch.bindings.registry import bind, writes
+from arctext.pytorch.bindings.registry import bind
 from arctext.pytorch.capture.tracer import Tracer
-from arctext.pytorch.codegen.site import Site, call
 
 _SLOTS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
 
@@ -86,20 +85,3 @@ for _name, _op, _attrs in (
 ):
     bind(partial(_stack, _op, _attrs), getattr(torch, _name))
     bind(partial(_cell, _op, _attrs), getattr(torch, f"{_name}_cell"))
-
-
-@writes(ops.RNN, ops.GRU, ops.LSTM)
-def _write_recurrent(site: Site) -> str:
-    op, attrs = site.node.op, site.attrs
-    states = [f"{state}[None].contiguous()" for state in site.operands[1 : op.operands[0]]]
-    initial = f"({', '.join(states)})" if op is ops.LSTM else states[0]
-    nonlinearity = {"nonlinearity": attrs["nonlinearity"].lower()} if op is ops.RNN else {}
-    wants_cell = attrs.get("returns") == "Cell"
-    if attrs["given_weights"]:
-        function = "_".join([f"torch.{op.name.lower()}", *nonlinearity.values()])
-        weights = f"[{', '.join(site.given().values())}]"
-        settings = (str(attrs["bias_used"]), "1", "0.0", "self.training", "False", "True")
-        return call(function, site.x, initial, weights, *settings) + ("[2][0]" if wants_cell else "[0]")
-    options = nonlinearity | site.options(bias="bias_used")
-    layer = site.layer(op.name, site.in_shape[2], attrs["features"], batch_first=True, **options)
-    return f"{layer}({site.x}, {initial})" + ("[1][1][0]" if wants_cell else "[0]")

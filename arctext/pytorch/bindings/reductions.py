@@ -9,13 +9,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext import ops
+from arctext.graph.shapes import require
 from arctext.ops import BOOL, FLOAT, INT, Op
-from arctext.ops.shapes import require
 from arctext.pytorch.bindings.indexing import gather
 from arctext.pytorch.bindings.movement import reshape
-from arctext.pytorch.bindings.registry import axis_of, bind, binds, unpacked, writes
+from arctext.pytorch.bindings.registry import axis_of, bind, binds, unpacked
 from arctext.pytorch.capture.tracer import Tracer, kind_of
-from arctext.pytorch.codegen.site import Site, call
+from arctext.pytorch.spellings import ALONG_AXIS, REDUCTIONS
 
 
 def _working_kind(op: Op, x: Tensor, dtype: torch.dtype | None) -> str:
@@ -42,23 +42,8 @@ def _reduce(
     return result if keepdim else _without(t, result, axes)
 
 
-for _op, _name in {
-    ops.MEAN: "mean",
-    ops.SUM: "sum",
-    ops.PROD: "prod",
-    ops.MAX: "amax",
-    ops.MIN: "amin",
-    ops.ANY: "any",
-    ops.ALL: "all",
-    ops.LOG_SUM_EXP: "logsumexp",
-}.items():
+for _op, _name in REDUCTIONS.items():
     bind(partial(_reduce, _op), _name)
-    writes(_op)(lambda site, name=_name: call(f"{site.x}.{name}", dim=site.attrs["axes"], keepdim=True))
-
-
-@writes(ops.PROD)
-def _write_product(site: Site) -> str:
-    return site.x + "".join(f".prod({axis}, keepdim=True)" for axis in site.attrs["axes"])
 
 
 def _spread(
@@ -83,14 +68,6 @@ for _op, _name in (ops.VAR, "var"), (ops.STD, "std"):
     bind(partial(_spread_and_mean, _op), f"{_name}_mean")
 
 
-@writes(ops.VAR, ops.STD)
-def _write_spread(site: Site) -> str:
-    attrs = site.attrs
-    return call(
-        f"{site.x}.{site.node.op.name.lower()}", dim=attrs["axes"], correction=attrs["correction"], keepdim=True
-    )
-
-
 @binds("norm")
 def _norm(t: Tracer, x: Tensor, p: Any = "fro", dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
     require(p != "nuc", "ArcText has no nuclear norm")
@@ -107,11 +84,6 @@ def _linalg_norm(
 
 
 bind(lambda t, x, ord=2, *rest, **named: _norm(t, x, ord, *rest, **named), torch.linalg.vector_norm)
-
-
-@writes(ops.NORM)
-def _write_norm(site: Site) -> str:
-    return call("torch.linalg.vector_norm", site.x, ord=site.attrs["order"], dim=site.attrs["axes"], keepdim=True)
 
 
 @binds(F.normalize, composite=True)
@@ -167,7 +139,6 @@ def _extreme(name: str, t: Tracer, x: Tensor, dim: Any = None, keepdim: bool = F
 for _op, _name in (ops.ARG_MAX, "max"), (ops.ARG_MIN, "min"):
     bind(partial(_extreme, _name), _name)
     bind(partial(_position_of, _op), f"arg{_name}")
-    writes(_op)(lambda site, name=_name: f"{site.x}.arg{name}({site.attrs['axis']}, keepdim=True)")
 
 
 def _along(op: Op, t: Tracer, x: Tensor, dim: int | None = None, dtype: Any = None, _stacklevel: int = 3) -> Tensor:
@@ -176,14 +147,8 @@ def _along(op: Op, t: Tracer, x: Tensor, dim: int | None = None, dtype: Any = No
     return t.wrap(node, x, dtype=dtype or (None if node.dtype == FLOAT else torch.int64))
 
 
-for _op, _name in {
-    ops.SOFTMAX: "softmax",
-    ops.LOG_SOFTMAX: "log_softmax",
-    ops.CUM_SUM: "cumsum",
-    ops.CUM_PROD: "cumprod",
-}.items():
+for _op, _name in ALONG_AXIS.items():
     bind(partial(_along, _op), _name)
-    writes(_op)(lambda site, name=_name: f"{site.x}.{name}({site.attrs['axis']})")
 bind(lambda x, dim=None, _stacklevel=3, dtype=None: F.softmax(-x, dim, dtype=dtype), F.softmin, composite=True)
 
 
@@ -223,14 +188,3 @@ def _median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if dim is None:
         return x.flatten().median(0).values
     return torch.return_types.median(x.kthvalue((x.shape[dim] + 1) // 2, dim, keepdim))
-
-
-@writes(ops.ARG_SORT)
-def _write_argsort(site: Site) -> str:
-    return call(f"{site.x}.argsort", dim=site.attrs["axis"], **site.options(descending="descending", stable="stable"))
-
-
-@writes(ops.ARG_TOP)
-def _write_top(site: Site) -> str:
-    options = site.options(largest="largest", sorted="sorted")
-    return call(f"{site.x}.topk", k=site.attrs["count"], dim=site.attrs["axis"], **options) + ".indices"

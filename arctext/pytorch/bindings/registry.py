@@ -1,16 +1,12 @@
-"""The two tables that bindings fill: torch call -> handler, and operation -> code writer."""
+"""The table that bindings fill: for each torch call, the handler that records it."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch.nn import functional as F
 
-from arctext.ops import Op
-from arctext.ops.shapes import batched
-
-if TYPE_CHECKING:
-    from arctext.pytorch.codegen.site import Site
+from arctext.graph.shapes import batched
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,8 +19,13 @@ class Binding(NamedTuple):
 
 
 BINDINGS: dict[Any, Binding] = {}
-WRITERS: dict[Op, Callable[["Site"], str]] = {}
-METADATA = Binding(print)  # marks the calls that read no value, and so just run
+
+
+def _never_called() -> None:
+    raise AssertionError("the tracer runs such a call itself")
+
+
+METADATA = Binding(_never_called)  # stands for the calls that read no value, and so just run
 
 _OPERATORS = "add sub mul truediv div floordiv mod pow and or xor".split()
 
@@ -66,14 +67,6 @@ def binds(*targets: Any, **options: Any) -> Callable[[Function], Function]:
     def register(handler: Function) -> Function:
         bind(handler, *targets, **options)
         return handler
-
-    return register
-
-
-def writes(*ops: Op) -> Callable[[Function], Function]:
-    def register(writer: Function) -> Function:
-        WRITERS.update(dict.fromkeys(ops, writer))
-        return writer
 
     return register
 

@@ -8,22 +8,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext import ops
-from arctext.ops.core import Attrs
-from arctext.ops.windows import window_of
-from arctext.pytorch.bindings.pooling import window, window_options
-from arctext.pytorch.bindings.registry import binds, per_axis, writes
+from arctext.graph.op import Attrs
+from arctext.pytorch.bindings.pooling import window
+from arctext.pytorch.bindings.registry import binds, per_axis
 from arctext.pytorch.capture.tracer import Tracer
-from arctext.pytorch.codegen.site import Site, call, literal
-
-_MODES = {
-    "nearest": "Nearest", "nearest-exact": "NearestExact", "linear": "Linear", "bilinear": "Linear",
-    "trilinear": "Linear", "bicubic": "Cubic",
-}  # fmt: skip
-
-
-def _torch_mode(mode: str, axes: int) -> str:
-    names = [name for name, ours in _MODES.items() if ours == mode]
-    return names[axes - 1] if mode == "Linear" else names[0]
+from arctext.pytorch.spellings import RESIZE_MODES
 
 
 @binds(F.interpolate)
@@ -45,16 +34,8 @@ def _interpolate(
     counts = per_axis(size, axes)
     if mode == "area":
         return t.apply(ops.ADAPTIVE_AVG_POOL, x, counts=counts)
-    attrs: Attrs = {"mode": _MODES[mode], "align_corners": bool(align_corners), "antialias": bool(antialias)}
+    attrs: Attrs = {"mode": RESIZE_MODES[mode], "align_corners": bool(align_corners), "antialias": bool(antialias)}
     return t.apply(ops.RESIZE, x, counts=counts, factors=() if recompute_scale_factor else factors, **attrs)
-
-
-@writes(ops.RESIZE)
-def _write_resize(site: Site) -> str:
-    attrs = site.attrs
-    target = {"scale_factor": attrs["factors"]} if attrs["factors"] else {"size": attrs["counts"]}
-    options = site.options(align_corners="align_corners", antialias="antialias")
-    return call("F.interpolate", site.x, **target, mode=_torch_mode(attrs["mode"], len(attrs["counts"])), **options)
 
 
 @binds(F.grid_sample)
@@ -66,15 +47,12 @@ def _grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
 ) -> Tensor:
-    attrs: Attrs = {"mode": _MODES[mode], "outside": padding_mode.capitalize(), "align_corners": bool(align_corners)}
+    attrs: Attrs = {
+        "mode": RESIZE_MODES[mode],
+        "outside": padding_mode.capitalize(),
+        "align_corners": bool(align_corners),
+    }
     return t.apply(ops.GRID_SAMPLE, x, grid, **attrs)
-
-
-@writes(ops.GRID_SAMPLE)
-def _write_grid_sample(site: Site) -> str:
-    attrs = site.attrs
-    options = {"padding_mode": attrs["outside"].lower(), "align_corners": attrs["align_corners"]}
-    return call("F.grid_sample", *site.operands, mode=_torch_mode(attrs["mode"], 2), **options)
 
 
 @binds(F.affine_grid, composite=True)
@@ -98,9 +76,3 @@ def _fold(
     t: Tracer, x: Tensor, output_size: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
 ) -> Tensor:
     return t.apply(ops.FOLD, x, counts=per_axis(output_size, 2), **window(2, kernel_size, stride, padding, dilation))
-
-
-@writes(ops.UNFOLD, ops.FOLD)
-def _write_patches(site: Site) -> str:
-    size = [literal(site.attrs["counts"])] if site.node.op is ops.FOLD else []
-    return call(f"F.{site.node.op.name.lower()}", site.x, *size, **window_options(window_of(site.attrs)))

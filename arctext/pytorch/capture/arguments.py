@@ -11,9 +11,9 @@ import torch
 from arctext import limits
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError, UnsupportedError
+from arctext.graph.shapes import at_batch, batched
 from arctext.ops import BATCH, BOOL, INT, forms
 from arctext.ops.forms import Key
-from arctext.ops.shapes import at_batch, batched
 
 Tensor = torch.Tensor
 InputSize = Sequence[int | str] | Sequence[Sequence[int | str]]

@@ -5,14 +5,15 @@ import math
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 import arctext.pytorch.bindings.all  # noqa: F401
 from arctext.architecture import Architecture, collector_paused
-from arctext.canon.normalise import NodeError
 from arctext.errors import ArcTextError, ShapeError, UnsupportedError
+from arctext.graph.node import NodeError
+from arctext.graph.rewrite import Weights
 from arctext.ops import BATCH, CONSTANT, INPUT, OUTPUT, Node, forms, make, topological
 from arctext.ops.forms import Key
 from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
@@ -26,6 +27,11 @@ from arctext.pytorch.capture.tracer import Tracer, kind_of
 
 # Describing borrows the model and a few global names, so only one thread does it at a time.
 BORROWING = threading.RLock()
+
+
+class Captured(NamedTuple):
+    architecture: Architecture
+    weights: Weights  # for the architecture's nodes
 
 
 def describe(
@@ -42,7 +48,7 @@ def describe(
     `input_size` is a size without the batch, or a list of them. `training` describes the training graph.
     For a batch on another axis, give `input_size=(5, "B", 6)` or the example `with_batch_axis(x, 1)`.
     """
-    return capture(model, example, input_size=input_size, kwargs=kwargs, training=training)
+    return capture(model, example, input_size=input_size, kwargs=kwargs, training=training).architecture
 
 
 @collector_paused()
@@ -53,9 +59,8 @@ def capture(
     input_size: InputSize | None = None,
     kwargs: Mapping[str, Any] | None = None,
     training: bool = False,
-    keep_weights: bool = False,
-) -> Architecture:
-    """`describe`. With `keep_weights`, the nodes also hold the model's learned tensors."""
+) -> Captured:
+    """Like `describe`, but it also says which of the model's tensors fill which slots."""
     if not callable(model) or isinstance(model, type):
         raise ArcTextError(f"the model must be an instance of torch.nn.Module, not {model!r:.60}")
     with BORROWING:
@@ -64,12 +69,14 @@ def capture(
         if state.is_lazy:
             model = materialised(model, arguments)
             state = ModelState(model)
+        tracer = Tracer(state, training)
         with _pointing_inside(model):
-            inputs, output = _record(model, arguments, Tracer(state, training, keep_weights))
+            inputs, output = _record(model, arguments, tracer)
     try:
-        return Architecture.from_graph(inputs, output)
+        tracer.memory.check_known(output)
+        return Captured(Architecture.from_graph(inputs, output, tracer.weights), tracer.weights)
     except ShapeError as error:
-        module = f"\n  in module {error.origin}" if isinstance(error, NodeError) and error.origin else ""
+        module = f"\n  in module {error.origin.module}" if isinstance(error, NodeError) and error.origin.module else ""
         raise UnsupportedError(f"cannot describe the model: {error}{module}") from None
 
 

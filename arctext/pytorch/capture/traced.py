@@ -6,22 +6,18 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch.utils._pytree import tree_leaves
 
-from arctext.canon.normalise import NodeError
 from arctext.errors import ArcTextError, UnsupportedError
-from arctext.ops import DETACH, EXPAND, FLOAT, OPS, PERMUTE, RESHAPE, SLICE, SLICE_WRITE, Node, Op, make
-from arctext.ops.core import Attrs, Make
+from arctext.graph.node import NodeError
+from arctext.graph.op import Attrs
+from arctext.ops import DETACH, EXPAND, FLOAT, PERMUTE, RESHAPE, SLICE, SLICE_WRITE, Node, Op, make, topological
 from arctext.ops.movement import slice_ranges
 
 # When a result shares its operand's memory.
 Sharing = Literal["always", "if viewable", "if contiguous", "unknown"]
 
 
-def _refuse_ambiguous(make: Make, node: Node) -> None:
-    raise NodeError(node.attrs["cause"])
-
-
 # Stands for a value that cannot be known. That is a fault only if it reaches an output.
-AMBIGUOUS = OPS.pop(Op("Ambiguous", simplify=_refuse_ambiguous).name)
+AMBIGUOUS = Op("Ambiguous")
 
 
 class Link(NamedTuple):
@@ -68,6 +64,7 @@ class Memory:
 
     def __init__(self, locate: Callable[[], str]) -> None:
         self.writes = 0
+        self._has_ambiguous = False
         self.locate = locate
         self.refusal: ArcTextError | None = None
 
@@ -108,7 +105,14 @@ class Memory:
                 cell.link, cell.row_major = None, False
             cell = link.parent
 
+    def check_known(self, output: Node) -> None:
+        """Refuses a result that is computed from an ambiguous value."""
+        for node in topological([output]) if self._has_ambiguous else ():
+            if node.op is AMBIGUOUS:
+                raise NodeError(node.attrs["cause"])
+
     def _ambiguous(self, like: Node) -> Node:
+        self._has_ambiguous = True
         cause = (
             "it updates a tensor in place, and another, which is used later, may or may not share its "
             f"memory, depending on layout or mode\n{self.locate()}"

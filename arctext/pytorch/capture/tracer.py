@@ -10,10 +10,13 @@ from torch.utils._pytree import tree_map_only
 
 from arctext import limits
 from arctext.errors import ArcTextError, LimitError, MisfitError, ShapeError, UnsupportedError
-from arctext.ops import BOOL, CAST, CONSTANT, FLOAT, INT, PARAMETER, PERMUTE, STATISTIC, Node, Op, make, tables
-from arctext.ops.core import check_weights, is_statistic
-from arctext.ops.fields import FLOAT32_MAX
-from arctext.ops.shapes import has_batch
+from arctext.graph.fields import FLOAT32_MAX
+from arctext.graph.node import UNKNOWN, Origin, check_weights
+from arctext.graph.op import is_statistic
+from arctext.graph.rewrite import Weights
+from arctext.graph.shapes import has_batch
+from arctext.learned.expressions import Held
+from arctext.ops import BOOL, CAST, CONSTANT, FLOAT, INT, PARAMETER, PERMUTE, STATISTIC, Node, Op, fixed_values, make
 from arctext.pytorch.bindings.registry import BINDINGS, METADATA, Binding, unbound_cause
 from arctext.pytorch.capture.locate import place
 from arctext.pytorch.capture.state import ModelState, written_by
@@ -39,12 +42,13 @@ def kind_of(value: Any) -> str:
 class Tracer(TorchFunctionMode):
     """Calls on inputs or learned values are recorded. Calls on fixed values alone really run, and give constants."""
 
-    def __init__(self, state: ModelState, training: bool, keep_weights: bool) -> None:
+    def __init__(self, state: ModelState, training: bool) -> None:
         super().__init__()
-        self.state, self.training, self.keep_weights = state, training, keep_weights
+        self.state, self.training = state, training
+        self.weights: Weights = {}
         self.memory = Memory(self.place)
         self.dtypes = {FLOAT: state.float_dtype, INT: torch.int64, BOOL: torch.bool}
-        self.origin = ""
+        self.origin = UNKNOWN
         self.calls = 0
         self.numbers: set[float] = set()  # the scalars, and each table's extremes
         self.input_dtypes: set[torch.dtype] = set()
@@ -66,7 +70,7 @@ class Tracer(TorchFunctionMode):
                 raise UnsupportedError(unbound_cause(func))
             self.calls += 1
             limits.check(self.calls, limits.OPERATIONS, "operations")
-            self.origin = self._calling_module()
+            self.origin = Origin(self._calling_module())
             return self._record(binding, args, kwargs)
         except Exception as error:
             raise self._refusal(func, error) from None
@@ -166,7 +170,7 @@ class Tracer(TorchFunctionMode):
         if key not in self._constants:
             if (flat != flat).any():
                 raise UnsupportedError("a fixed value is NaN")
-            encoded = tables.encode(flat) if len(flat) else 0.0
+            encoded = fixed_values.encode(flat) if len(flat) else 0.0
             self.numbers.update((float(flat.min()), float(flat.max())) if len(flat) else ())
             self._constants[key] = make(CONSTANT, size=tuple(tensor.shape), dtype=kind, values=encoded)
         return self._constants[key]
@@ -184,8 +188,8 @@ class Tracer(TorchFunctionMode):
             if kind_of(tensor) != FLOAT:
                 raise UnsupportedError(f"a learned tensor has dtype {tensor.dtype}")
             node = make(op, size=tuple(tensor.shape))
-            node.origin = self.state.tensor_names.get(id(tensor), "")
-            node.weights = {"": tensor} if self.keep_weights else None
+            node.origin = Origin(self.state.tensor_names.get(id(tensor), ""))
+            self.weights[node] = {"": Held(tensor)}
             self._stand_ins[id(tensor)] = tensor, self.memory.tensor(Cell(node, tensor.is_contiguous()), tensor.dtype)
             if id(tensor) in self._owners:
                 self._share(*self._owners[id(tensor)])
@@ -196,8 +200,8 @@ class Tracer(TorchFunctionMode):
         for tensor in weights.values():
             self._owners.pop(id(tensor), None)
         layer.inputs += map(self.node, weights.values())
-        layer.weights = None
-        layer.update(given_weights=True)
+        layer.attrs = layer.attrs | {"given_weights": True}
+        del self.weights[layer]
 
     # What bindings call
 
@@ -258,7 +262,7 @@ class Tracer(TorchFunctionMode):
         else:
             node = self.make(op, *inputs, **attrs)
             check_weights(node, [tensor.shape for tensor in present.values()])
-            node.weights = present if self.keep_weights else None
+            self.weights[node] = {slot: Held(tensor) for slot, tensor in present.items()}
             for tensor in present.values():
                 self._owners[id(tensor)] = node, present
         return self.wrap(node, *operands)

@@ -1,25 +1,30 @@
 """Writes an architecture as the source of a PyTorch module. `build` runs this same source."""
 
+import ast
 import heapq
-import inspect
 import re
 import textwrap
+from importlib.resources import files
 from typing import Any
 
-import arctext.pytorch.bindings.all  # noqa: F401
 from arctext.analysis.graphs import check_architecture
 from arctext.analysis.labels import shape_text
 from arctext.architecture import Architecture
+from arctext.graph.shapes import batched
 from arctext.ops import BATCH, INPUT, OUTPUT, Node, forms
-from arctext.ops.shapes import batched
-from arctext.pytorch.bindings.registry import WRITERS
-from arctext.pytorch.codegen import runtime
-from arctext.pytorch.codegen.site import Site, literal
+from arctext.pytorch.codegen import write_elementwise, write_endpoints, write_layers, write_movement, write_reductions  # noqa: F401
+from arctext.pytorch.codegen.site import WRITERS, Site, literal
 from arctext.pytorch.codegen.wrapping import WIDTH, laid_out
 
 HEADER = '"""The network whose ArcText hash is '
 
-_HELPERS = {name: inspect.getsource(function) for name, function in inspect.getmembers(runtime, inspect.isfunction)}
+# The helpers are read as text, because importing them would import torch.
+_RUNTIME = files(__package__).joinpath("runtime.py").read_text("utf-8")
+_HELPERS = {
+    statement.name: f"{ast.get_source_segment(_RUNTIME, statement)}\n"
+    for statement in ast.parse(_RUNTIME).body
+    if isinstance(statement, ast.FunctionDef)
+}
 _IMPORTS = {
     "math.": "import math",
     "namedtuple(": "from collections import namedtuple",
@@ -54,7 +59,7 @@ def module_source(arch: Architecture, readable: bool = False) -> str:
         f"    def __init__(self) -> None:\n{textwrap.indent(chr(10).join(setup), ' ' * 8)}\n\n"
         f"    def forward({', '.join(['self', *writer.parameters])}):\n{textwrap.indent(forward, ' ' * 8)}\n"
     )
-    parts = [*(source for name, source in _HELPERS.items() if f"{name}(" in network), *writer.records, network]
+    parts = [*(source for name, source in sorted(_HELPERS.items()) if f"{name}(" in network), *writer.records, network]
     body = "\n\n".join(parts)
     imports = "\n".join(line for use, line in _IMPORTS.items() if re.search(rf"(?<![\w.]){re.escape(use)}", body))
     return f'{HEADER}{arch.hash}."""\n\n{imports.strip()}\n\n\n{body}'

@@ -1,13 +1,14 @@
-"""What a binding's code writer sees of one node, and the literals that it may write.
+"""What a code writer sees of one node, and the literals that it may write.
 
 Nothing from a text reaches the code except through `literal`, so a text cannot become code.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
-from arctext.ops import ADD, BATCH, BATCH_NORM, BOOL, CONV, CONV_TRANSPOSE, FLOAT, INT, LINEAR, Node
-from arctext.ops.shapes import batched
+from arctext.graph.shapes import batched
+from arctext.ops import ADD, BATCH, BATCH_NORM, BOOL, CONV, CONV_TRANSPOSE, FLOAT, INT, LINEAR, Node, Op
 
 DTYPES = {FLOAT: "self.like.dtype", INT: "torch.int64", BOOL: "torch.bool"}
 
@@ -63,3 +64,17 @@ class Site:
     def given(self) -> dict[str, str]:
         """The source of each given weight, by slot."""
         return dict(zip(self.node.slots(), self.operands[self.node.op.operands[0] :]))
+
+
+Writer = Callable[[Site], str]
+WRITERS: dict[Op, Writer] = {}
+
+
+def writes(*ops: Op) -> Callable[[Writer], Writer]:
+    """Makes a function the one that writes these operations' expressions."""
+
+    def register(writer: Writer) -> Writer:
+        WRITERS.update(dict.fromkeys(ops, writer))
+        return writer
+
+    return register

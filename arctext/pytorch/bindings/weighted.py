@@ -7,13 +7,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext import ops
-from arctext.ops.shapes import batched, require
-from arctext.ops.windows import symmetric_window, window_of
-from arctext.pytorch.bindings.movement import padded, reshape
-from arctext.pytorch.bindings.pooling import window, window_options, with_batch_axis
-from arctext.pytorch.bindings.registry import bind, binds, per_axis, writes
+from arctext.graph.shapes import batched, require
+from arctext.ops.windows import window_of
+from arctext.pytorch.bindings.movement import reshape
+from arctext.pytorch.bindings.pooling import window, with_batch_axis
+from arctext.pytorch.bindings.registry import bind, binds, per_axis
 from arctext.pytorch.capture.tracer import Tracer
-from arctext.pytorch.codegen.site import Site, call, compact
 
 
 def _conv(
@@ -60,27 +59,6 @@ for _axes in 1, 2, 3:
     bind(with_batch_axis(_conv_transpose, _axes), f"conv_transpose{_axes}d")
 
 
-@writes(ops.CONV, ops.CONV_TRANSPOSE)
-def _write_conv(site: Site) -> str:
-    attrs, x, geometry = site.attrs, site.x, window_of(site.attrs)
-    transposed, axes = site.node.op is ops.CONV_TRANSPOSE, len(geometry.kernel)
-    if transposed:
-        extra = {"output_padding": compact(attrs["output_padding"])} if any(attrs["output_padding"]) else {}
-        options = window_options(geometry) | extra
-    elif not attrs["pad_value"] and (symmetric := symmetric_window(geometry, site.in_shape, site.node.shape[2:])):
-        options = window_options(symmetric)
-    else:
-        x = padded(x, geometry.padding, **site.options(value="pad_value"))
-        options = window_options(geometry._replace(padding=()))
-    options = {name: value for name, value in options.items() if (name, value) != ("stride", 1)}
-    options |= site.options(groups="groups")
-    if attrs["given_weights"]:
-        del options["kernel_size"]
-        return call(f"F.conv{'_transpose' * transposed}{axes}d", x, *site.operands[1:], **options)
-    options |= {} if attrs["bias_used"] else {"bias": False}
-    return f"{site.layer(f'{site.node.op.name}{axes}d', site.in_shape[1], attrs['channels'], **options)}({x})"
-
-
 @binds("linear")
 def _linear(t: Tracer, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if weight.dim() == 1:
@@ -92,15 +70,6 @@ def _linear(t: Tracer, x: Tensor, weight: Tensor, bias: Tensor | None = None) ->
     )
     result.cell.row_major = True
     return result
-
-
-@writes(ops.LINEAR)
-def _write_linear(site: Site) -> str:
-    if site.attrs["given_weights"]:
-        return call("F.linear", *site.operands)
-    return (
-        f"{site.layer('Linear', site.in_shape[-1], site.attrs['features'], **site.options(bias='bias_used'))}({site.x})"
-    )
 
 
 @binds("bilinear", composite=True)
@@ -128,11 +97,3 @@ def _embedding_bag(x: Tensor, weight: Tensor, offsets: Any = None, mode: str = "
     if (factors := options.get("per_sample_weights")) is not None:
         rows = rows * factors.unsqueeze(2)
     return getattr(rows, {"sum": "sum", "mean": "mean", "max": "amax"}[mode])(1)
-
-
-@writes(ops.EMBEDDING)
-def _write_embedding(site: Site) -> str:
-    options = site.options(padding_idx="padding_index")
-    if site.attrs["given_weights"]:
-        return call("F.embedding", *site.operands, **options)
-    return f"{site.layer('Embedding', site.attrs['entries'], site.attrs['features'], **options)}({site.x})"

@@ -12,7 +12,7 @@ from typing import Any
 
 from arctext import limits
 from arctext.errors import suggestion
-from arctext.ops.shapes import BATCH, Shape, axis_text, batched
+from arctext.graph.shapes import BATCH, Shape, axis_text, batched
 
 REQUIRED: Any = object()
 FLOAT32_MAX = 3.40282e38

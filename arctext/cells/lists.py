@@ -1,26 +1,21 @@
 """Finding the cells in a list, or in a column of a CSV, JSON or JSON Lines file."""
 
-import gzip
 import os
 import re
-import sys
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from arctext import limits
 from arctext.cells.cell import Cell
 from arctext.cells.darts import FIELDS
 from arctext.cells.notation import MATRIX_FIELDS, OPS_FIELDS, TEXT_START, parse, uncommented
-from arctext.cells.table import Row, Table, read_csv, read_json, read_json_lines, untitled
 from arctext.errors import ArcTextError
 from arctext.files import decode
+from arctext.tables.opening import MAX_BYTES, READERS, form_of, opened
+from arctext.tables.rows import Row, Table, read_csv, read_json_lines, untitled
 
-MAX_BYTES = 256 << 20
 CELL_COLUMNS = ("genotype", "cell", "arch", "arch_str", "architecture")
 HEADER_NAMES = (*CELL_COLUMNS, *MATRIX_FIELDS)
-READERS = {"csv": read_csv, "tsv": read_csv, "json": read_json, "jsonl": read_json_lines, "ndjson": read_json_lines}
 _NEW_CELL = re.compile(
     r"([\w.\-]+\s*=\s*)?((\w+\.)*(Genotype|ModelSpec)\s*\(|\|)|\{\s*['\"](normal|matrix|nodes|edges)", re.I
 )
@@ -50,7 +45,7 @@ def read_cells(argument: str, columns: Sequence[str] = (), form: str | None = No
     """The cells of a file, of stdin for `-`, or of the argument itself. `form` overrides the file's suffix."""
     if argument == "-" or os.path.exists(argument):
         source, text = "<stdin>" if argument == "-" else argument, _read(argument)
-        form = form or Path(argument.lower().removesuffix(".gz")).suffix[1:]
+        form = form or form_of(argument)
     elif re.search(r"[|({\[\n]|^\s*[01][01\s/,;]+input", argument):
         source, text = "<argument>", argument
     else:
@@ -67,14 +62,8 @@ def read_cells(argument: str, columns: Sequence[str] = (), form: str | None = No
 
 
 def _read(path: str) -> str:
-    try:
-        if path == "-":
-            content = sys.stdin.buffer.read(MAX_BYTES + 1)
-        else:
-            with gzip.open(path) if path.lower().endswith(".gz") else open(path, "rb") as file:
-                content = file.read(MAX_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise ArcTextError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    with opened(path) as file:
+        content = file.read(MAX_BYTES + 1)
     limits.check(len(content), MAX_BYTES, "bytes in a file of cells")
     return decode(content, path)
 

@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 from arctext import limits
 from arctext.errors import ShapeError
-from arctext.ops import forms, tables
-from arctext.ops.core import BOOL, FLOAT, INT, MANY, Attrs, Make, Node, Op
-from arctext.ops.fields import EXACT_INTEGERS, Field, choice, number_text
-from arctext.ops.shapes import Shape, check_fixed, has_batch, require
+from arctext.graph.fields import EXACT_INTEGERS, Field, choice, number_text
+from arctext.graph.node import Node
+from arctext.graph.op import BOOL, FLOAT, INT, MANY, Attrs, Op
+from arctext.graph.shapes import Shape, check_fixed, has_batch, require
+from arctext.ops import fixed_values, forms
 
 DTYPE = choice(FLOAT, INT, BOOL, default=FLOAT)
 SIZED: dict[str, Callable[[Shape], Shape]] = {"size": tuple}
@@ -28,19 +29,14 @@ def _learned_size(attrs: Attrs) -> Shape:
 
 
 def _read_values(text: str) -> float | str:
-    length, low, _, _ = tables.summary(text)
+    length, low, _, _ = fixed_values.summary(text)
     return low if length == 1 else text
-
-
-def _simplify_constant(make: Make, node: Node) -> None:
-    if type(values := node.attrs["values"]) is str:  # as typed; it is expanded only once the limit has been checked
-        node.update(values=tables.encode(tables.expand(values)))
 
 
 def check_representable(values: float | str, dtype: str) -> None:
     require(values == values, "a fixed value is NaN")
     if dtype != FLOAT:
-        _, low, high, whole = tables.summary(values)
+        _, low, high, whole = fixed_values.summary(values)
         fits = low >= 0 and high <= 1 if dtype == BOOL else max(-low, high) < EXACT_INTEGERS
         require(whole and fits, f"a fixed value does not fit dtype {dtype}")
 
@@ -50,7 +46,7 @@ def _constant_size(attrs: Attrs) -> Shape:
     check_representable(values, attrs["dtype"])
     if isinstance(values, str):
         check_fixed(size, "a table of fixed values")
-        if (count := tables.summary(values)[0]) != math.prod(size):
+        if (count := fixed_values.summary(values)[0]) != math.prod(size):
             raise ShapeError(f"values has {count} numbers, but out_size holds {math.prod(size)}")
     return size
 
@@ -83,7 +79,6 @@ CONSTANT = Op(
     (0, 0),
     declared_dtype,
     SIZED,
-    simplify=_simplify_constant,
 )
 POSITIONS = Op("Positions", _positions_size, {}, (0, 0), lambda attrs, dtypes: INT, SIZED)
 OUTPUT = Op(
@@ -99,10 +94,6 @@ OUTPUT = Op(
 def fill_of(node: Node) -> float | None:
     """The number that fills a uniform constant."""
     return node.attrs["values"] if node.op is CONSTANT and not isinstance(node.attrs["values"], str) else None
-
-
-def filled(make: Make, like: Node, value: float) -> Node:
-    return make(CONSTANT, size=like.shape, dtype=like.dtype, values=value)
 
 
 def check_table_sizes(nodes: list[Node]) -> None:

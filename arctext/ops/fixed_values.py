@@ -10,7 +10,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from arctext import limits
-from arctext.ops.fields import EXACT_INTEGERS, number_text, round_number
+from arctext.graph.fields import EXACT_INTEGERS, number_text, round_number
 
 if TYPE_CHECKING:
     import numpy as np

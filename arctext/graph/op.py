@@ -1,0 +1,81 @@
+"""The record that defines an operation. The records themselves are in `arctext.ops`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from arctext.errors import ShapeError
+from arctext.graph.fields import REQUIRED, Field, flag
+from arctext.graph.shapes import Shape
+
+FLOAT, INT, BOOL = "Float", "Int", "Bool"
+MANY = 2**31
+
+Attrs = dict[str, Any]
+DtypeRule = Callable[[Attrs, list[str]], str]
+Channels = Literal["passes", "absorbs"] | None
+
+
+def alike(*allowed: str, result: str | None = None) -> DtypeRule:
+    """The dtype rule of an operation whose operands all have one dtype."""
+
+    def rule(attrs: Attrs, dtypes: list[str]) -> str:
+        first = dtypes[0]
+        if first not in allowed or dtypes.count(first) < len(dtypes):
+            raise ShapeError(f"the operands must be all {' or all '.join(allowed)}, not {', '.join(dtypes[:4])}")
+        return result or first
+
+    return rule
+
+
+floating, numeric, any_dtype = alike(FLOAT), alike(FLOAT, INT), alike(FLOAT, INT, BOOL)
+
+
+def same_shape(attrs: Attrs, shape: Shape) -> Shape:
+    return shape
+
+
+def passes(node: Any) -> Channels:
+    return "passes"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Op:
+    """One kind of operation."""
+
+    name: str
+    shape: Callable[..., Shape] = same_shape  # (attributes, *operand shapes); raises ShapeError
+    fields: dict[str, Field] = field(default_factory=dict)
+    operands: tuple[int, int] = (1, 1)  # fewest and most, given weights aside
+    dtype: DtypeRule = floating
+    # Attributes that the text leaves out because they can be read from out_size.
+    implied: dict[str, Callable[[Shape], Any]] = field(default_factory=dict)
+    # The learned values by slot name, from the attributes and the first operand's shape. A node owns them,
+    # unless `given_weights` is set: then they are its last operands, which is how sharing is said.
+    slots: Callable[[Attrs, Shape], dict[str, Shape]] | None = None
+    macs: Callable[[Any], int] | None = None  # from a node
+    # If the operand's channels are reordered, the result's are reordered alike ("passes"), or the weights can make
+    # up for it ("absorbs").
+    channels: Callable[[Any], Channels] | None = None
+    # A constant operand gives the same constant as the result: always ("uniform"), or only if it is zero.
+    keeps: Literal["zero", "uniform"] | None = None
+    commutative: bool = False
+    activation: bool = False  # may be a unit's act_fun
+    pointwise: bool = False
+    repeatable: bool = True  # False if it draws random numbers or has an identity
+    defaults: Attrs = field(init=False)
+    adjusted: list[tuple[str, Field]] = field(init=False)  # the fields whose values `make` rounds or repeats
+
+    def __post_init__(self) -> None:
+        if self.slots:
+            self.fields = {**self.fields, "given_weights": flag()}
+        self.defaults = {name: kind.default for name, kind in self.fields.items()}
+        self.defaults |= dict.fromkeys(self.implied, REQUIRED)
+        self.adjusted = [(name, kind) for name, kind in self.fields.items() if kind.per_axis or kind.rounded]
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def is_statistic(slot: str) -> bool:
+    return slot.startswith("running_")

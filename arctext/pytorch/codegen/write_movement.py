@@ -1,0 +1,76 @@
+"""Code for the operations that move, pick or place values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from arctext import ops
+from arctext.graph.shapes import Shape
+from arctext.ops.movement import pad_amounts, slice_ranges
+from arctext.pytorch.codegen.site import Site, call, literal, writes
+
+
+def _kept(site: Site, shape: Shape) -> list[tuple[Any, ...]]:
+    """Start, stop and step on each axis up to the last that is narrowed; None where Python's default will do."""
+    ranges = slice_ranges(site.attrs, shape)[: site.attrs["axes"][-1] + 1]
+    return [
+        (kept.start or None, None if kept.stop + kept.step > size else kept.stop, kept.step if kept.step > 1 else None)
+        for kept, size in zip(ranges, shape)
+    ]
+
+
+@writes(ops.SLICE)
+def _write_slice(site: Site) -> str:
+    parts = [
+        ":".join(literal(n) if n else "" for n in bounds).removesuffix(":") for bounds in _kept(site, site.in_shape)
+    ]
+    return f"{site.x}[{', '.join(parts)}]"
+
+
+@writes(ops.SLICE_WRITE)
+def _write_slice_write(site: Site) -> str:
+    index = "".join(f"slice{literal(bounds)}, " for bounds in _kept(site, site.in_shape))
+    return f"written({site.x}, ({index.rstrip()}), {site.operands[1]})"
+
+
+def padded(x: str, amounts: Sequence[int], **options: Any) -> str:
+    """`amounts` are before and after for the trailing axes, first axis first."""
+    return call(
+        "F.pad", x, literal(tuple(n for i in range(len(amounts) - 2, -1, -2) for n in amounts[i : i + 2])), **options
+    )
+
+
+@writes(ops.PAD)
+def _write_pad(site: Site) -> str:
+    amounts, first, rank = pad_amounts(site.node), site.attrs["axes"][0], len(site.in_shape)
+    if site.attrs["mode"] == "Constant":
+        return padded(site.x, amounts[2 * first :], **site.options(value="value"))
+    return padded(site.x, amounts[2 * min(first, 2, rank - 1) :], mode=site.attrs["mode"].lower())
+
+
+writes(ops.RESHAPE)(lambda site: f"{site.x}.reshape{literal(site.node.shape or ((),)).replace(',)', ')')}")
+writes(ops.PERMUTE)(lambda site: f"{site.x}.permute{literal(site.attrs['axes'])}")
+writes(ops.EXPAND)(lambda site: f"{site.x}.expand({literal(site.node.shape)})")
+writes(ops.CONCAT)(lambda site: f"torch.cat([{', '.join(site.operands)}], {site.attrs['axis']})")
+writes(ops.FLIP)(lambda site: call(f"{site.x}.flip", dims=site.attrs["axes"]))
+writes(ops.ROLL)(lambda site: call(f"{site.x}.roll", shifts=site.attrs["shifts"], dims=site.attrs["axes"]))
+writes(ops.WINDOWS)(lambda site: call(f"{site.x}.unfold", *map(literal, site.attrs.values())))
+
+
+@writes(ops.INDEX)
+def _write_index(site: Site) -> str:
+    return f"{site.x}[{':, ' * site.attrs['axis']}{', '.join(site.operands[1:])}]"
+
+
+@writes(ops.INDEX_WRITE)
+def _write_index_write(site: Site) -> str:
+    index = "slice(None), " * site.attrs["axis"] + ", ".join(site.operands[2:])
+    return f"written({site.x}, ({index},), {site.operands[1]})"
+
+
+@writes(ops.SCATTER)
+def _write_scatter(site: Site) -> str:
+    x, values, index = site.operands
+    return f"{x}.scatter{'_add' * site.attrs['adds']}({site.attrs['axis']}, {index}, {values})"
+
+
+writes(ops.GATHER)(lambda site: f"{site.x}.gather({site.attrs['axis']}, {site.operands[1]})")

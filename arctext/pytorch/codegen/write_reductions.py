@@ -1,0 +1,62 @@
+"""Code for reductions, operations along one axis, matrix products and attention."""
+
+from arctext import ops
+from arctext.pytorch.codegen.site import Site, call, literal, writes
+from arctext.pytorch.spellings import ALONG_AXIS, REDUCTIONS
+
+
+@writes(*REDUCTIONS.keys() - {ops.PROD})
+def _write_reduction(site: Site) -> str:
+    return call(f"{site.x}.{REDUCTIONS[site.node.op]}", dim=site.attrs["axes"], keepdim=True)
+
+
+@writes(*ALONG_AXIS)
+def _write_along_axis(site: Site) -> str:
+    return f"{site.x}.{ALONG_AXIS[site.node.op]}({site.attrs['axis']})"
+
+
+@writes(ops.ARG_MAX, ops.ARG_MIN)
+def _write_position(site: Site) -> str:
+    return f"{site.x}.{site.node.op.name.lower()}({site.attrs['axis']}, keepdim=True)"
+
+
+@writes(ops.PROD)
+def _write_product(site: Site) -> str:
+    return site.x + "".join(f".prod({axis}, keepdim=True)" for axis in site.attrs["axes"])
+
+
+@writes(ops.VAR, ops.STD)
+def _write_spread(site: Site) -> str:
+    attrs = site.attrs
+    return call(
+        f"{site.x}.{site.node.op.name.lower()}", dim=attrs["axes"], correction=attrs["correction"], keepdim=True
+    )
+
+
+@writes(ops.NORM)
+def _write_norm(site: Site) -> str:
+    return call("torch.linalg.vector_norm", site.x, ord=site.attrs["order"], dim=site.attrs["axes"], keepdim=True)
+
+
+@writes(ops.ARG_SORT)
+def _write_argsort(site: Site) -> str:
+    return call(f"{site.x}.argsort", dim=site.attrs["axis"], **site.options(descending="descending", stable="stable"))
+
+
+@writes(ops.ARG_TOP)
+def _write_top(site: Site) -> str:
+    options = site.options(largest="largest", sorted="sorted")
+    return call(f"{site.x}.topk", k=site.attrs["count"], dim=site.attrs["axis"], **options) + ".indices"
+
+
+@writes(ops.EINSUM)
+def _write_einsum(site: Site) -> str:
+    return call("torch.einsum", literal(site.attrs["equation"].replace(">", "->")), *site.operands)
+
+
+writes(ops.MATMUL)(lambda site: " @ ".join(site.operands))
+
+
+@writes(ops.ATTENTION)
+def _write_attention(site: Site) -> str:
+    return call("F.scaled_dot_product_attention", *site.operands, **site.options(is_causal="causal", scale="scale"))

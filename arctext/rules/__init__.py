@@ -1,0 +1,1 @@
+"""Rule sets for the engine in `arctext.graph.rewrite`."""
