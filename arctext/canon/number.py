@@ -41,6 +41,9 @@ def number(units: list[Unit], labels: list[str], nodes: list[Node], weights: Wei
     follow_channels(nodes, sorted_concats, weights)
     for node, inputs in sorted_concats.items():
         node.inputs = inputs
+    for unit in units:
+        if len(unit.operands) > 1 and unit.reader.unordered:
+            unit.operands.sort(key=lambda operand: operand.id)
     return [units[index] for index in numbered]
 
 

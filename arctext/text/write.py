@@ -36,8 +36,6 @@ def write(units: list[Unit], bodies: Mapping[Unit, tuple[str, str]]) -> str:
 def _operands_field(unit: Unit) -> str:
     """Said only when the operands are not each used once, by ascending id."""
     ids = [operand.id for operand in unit.operands]
-    if unit.reader.unordered:
-        ids.sort()
     return "" if ids == sorted(set(ids)) else ";operands:" + "-".join(map(str, ids))
 
 

@@ -28,7 +28,7 @@ LAYERS = [
     "pytorch learned",
     "formats",
     "loading",
-    "mining producers",
+    "mining producers cells.options",
     "fgatr testing",
     "cli __main__",
 ]

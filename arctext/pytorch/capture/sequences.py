@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from arctext.errors import UnsupportedError
-from arctext.ops.shapes import batched
+from arctext.graph.shapes import batched
 from arctext.pytorch.capture.arguments import Arguments, names_batch_axis
 from arctext.pytorch.capture.tracer import Tracer
 
