@@ -41,7 +41,7 @@ class Snapshot:
 
     def add_modules(self, modules: list[Any]) -> None:
         """Remembers the modules' attributes, hooks and classes. Their submodules are not followed."""
-        attributes = list(map(vars, modules))
+        attributes = [module.__dict__ for module in modules]
         tables = list(chain.from_iterable(map(_TABLES_OF, attributes)))
         self._empty += filterfalse(None, tables)
         self._empty += filterfalse(None, map(_UNSAVED_BUFFERS_OF, attributes))
