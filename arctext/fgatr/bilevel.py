@@ -1,96 +1,79 @@
 """The search's two alternating updates: of the supernet's weights, and of the architecture parameters."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.nn import functional as F
+from torch import Tensor, nn
 
+from arctext.fgatr.augmentation import turned
+from arctext.fgatr.optimisers import Optimisers
 from arctext.fgatr.presets import Search
 from arctext.fgatr.pruning import mixture
+from arctext.fgatr.replay import Replayed, Step
 from arctext.fgatr.supernet import Supernet
 from arctext.fgatr.workers import Team
 
-Gradients = Callable[[Tensor, Tensor], Sequence[Tensor]]
-
-
-class Captured:
-    """A function without side effects, replayed as a CUDA graph. Its results last until the next replay in `pool`."""
-
-    def __init__(self, function: Gradients, pool: Any) -> None:
-        self.function, self.pool = function, pool
-        self.graph: torch.cuda.CUDAGraph | None = None
-
-    def __call__(self, images: Tensor, labels: Tensor) -> Sequence[Tensor]:
-        if self.graph is None:
-            self.images, self.labels = images.clone(), labels.clone()
-            side = torch.cuda.Stream()
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):
-                for _ in range(3):  # cuDNN picks its kernels before the capture
-                    self.function(self.images, self.labels)
-            torch.cuda.current_stream().wait_stream(side)
-            self.graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self.graph, pool=self.pool):
-                self.results = self.function(self.images, self.labels)
-        self.images.copy_(images)
-        self.labels.copy_(labels)
-        self.graph.replay()
-        return self.results
-
 
 class Bilevel:
-    """A supernet with its optimisers. Each update takes the gradients of its own parameters alone."""
+    """A supernet with its optimisers. Each step takes a batch's pixels, labels and turns, and counts its hits."""
 
     def __init__(self, alpha: Tensor, alive: Tensor, blocks: int, classes: int, settings: Search, team: Team) -> None:
-        self.team, self.alive = team, alive.to(team.device)
-        self.alpha = alpha.to(team.device, copy=True).requires_grad_()
+        self.alpha, self.alive = alpha.to(team.device, copy=True).requires_grad_(), alive.to(team.device)
         self.supernet = Supernet(alive, blocks, settings.channels, classes).to(team.device)
         self.weights = list(self.supernet.parameters())
-        self.parallel = team.parallel(self.supernet)
-        self.sgd = torch.optim.SGD(
-            self.weights, settings.rate, settings.momentum, weight_decay=settings.decay, foreach=True
+        self.for_weights = (
+            Optimisers.muon_and_adamw(self.weights, settings.muon)
+            if settings.muon
+            else Optimisers.sgd(self.weights, settings.rate, settings.momentum, settings.decay)
         )
-        self.adam = torch.optim.Adam([self.alpha], settings.architecture_rate, weight_decay=settings.architecture_decay)
-        self.weight_gradients: Gradients = self._weight_gradients
-        self.alpha_gradients: Gradients = self._alpha_gradients
-        if team.device.type == "cuda" and team.size == 1:
+        self.for_alpha = Optimisers.adam([self.alpha], settings.architecture_rate, settings.architecture_decay)
+        steps = self._steps(team, settings.batch)
+        if team.replays:
             pool = torch.cuda.graph_pool_handle()
-            self.weight_gradients = Captured(self._weight_gradients, pool)
-            self.alpha_gradients = Captured(self._alpha_gradients, pool)
+            steps = [Replayed(step, pool) for step in steps]
+        self.update_weights, self.update_architecture, self.measure = steps
 
-    def update_weights(self, images: Tensor, labels: Tensor) -> None:
-        for weight, gradient in zip(self.weights, self.weight_gradients(images, labels), strict=True):
-            weight.grad = gradient
-        self.sgd.step()
-        self.sgd.zero_grad()
+    def _steps(self, team: Team, batch: int) -> list[Step]:
+        """Each update takes the gradients of its own parameters alone. None may refer to `self`: see `Replayed`."""
+        supernet, alpha, alive, weights = self.supernet, self.alpha, self.alive, self.weights
+        parallel, for_weights, for_alpha = team.parallel(supernet), self.for_weights, self.for_alpha
 
-    def update_architecture(self, images: Tensor, labels: Tensor) -> None:
-        self.alpha.grad = self.team.total(self.alpha_gradients(images, labels)[0]) / self.team.size
-        self.adam.step()
+        def classify(network: nn.Module, pixels: Tensor, turns: Tensor, strengths: Tensor) -> Tensor:
+            with team.reduced_precision(pixels):
+                return network(turned(pixels, turns), mixture(strengths, alive))
 
-    @torch.no_grad()
-    def correct(self, images: Tensor, labels: Tensor) -> Tensor:
-        return (self.supernet(images, mixture(self.alpha, self.alive)).argmax(1) == labels).sum()
+        def update_weights(pixels: Tensor, labels: Tensor, turns: Tensor) -> Tensor:
+            scores = classify(parallel, pixels, turns, alpha.detach())
+            team.loss(scores, labels, batch).backward()
+            for_weights.step()
+            return _hits(scores, labels)
+
+        def update_architecture(pixels: Tensor, labels: Tensor, turns: Tensor) -> Tensor:
+            for weight in weights:
+                weight.requires_grad_(False)
+            scores = classify(supernet, pixels, turns, alpha)
+            for weight in weights:
+                weight.requires_grad_(True)
+            (gradient,) = torch.autograd.grad(team.loss(scores, labels, batch), alpha)
+            alpha.grad = team.total(gradient) / team.size
+            for_alpha.step()
+            return _hits(scores, labels)
+
+        @torch.no_grad()
+        def measure(pixels: Tensor, labels: Tensor, turns: Tensor) -> Tensor:
+            return _hits(classify(supernet, pixels, turns, alpha), labels)
+
+        return [update_weights, update_architecture, measure]
 
     def state(self) -> dict[str, Any]:
-        return {name: getattr(self, name).state_dict() for name in ("supernet", "sgd", "adam")}
+        weights, (alpha,) = self.for_weights.state(), self.for_alpha.state()
+        return {"supernet": self.supernet.state_dict(), "weights": weights, "adam": alpha}
 
     def restore(self, state: dict[str, Any]) -> None:
-        for name, part in state.items():
-            getattr(self, name).load_state_dict(part)
+        self.supernet.load_state_dict(state["supernet"])
+        self.for_weights.restore([state["sgd"]] if "sgd" in state else state["weights"])
+        self.for_alpha.restore([state["adam"]])
 
-    def _weight_gradients(self, images: Tensor, labels: Tensor) -> Sequence[Tensor]:
-        F.cross_entropy(self.parallel(images, mixture(self.alpha.detach(), self.alive)), labels).backward()
-        gradients = [weight.grad for weight in self.weights if weight.grad is not None]
-        self.sgd.zero_grad()
-        return gradients
 
-    def _alpha_gradients(self, images: Tensor, labels: Tensor) -> Sequence[Tensor]:
-        for weight in self.weights:
-            weight.requires_grad_(False)
-        loss = F.cross_entropy(self.supernet(images, mixture(self.alpha, self.alive)), labels)
-        for weight in self.weights:
-            weight.requires_grad_(True)
-        return torch.autograd.grad(loss, self.alpha)
+def _hits(scores: Tensor, labels: Tensor) -> Tensor:
+    return (scores.argmax(1) == labels).sum()

@@ -11,7 +11,8 @@ import arctext
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
 from arctext.fgatr.depthwise import speed_up_depthwise
-from arctext.fgatr.images import Size, normalise
+from arctext.fgatr.gradients import guard_poolings
+from arctext.fgatr.images import Labelled, Size, normalise
 from arctext.fgatr.producer import NETWORK
 from arctext.files import read_text, write_text
 from arctext.graph.shapes import batch_first, size_text
@@ -52,6 +53,7 @@ class Classifier(nn.Module):
         self.size = image_size(architecture, len(classes))
         self.network = arctext.build(architecture, weights)
         speed_up_depthwise(self.network)
+        guard_poolings(self.network)
         for parameter in self.parameters():
             if parameter.dim() == 4:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
@@ -67,6 +69,10 @@ class Classifier(nn.Module):
     def probabilities(self, pixels: Tensor, device: torch.device) -> Tensor:
         self.eval().to(device)
         return torch.cat([self(normalise(part.to(device))).softmax(1).cpu() for part in pixels.split(self.batch)])
+
+    def accuracy(self, images: Labelled, device: torch.device) -> float:
+        predicted = self.probabilities(images.pixels, device).argmax(1)
+        return float((predicted == images.labels.cpu()).double().mean())
 
     def save(self, folder: Path, card: Card) -> None:
         self.architecture.save(folder / NETWORK)

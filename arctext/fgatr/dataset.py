@@ -3,7 +3,7 @@
 import hashlib
 import random
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -35,6 +35,7 @@ class Dataset:
     def __init__(self, path: Path) -> None:
         self.source = ImageSource(path)
         self.samples = _samples(self.source.names)
+        self.groups: dict[Sample, str] = {}
         self.classes = sorted({sample.label for sample in self.samples})
         if not self.samples:
             raise ArcTextError(f"{path} has no class folders: put each class's images in a folder named after it")
@@ -65,22 +66,25 @@ class Dataset:
         return test or validation
 
     def split(self, seed: int, groups: Path | None) -> tuple[list[Sample], list[Sample]]:
-        """Training and test images: as the folders say, or else a seeded 80/20 split of each class."""
+        """Training and test images: as the folders say, or else a seeded 80/20 split of each class.
+
+        It keeps the groups that it reads in `self.groups`, for later splits of the training images.
+        """
         if len(self.classes) < 2:
             raise ArcTextError(f"{self.source.path} needs at least two class folders, and has only {self.classes[0]!r}")
         test = self.given_test()
         if test and groups:
             raise ArcTextError(f"{self.source.path} is already split into folders, so --groups cannot apply")
-        test = test or choose(self.samples, TEST_SHARE, seed, self._groups(groups) if groups else None)
-        held_out = set(test)
-        train = [sample for sample in self.samples if sample not in held_out]
+        self.groups = self._read_groups(groups) if groups else {}
+        test = test or choose(self.samples, TEST_SHARE, seed, self.groups)
+        train = without(self.samples, test)
         if missing := sorted(set(self.classes) - {sample.label for sample in train}):
             raise ArcTextError(f"{self.source.path} has no training image of the class {missing[0]!r}")
         if not test:
             raise ArcTextError(f"{self.source.path} has too few images or groups to keep a fifth of them for testing")
         return train, test
 
-    def _groups(self, path: Path) -> list[Hashable]:
+    def _read_groups(self, path: Path) -> dict[Sample, str]:
         table = read_csv(untitled(read_text(path), ["path"]), str(path))
         columns = table.column("path"), table.column("group")
         listed: dict[str, str] = {}
@@ -95,7 +99,7 @@ class Dataset:
             raise ArcTextError(f"{path} names none of the images; its paths should look like {self.samples[0].path!r}")
         if alone := [sample.path for sample, group in zip(self.samples, found) if not group]:
             click.echo(f"warning: {path} gives no group for {len(alone)} images, such as {alone[0]}", err=True)
-        return [group or sample for sample, group in zip(self.samples, found)]
+        return {sample: group for sample, group in zip(self.samples, found) if group}
 
 
 def _key(name: str) -> str:
@@ -119,13 +123,16 @@ def _samples(names: Sequence[str]) -> list[Sample]:
     return [Sample(name, "/".join(parts), parts[0], None) for name, parts in paths.items()]
 
 
-def choose(
-    samples: Sequence[Sample], share: float, seed: int, groups: Sequence[Hashable] | None = None
-) -> list[Sample]:
+def without(samples: Sequence[Sample], others: Sequence[Sample]) -> list[Sample]:
+    left_out = set(others)
+    return [sample for sample in samples if sample not in left_out]
+
+
+def choose(samples: Sequence[Sample], share: float, seed: int, groups: Mapping[Sample, str]) -> list[Sample]:
     """About `share` of each class, at random, taking or leaving each group whole."""
     members: dict[Hashable, list[Sample]] = defaultdict(list)
-    for sample, group in zip(samples, groups or samples):
-        members[group].append(sample)
+    for sample in samples:
+        members[groups.get(sample, sample)].append(sample)
     draw = random.Random(seed).random  # the one method whose sequence Python promises to keep
     sizes = Counter(sample.label for sample in samples)
     taken: Counter[str] = Counter()

@@ -49,11 +49,24 @@ class _Depthwise(torch.autograd.Function):
 
 def depthwise(x: Tensor, weight: Tensor, stride: int, dilation: int) -> Tensor:
     """A depthwise convolution with a square kernel of odd size, padded by half of it."""
-    if x.device.type != "cpu":
-        return F.conv2d(x, weight, None, stride, dilation * (weight.shape[-1] // 2), dilation, len(weight))
     if stride == dilation > 1:  # every tap falls on the same sub-grid
         x, stride, dilation = x[:, :, ::stride, ::stride].contiguous(memory_format=torch.channels_last), 1, 1
-    return _Depthwise.apply(x, weight, stride, dilation)
+    if x.device.type == "cpu":
+        return _Depthwise.apply(x, weight, stride, dilation)
+    if stride == 1 < dilation and not (x.shape[2] % dilation or x.shape[3] % dilation):
+        return by_subgrids(x, weight, dilation)
+    return F.conv2d(x, weight, None, stride, dilation * (weight.shape[-1] // 2), dilation, len(weight))
+
+
+def by_subgrids(x: Tensor, weight: Tensor, dilation: int) -> Tensor:
+    """A dilated kernel as a plain one, on each sub-grid as an image of its own. cuDNN is slow at dilated ones."""
+    images, channels, height, width = x.shape
+    rows, columns = height // dilation, width // dilation
+    grids = x.permute(0, 2, 3, 1).reshape(images, rows, dilation, columns, dilation, channels).permute(0, 2, 4, 1, 3, 5)
+    grids = grids.reshape(-1, rows, columns, channels).permute(0, 3, 1, 2)
+    grids = F.conv2d(grids, weight, None, 1, weight.shape[-1] // 2, 1, channels).permute(0, 2, 3, 1)
+    whole = grids.reshape(images, dilation, dilation, rows, columns, channels).permute(0, 3, 1, 4, 2, 5)
+    return whole.reshape(images, height, width, channels).permute(0, 3, 1, 2)
 
 
 class _FastDepthwiseConv(nn.Conv2d):

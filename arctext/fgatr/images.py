@@ -6,18 +6,20 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
-import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 from torchvision.transforms.functional import pil_to_tensor
 from tqdm import tqdm
 
 from arctext.errors import ArcTextError, LimitError
+from arctext.fgatr.tones import visible
 from arctext.producers.folder import is_leader
 
 SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -73,9 +75,9 @@ class ImageSource:
             )
         pixels, corrupt = torch.empty(len(names), *size, dtype=torch.uint8), []
         bar = tqdm(names, "reading images", unit="image", leave=False, delay=1, disable=not (progress and is_leader()))
-        for index, (name, content) in enumerate(zip(bar, self.contents(names))):
+        for index, (name, decoding) in enumerate(zip(bar, _decodings(self.contents(names), size))):
             try:
-                pixels[index] = _decode(content, size)
+                pixels[index] = decoding.result()
             except Image.UnidentifiedImageError:
                 corrupt.append(f"{self.where(name)}: not an image")
             except Exception as error:  # Pillow's decoders raise many types
@@ -107,16 +109,18 @@ def _is_image(name: str) -> bool:
     return path.suffix.lower() in SUFFIXES and not any(part.startswith((".", "__MACOSX")) for part in path.parts)
 
 
+def _decodings(contents: Iterator[bytes], size: Size) -> Iterator[Future[Tensor]]:
+    """Decodes a few files at a time, on as many threads as torch has."""
+    threads = torch.get_num_threads()
+    while some := list(islice(contents, 4 * threads)):
+        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
+            warnings.simplefilter("error", Image.DecompressionBombWarning)
+            decodings = [pool.submit(_decode, content, size) for content in some]
+        yield from decodings
+
+
 def _decode(content: bytes, size: Size) -> Tensor:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        warnings.simplefilter("error", Image.DecompressionBombWarning)
-        image = ImageOps.exif_transpose(Image.open(io.BytesIO(content), formats=FORMATS))
-        if image.mode == "F":
-            raise ValueError("floating-point pixels have no known range; save it with 8 or 16 bits")
-        if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
-            image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-        image = image.convert("L" if size[0] == 1 else "RGB")
+    image = visible(Image.open(io.BytesIO(content), formats=FORMATS)).convert("L" if size[0] == 1 else "RGB")
     return pil_to_tensor(image.resize((size[2], size[1]), Image.Resampling.BILINEAR))
 
 
@@ -134,4 +138,6 @@ class Labelled:
         return len(self.labels)
 
     def batch(self, indices: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
-        return normalise(self.pixels[indices].to(device)), self.labels[indices].to(device)
+        """The images as bytes, and their labels."""
+        indices = indices.to(self.pixels.device)
+        return self.pixels[indices].to(device), self.labels[indices].to(device)

@@ -15,7 +15,7 @@ MOMENTUM = 0.9
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(self, kernels: Iterable[Tensor], rate: float, decay: float) -> None:
+    def __init__(self, kernels: Iterable[Tensor], rate: float | Tensor, decay: float) -> None:
         by_shape = defaultdict(list)
         for kernel in kernels:
             by_shape[kernel.shape].append(kernel)
@@ -26,12 +26,13 @@ class Muon(torch.optim.Optimizer):
         for group in self.param_groups:
             kernels = group["params"]
             gradients = torch.stack([(k.grad if k.grad is not None else 0 * k).flatten(1) for k in kernels])
-            velocity = self.state[kernels[0]].setdefault("velocity", torch.zeros_like(gradients))
-            velocity.mul_(MOMENTUM).add_(gradients)
-            for kernel, update in zip(kernels, _orthogonalised(gradients.add_(velocity, alpha=MOMENTUM))):
-                kernel.mul_(1 - group["lr"] * group["weight_decay"]).sub_(
-                    update.reshape(kernel.shape), alpha=group["lr"]
-                )
+            state = self.state[kernels[0]]
+            if not state:
+                state["velocity"] = torch.zeros_like(gradients)
+            velocity = state["velocity"].mul_(MOMENTUM).add_(gradients)
+            updates = group["lr"] * _orthogonalised(gradients.add_(velocity, alpha=MOMENTUM))
+            torch._foreach_mul_(kernels, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_sub_(kernels, updates.reshape(-1, *kernels[0].shape).unbind())
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:

@@ -39,7 +39,16 @@ def _multiply(x: Tensor, matrices: Tensor) -> Tensor:
     return out
 
 
+def by_one_matrix(x: Tensor, weight: Tensor, groups: int) -> Tensor:
+    """One product with a block-diagonal matrix. cuDNN would launch several kernels for each group."""
+    matrix = weight.flatten(1)
+    if groups > 1:
+        blocks = matrix.unflatten(0, (groups, -1)).permute(1, 2, 0)
+        matrix = blocks.diag_embed(dim1=0, dim2=2).flatten(2).flatten(0, 1)
+    return F.linear(x.permute(0, 2, 3, 1), matrix).permute(0, 3, 1, 2)
+
+
 def pointwise(x: Tensor, weight: Tensor, groups: int) -> Tensor:
     if x.device.type != "cpu":
-        return F.conv2d(x, weight, groups=groups)
+        return by_one_matrix(x, weight, groups)
     return _Pointwise.apply(x.contiguous(memory_format=torch.channels_last), weight.view(groups, -1, weight.shape[1]))

@@ -5,6 +5,19 @@ from typing import Any, TypeVar
 
 
 @dataclass(frozen=True)
+class Training:
+    epochs: int
+    batch: int
+    rate: float  # AdamW's
+    kernel_rate: float  # Muon's
+    augmented: float  # the share of the steps, from the first, that see the images flipped and turned
+    decay: float = 0.05
+    kernel_decay: float = 0.03
+    smoothing: float = 0.1
+    warm_up: float = 0.1
+
+
+@dataclass(frozen=True)
 class Search:
     size: int  # of the images while searching
     batch: int
@@ -25,19 +38,9 @@ class Search:
     decay: float = 1e-3
     architecture_rate: float = 6e-4
     architecture_decay: float = 1e-3
-
-
-@dataclass(frozen=True)
-class Training:
-    epochs: int
-    batch: int
-    rate: float  # AdamW's
-    kernel_rate: float  # Muon's
-    augmented: float  # the share of the steps, from the first, that see the images flipped and turned
-    decay: float = 0.05
-    kernel_decay: float = 0.03
-    smoothing: float = 0.1
-    warm_up: float = 0.1
+    inherits: bool = True  # whether the weights pass from stage to stage
+    augmented: bool = True
+    muon: Training | None = None
 
 
 SEARCHES = {
@@ -53,7 +56,7 @@ SEARCHES = {
 }  # fmt: skip
 
 TRAININGS = {
-    "paper": Training(epochs=80, batch=48, rate=3e-3, kernel_rate=0.015, augmented=0.9),
+    "paper": Training(epochs=30, batch=48, rate=3e-3, kernel_rate=0.015, augmented=0.9),
     "cpu": Training(epochs=12, batch=64, rate=8e-3, kernel_rate=0.04, augmented=0.6),
     "smoke": Training(epochs=8, batch=16, rate=8e-3, kernel_rate=0.04, augmented=0.0),
 }

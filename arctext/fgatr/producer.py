@@ -51,8 +51,8 @@ def produce(
     settings = overridden(SEARCHES[preset], batch=batch, size=size, network_size=size)
     dataset = Dataset(data)
     train, _ = dataset.split(seed, groups)
-    subset = choose(train, settings.share, seed)
-    second = choose(subset, 0.5, seed + 1)
+    subset = choose(train, settings.share, seed, {})
+    second = choose(subset, 0.5, seed + 1, dataset.groups)
     first = sorted(set(subset) - set(second), key=lambda sample: sample.name)
     # Every image is decoded, so that a corrupt one is named now and not after the search.
     others = sorted(set(dataset.samples) - set(subset), key=lambda sample: sample.name)

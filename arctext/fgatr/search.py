@@ -6,7 +6,7 @@ A resumed search therefore runs the same code from the top, and trains only the 
 
 import math
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,15 @@ from torch import Tensor
 
 from arctext.cells.darts import DartsCell
 from arctext.errors import ArcTextError
+from arctext.fgatr.augmentation import draw_turns
 from arctext.fgatr.bilevel import Bilevel
+from arctext.fgatr.gradients import check_gradients
 from arctext.fgatr.images import Labelled
 from arctext.fgatr.presets import Search
 from arctext.fgatr.pruning import SHAPE, decode, mixture, prune
 from arctext.fgatr.workers import Team, seed_for
 
-GREEDY, EXPLORING = "greedy", "epsilon-greedy"
+GREEDY, EXPLORING, SEARCHED = "greedy", "epsilon-greedy", "searched"
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Stage:
-    """A run of epochs on a fresh supernet."""
+    """A run of epochs on one supernet."""
 
     name: str
     phase: int
@@ -58,10 +60,13 @@ class Searcher:
         folder: Path,
         fingerprint: str,
     ) -> None:
-        self.settings, self.classes, self.seed, self.team, self.folder = settings, classes, seed, team, folder
-        self.for_weights, self.for_architecture = halves
-        self.steps = min(team.steps(len(half), settings.batch) for half in halves)
+        self.classes, self.seed, self.team, self.folder, self.halves = classes, seed, team, folder, halves
+        fewest = min(map(len, halves))
+        self.settings = replace(settings, batch=team.batch_size(fewest, settings.batch))
+        self.steps = fewest // self.settings.batch
         self.checkpoint = team.restore(folder, fingerprint)
+        self.checkpoint.setdefault("left", {})  # the weights that finished stages leave to later ones
+        self.checked = False
         self.logged = 0  # how much of the log this process has gone through
         self.history: list[tuple[int, Tensor]] = []  # the phase and the mixture of each epoch
 
@@ -69,15 +74,15 @@ class Searcher:
         settings, last = self.settings, len(self.settings.blocks)
         alpha = 1e-3 * torch.randn(SHAPE, generator=torch.Generator().manual_seed(seed_for(self.seed, "alpha")))
         alive = torch.ones(SHAPE, dtype=torch.bool)
-        chosen = None
+        chosen = ""
         with self.team.progress(self._work()) as self.bar:
             for phase in range(1, last + 1):
                 stage = Stage("search", phase, settings.weight_epochs, settings.joint_epochs)
-                epochs = self._epochs(stage, alpha, alive)
+                epochs = self._epochs(stage, alpha, alive, inherited=chosen, left=SEARCHED)
                 for epoch, (alpha, accuracy) in enumerate(epochs, 1):
                     self.history.append((phase, mixture(alpha, alive)))
                     if epoch > stage.weight_epochs:
-                        yield Finding(decode(alpha, alive), accuracy, _place("search", phase, epoch, chosen))
+                        yield Finding(decode(alpha, alive), accuracy, _place("search", phase, epoch, chosen or None))
                 if phase < last:
                     chosen, alive = yield from self._judge(phase, alpha, alive)
         # The last, greedy, pruning leaves each edge its strongest candidate, which is what decoding does.
@@ -94,7 +99,10 @@ class Searcher:
             EXPLORING: prune(alpha, alive, count, epsilon, seed_for(self.seed, "prune", phase)),
         }
         stage = Stage("heating", phase, self.settings.heating_epochs, 0)
-        curves = {name: [score for _, score in self._epochs(stage, alpha, kept)] for name, kept in candidates.items()}
+        curves = {
+            name: [score for _, score in self._epochs(stage, alpha, kept, inherited=SEARCHED, left=name)]
+            for name, kept in candidates.items()
+        }
         winner = EXPLORING if max(curves[GREEDY]) <= max(curves[EXPLORING]) else GREEDY
         for name, curve in curves.items():
             place = _place("heating", phase, curve.index(max(curve)) + 1, name)
@@ -102,43 +110,69 @@ class Searcher:
             yield Finding(decode(alpha, candidates[name]), max(curve), place | details)
         return winner, candidates[winner]
 
-    def _epochs(self, stage: Stage, alpha: Tensor, alive: Tensor) -> Iterator[tuple[Tensor, float]]:
+    def _epochs(
+        self, stage: Stage, alpha: Tensor, alive: Tensor, inherited: str, left: str
+    ) -> Iterator[tuple[Tensor, float]]:
+        """The stage starts from the weights that were left under the name `inherited`, and leaves its own as `left`."""
         log, learner = self.checkpoint["log"], None
         for epoch in range(stage.epochs):
             if self.logged < len(log):
                 self.bar.total = (self.bar.total or 0) - self._cost(stage, epoch) * self.steps
             else:
                 if learner is None:
-                    torch.manual_seed(seed_for(self.seed, stage.name, stage.phase))
-                    blocks = self.settings.blocks[stage.phase - 1]
-                    learner = Bilevel(alpha, alive, blocks, self.classes, self.settings, self.team)
+                    learner = self._learner(stage, alpha, alive, inherited)
                     if epoch:
                         learner.restore(self.checkpoint["learner"])
                 self.bar.set_description_str(f"phase {stage.phase}, {stage.name} epoch {epoch + 1}/{stage.epochs}")
                 accuracy = self._train(learner, stage, epoch)
                 log.append((learner.alpha.detach().to("cpu", copy=True), accuracy))
+                if self.settings.inherits and epoch + 1 == stage.epochs:
+                    self.checkpoint["left"][left] = learner.supernet.parts()
                 self.team.save(self.folder, self.checkpoint | {"learner": learner.state()})
             alpha, accuracy = log[self.logged]
             self.logged += 1
             yield alpha, accuracy
 
+    def _learner(self, stage: Stage, alpha: Tensor, alive: Tensor, inherited: str) -> Bilevel:
+        settings = self.settings
+        torch.manual_seed(seed_for(self.seed, stage.name, stage.phase))
+        learner = Bilevel(alpha, alive, settings.blocks[stage.phase - 1], self.classes, settings, self.team)
+        if not self.checked:
+            size = 3, settings.size, settings.size
+            check_gradients(learner.supernet, size, self.team.device, mixture(alpha, alive))
+            self.checked = True
+        learner.supernet.inherit(self.checkpoint["left"].get(inherited, {}))
+        if stage.name == "search":
+            self.checkpoint["left"] = {}  # from now on the checkpoint holds this learner
+        return learner
+
     def _train(self, learner: Bilevel, stage: Stage, epoch: int) -> float:
-        """One epoch; its result is the accuracy on the architecture half."""
-        team, device = self.team, self.team.device
-        learner.sgd.param_groups[0]["lr"] = self.settings.rate * (1 + math.cos(math.pi * epoch / stage.epochs)) / 2
-        first, second = (
-            team.batches(len(half), self.settings.batch, seed_for(self.seed, stage.name, stage.phase, epoch, index))
-            for index, half in enumerate((self.for_weights, self.for_architecture))
-        )
-        for for_weights, for_architecture in zip(first, second):
-            learner.update_weights(*self.for_weights.batch(for_weights, device))
-            if epoch >= stage.weight_epochs:
-                learner.update_architecture(*self.for_architecture.batch(for_architecture, device))
+        """One epoch. Its result is the accuracy on the architecture half, or NaN where nothing reads it."""
+        joint = epoch >= stage.weight_epochs
+        learner.for_weights.set_rates((1 + math.cos(math.pi * epoch / stage.epochs)) / 2)
+        first, second = (self._batches(stage, epoch, half) for half in range(2))
+        hits = torch.zeros((), dtype=torch.int64, device=self.team.device)
+        for batch in first:
+            learner.update_weights(*batch)
+            if joint:
+                hits += learner.update_architecture(*next(second))
             self.bar.update(self._cost(stage, epoch))
-        if not all(weight.isfinite().all() for weight in (learner.alpha, *learner.weights)):
+        if not torch.cat([weight.detach().flatten() for weight in (learner.alpha, *learner.weights)]).isfinite().all():
             raise ArcTextError(f"the search diverged in phase {stage.phase}: try another --seed or a larger --batch")
-        correct = torch.stack([learner.correct(*self.for_architecture.batch(batch, device)) for batch in second]).sum()
-        return int(team.total(correct)) / (second.numel() * team.size)
+        if stage.name == "heating":
+            for batch in second:
+                hits += learner.measure(*batch)
+        elif not joint:
+            return math.nan
+        return int(self.team.total(hits)) / (self.steps * self.settings.batch)
+
+    def _batches(self, stage: Stage, epoch: int, half: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """This process's pixels, labels and turns for each step."""
+        images, team, place = self.halves[half], self.team, (self.seed, stage.name, stage.phase, epoch, half)
+        batches = team.batches(len(images), self.settings.batch, seed_for(*place))[: self.steps]
+        turns = draw_turns(batches, self.steps if self.settings.augmented else 0, seed_for(*place, team.rank))
+        for indices, coins in zip(batches.to(images.pixels.device), turns.to(team.device)):
+            yield *images.batch(indices, team.device), coins
 
     def _cost(self, stage: Stage, epoch: int) -> int:
         """A step's rough cost, for the time remaining."""

@@ -10,8 +10,8 @@ It computes what a plain DARTS supernet does, with less work:
 Normalisation always uses the batch's statistics, so a supernet has no state but its parameters.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import cast
 
@@ -22,6 +22,8 @@ from torch.nn import functional as F
 from arctext.cells.operations import DARTS_CANDIDATES, NONE, Chain, Conv, Halve, Norm, Pool, Relu, darts_chain
 from arctext.cells.skeleton import Slot, slots, stems
 from arctext.fgatr.depthwise import depthwise
+from arctext.fgatr.gradients import poolable
+from arctext.fgatr.lanes import Lanes
 from arctext.fgatr.pointwise import pointwise
 
 NODES = 4
@@ -49,10 +51,17 @@ class Stack(nn.Module):
             elif isinstance(step, Norm) and affine:
                 self.weights[str(index)] = torch.stack([torch.ones(width), torch.zeros(width)])
 
-    def forward(self, x: Tensor, scale: Tensor | None = None, input_grid: Grid | None = None) -> Tensor:
+    @property
+    def shifts(self) -> range:
+        """Of the subgrids that the first step reads instead of its input."""
+        first = self.chain[0]
+        return range(2 if first == Halve() else isinstance(first, Conv) and first.dilation == self.stride == 2)
+
+    def forward(self, x: Tensor, scale: Tensor | None = None, grids: Sequence[Tensor] = ()) -> Tensor:
+        """`grids` are the subgrids of `x` at `shifts`, if the caller has them."""
         for index, step in enumerate(self.chain):
             weight = self.weights.get(str(index))
-            grid = input_grid if input_grid and not index else partial(_subgrid, x)
+            grid: Grid = grids.__getitem__ if grids and not index else partial(_subgrid, x)
             match step:
                 case Relu():
                     x = x.relu_() if index else x.relu()
@@ -73,7 +82,8 @@ class Stack(nn.Module):
                 case Pool(maximum=True):
                     x = F.max_pool2d(x, 3, self.stride, 1)
                 case Pool():
-                    x = F.avg_pool2d(x, 3, self.stride, 1, count_include_pad=False)
+                    x = F.avg_pool2d(poolable(x), 3, self.stride, 1, count_include_pad=False)
+                    x = x.contiguous(memory_format=LAYOUT)
         return x
 
     def _halve(self, grid: Grid, weight: Tensor) -> Tensor:
@@ -100,23 +110,22 @@ def _normalise(x: Tensor, scale: Tensor | None, shift: Tensor | None = None) -> 
 class Bundle(nn.Module):
     """The edges that enter one node through one learned operation at one stride."""
 
-    edges: Tensor
-
     def __init__(self, operation: int, edges: Sequence[int], slot: Slot) -> None:
         super().__init__()
-        self.operation, self.width, self.target = operation, slot.width, EDGES[edges[0]][1]
+        self.operation, self.edges, self.target = operation, edges, EDGES[edges[0]][1]
         self.sources = tuple(EDGES[edge][0] for edge in edges)
-        self.register_buffer("edges", torch.tensor(edges), persistent=False)
         stride = slot.stride(self.sources[0])
         chain = darts_chain(DARTS_CANDIDATES[operation], stride)
         self.stack = Stack(chain[1:], slot.width, slot.width, stride, len(edges))  # the cell applies the first ReLU
 
-    def forward(self, rectified: Tensor, grid: Grid, mixture: Tensor) -> Tensor:
-        scale = mixture[:, self.operation].index_select(0, self.edges)
-        return self.stack(rectified, scale[:, None].expand(-1, self.width).flatten().contiguous(), grid)
+    def forward(self, scale: Tensor, rectified: Tensor, *grids: Tensor) -> Tensor:
+        return self.stack(rectified, scale, grids)
 
 
 class MixedCell(nn.Module):
+    bundled_places: Tensor
+    fixed_places: Tensor
+
     def __init__(self, inputs: tuple[int, int], slot: Slot, alive: Tensor) -> None:
         super().__init__()
         self.slot = slot
@@ -135,29 +144,40 @@ class MixedCell(nn.Module):
                 # A pool is normalised to compete on equal terms with the convolutions.
                 self.pools[source, operation] = Stack((*chain, Norm()) if chain else (), 0, 0, stride)
         self.bundles = nn.ModuleList(Bundle(operation, edges, slot) for (_, operation, _), edges in learned.items())
+        # Where the flattened mixture holds the weight of each bundle's edges, and of each fixed operation.
+        count = len(DARTS_CANDIDATES)
+        bundled = [edge * count + operation for (_, operation, _), edges in learned.items() for edge in edges]
+        fixed = [edge * count + operation for node in sorted(self.fixed) for edge, operation in self.fixed[node]]
+        self.register_buffer("bundled_places", torch.tensor(bundled, dtype=torch.int64), persistent=False)
+        self.register_buffer("fixed_places", torch.tensor(fixed, dtype=torch.int64), persistent=False)
 
     def forward(self, older: Tensor, newer: Tensor, mixture: Tensor) -> Tensor:
         states = [prepare(x) for prepare, x in zip(self.prepare, (older, newer))]
-        shares = mixture.flatten().unbind()
+        bundles, width = cast(Sequence[Bundle], self.bundles), self.slot.width
+        by_channel = mixture.flatten().index_select(0, self.bundled_places)[:, None].repeat(1, width).flatten()
+        scales = by_channel.split([len(bundle.edges) * width for bundle in bundles])
+        shares = iter(mixture.flatten().index_select(0, self.fixed_places).to(states[0].dtype))
         relu = cache(lambda source: states[source].relu())
         rectified = cache(lambda sources: torch.cat([*map(relu, sources)], 1) if sources[1:] else relu(*sources))
         grid = cache(lambda sources, shift: _subgrid(rectified(sources), shift))
         pooled = cache(lambda source, operation: self.pools[source, operation](states[source]))
         for node in range(2, 2 + NODES):
-            wide: dict[int, Tensor] = {}  # bundles of as many edges are added up before their edges are
-            for bundle in cast(Sequence[Bundle], self.bundles):
+            lanes, terms = Lanes(mixture.device), []
+            for bundle, scale in zip(bundles, scales):
                 if bundle.target == node:
-                    term = bundle(rectified(bundle.sources), partial(grid, bundle.sources), mixture)
-                    count = len(bundle.sources)
-                    wide[count] = wide[count].add_(term) if count in wide else term
+                    inputs = rectified(bundle.sources), *(grid(bundle.sources, shift) for shift in bundle.stack.shifts)
+                    terms.append((len(bundle.sources), lanes.run(bundle, scale, *inputs)))
             stride = self.slot.stride(0)
             total = torch.zeros_like(states[1].detach()[:, :, ::stride, ::stride], memory_format=LAYOUT)
+            for edge, operation in self.fixed[node]:
+                total = total.addcmul_(pooled(EDGES[edge][0], operation), next(shares))
+            lanes.join()
+            wide: dict[int, Tensor] = {}  # bundles of as many edges are added up before their edges are
+            for count, term in terms:
+                wide[count] = wide[count].add_(term) if count in wide else term
             for count, term in wide.items():
                 for part in term.chunk(count, 1) if count > 1 else [term]:
                     total.add_(part)
-            for edge, operation in self.fixed[node]:
-                share = shares[edge * len(DARTS_CANDIDATES) + operation]
-                total = total.addcmul_(pooled(EDGES[edge][0], operation), share)
             states.append(total)
         return torch.cat(states[2:], 1)
 
@@ -187,3 +207,26 @@ class Supernet(nn.Module):
         for cell in cast(Sequence[MixedCell], self.cells):
             older, newer = newer, cell(older, newer, mixture[int(cell.slot.reduces)])
         return self.head(newer.mean((2, 3)))
+
+    def parts(self) -> dict[str, Tensor]:
+        """Views of the weights, named by their role, so that a deeper or a pruned supernet finds its own among them.
+
+        A block is known by its width and by its place among the blocks of that width.
+        """
+        parts = {name: weight.detach() for name, weight in self.named_parameters() if not name.startswith("cells.")}
+        places: Counter[int] = Counter()
+        for cell in cast(Sequence[MixedCell], self.cells):
+            places[cell.slot.width] += 1
+            block = f"width {cell.slot.width} block {places[cell.slot.width]}"
+            parts |= {f"{block} input {name}": weight.detach() for name, weight in cell.prepare.named_parameters()}
+            for bundle in cast(Sequence[Bundle], cell.bundles):
+                for step, stacked in bundle.stack.weights.items():
+                    for source, weight in zip(bundle.sources, stacked.detach().chunk(len(bundle.sources))):
+                        parts[f"{block} edge {source}-{bundle.target} candidate {bundle.operation} {step}"] = weight
+        return parts
+
+    def inherit(self, earlier: Mapping[str, Tensor]) -> None:
+        """Takes every weight that another supernet's `parts` has too. Those of new blocks stay fresh."""
+        for name, weight in self.parts().items():
+            if name in earlier and earlier[name].shape == weight.shape:
+                weight.copy_(earlier[name])

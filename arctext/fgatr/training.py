@@ -1,24 +1,32 @@
 """Training a network from scratch, from its text."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
-from torch.optim import AdamW, Optimizer
 
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
+from arctext.fgatr.augmentation import draw_turns, turned
 from arctext.fgatr.classifier import Card, Classifier
 from arctext.fgatr.dataset import Dataset
+from arctext.fgatr.gradients import check_gradients
 from arctext.fgatr.images import Labelled
-from arctext.fgatr.muon import Muon
+from arctext.fgatr.optimisers import Optimisers
 from arctext.fgatr.presets import Training
+from arctext.fgatr.replay import Replayed, Step
 from arctext.fgatr.workers import Team, seed_for, team
 from arctext.producers.folder import claim
+
+# The operations of searched networks. Others may wait for the CPU, which a CUDA graph cannot hold.
+REPLAYABLE = {
+    "Add", "AvgPool", "BatchNorm", "Concat", "Conv", "Input", "Linear", "MaxPool", "Mean", "Output", "Pad", "ReLU",
+    "Reshape", "Slice",
+}  # fmt: skip
 
 
 def train(
@@ -35,86 +43,81 @@ def train(
         raise ArcTextError("the network has no parameters to train")
     dataset = Dataset(data)
     parts = dataset.split(seed, groups)
-    torch.manual_seed(seed_for(seed, "weights"))
-    model = Classifier(architecture, dataset.classes)
+    model = fresh_model(architecture, dataset.classes, seed)
     identity = {"network": architecture.hash, "data": data, "seed": seed, "groups": groups, **asdict(settings)}
     training, test = dataset.load(parts, model.size)
     with claim(folder, "fgatr train", identity), team(device) as workers:
         checkpoint = workers.restore(folder, dataset.identify(*parts))
-        _fit(model.to(workers.device), workers.keep(training), settings, seed, workers, folder, checkpoint)
+        check_gradients(model, model.size, workers.device)
+        _fit(Trainer(model, workers.keep(training), settings, seed, workers), folder, checkpoint)
         if workers.rank > 0:
             return None
         paths = [sample.path for sample in parts[1]]
         model.save(
             folder, Card(classes=dataset.classes, fingerprint=dataset.fingerprint, test=paths, losses=checkpoint["log"])
         )
-        return float((model.probabilities(test.pixels, workers.device).argmax(1) == test.labels).double().mean())
+        return model.accuracy(test, workers.device)
 
 
-def _fit(
-    model: Classifier,
-    images: Labelled,
-    settings: Training,
-    seed: int,
-    workers: Team,
-    folder: Path,
-    checkpoint: dict[str, Any],
-) -> None:
-    optimisers = _optimisers(model, settings)
-    losses = checkpoint["log"]
+def fresh_model(architecture: Architecture, classes: list[str], seed: int) -> Classifier:
+    torch.manual_seed(seed_for(seed, "weights"))
+    return Classifier(architecture, classes)
+
+
+class Trainer:
+    """A model with its optimisers and its images. An epoch depends on the seed, its number and the state before it."""
+
+    def __init__(self, model: Classifier, images: Labelled, settings: Training, seed: int, workers: Team) -> None:
+        self.model, self.images, self.settings = model.to(workers.device), images, settings
+        self.seed, self.workers = seed, workers
+        self.batch = workers.batch_size(len(images), settings.batch)
+        self.steps = len(images) // self.batch
+        self.optimisers = Optimisers.muon_and_adamw(list(model.parameters()), settings)
+        replays = workers.replays and {node.op.name for node in model.architecture.nodes} <= REPLAYABLE
+        self.step = Replayed(self._step()) if replays else self._step()
+
+    def _step(self) -> Step:
+        """It may not refer to `self`: see `Replayed`."""
+        workers, optimisers, batch, smoothing = self.workers, self.optimisers, self.batch, self.settings.smoothing
+        parallel = workers.parallel(self.model)
+
+        def step(pixels: Tensor, labels: Tensor, turns: Tensor, share_of_rate: Tensor) -> Tensor:
+            with workers.reduced_precision(pixels):
+                scores = parallel(turned(pixels, turns))
+            loss = workers.loss(scores, labels, batch, smoothing)
+            loss.backward()
+            optimisers.set_rates(share_of_rate)
+            optimisers.step()
+            return loss.detach()
+
+        return step
+
+    def run_epoch(self, epoch: int, after_step: Callable[[], object] = lambda: None) -> float:
+        """Returns the mean loss."""
+        settings, workers, device = self.settings, self.workers, self.workers.device
+        own_seed = seed_for(self.seed, "epoch", epoch, workers.rank)
+        torch.manual_seed(own_seed)  # for dropout
+        done = (epoch * self.steps + torch.arange(self.steps) + 0.5) / (settings.epochs * self.steps)
+        shares = torch.minimum(done / settings.warm_up, (1 + torch.cos(math.pi * done)) / 2)
+        batches = workers.batches(len(self.images), self.batch, seed_for(self.seed, "order", epoch))
+        turns = draw_turns(batches, int((done < settings.augmented).sum()), own_seed)
+        total = torch.zeros((), device=device)
+        for indices, coins, share in zip(batches.to(self.images.pixels.device), turns.to(device), shares.to(device)):
+            total += self.step(*self.images.batch(indices, device), coins, share)
+            after_step()
+        return float(workers.total(total)) / self.steps / workers.size
+
+
+def _fit(trainer: Trainer, folder: Path, checkpoint: dict[str, Any]) -> None:
+    losses, epochs = checkpoint["log"], trainer.settings.epochs
     if losses:
-        model.load_state_dict(checkpoint["model"])
-        for optimiser, state in zip(optimisers, checkpoint["optimisers"]):
-            optimiser.load_state_dict(state)
-    parallel, steps = workers.parallel(model), workers.steps(len(images), settings.batch)
-    with workers.progress((settings.epochs - len(losses)) * steps) as bar:
-        for epoch in range(len(losses), settings.epochs):
-            bar.set_description_str(
-                f"epoch {epoch + 1}/{settings.epochs}" + (f", loss {losses[-1]:.3f}" if losses else "")
-            )
-            torch.manual_seed(seed_for(seed, "epoch", epoch, workers.rank))
-            total = torch.zeros((), device=workers.device)
-            for step, indices in enumerate(
-                workers.batches(len(images), settings.batch, seed_for(seed, "order", epoch))
-            ):
-                done = (epoch * steps + step + 0.5) / (settings.epochs * steps)
-                inputs, labels = images.batch(indices, workers.device)
-                scores = parallel(_turned(inputs) if done < settings.augmented else inputs)
-                loss = F.cross_entropy(scores, labels, label_smoothing=settings.smoothing)
-                model.zero_grad()
-                loss.backward()
-                _step(optimisers, min(done / settings.warm_up, (1 + math.cos(math.pi * done)) / 2))
-                total += loss.detach()
-                bar.update()
-            losses.append(float(workers.total(total)) / steps / workers.size)
+        trainer.model.load_state_dict(checkpoint["model"])
+        trainer.optimisers.restore(checkpoint["optimisers"])
+    with trainer.workers.progress((epochs - len(losses)) * trainer.steps) as bar:
+        for epoch in range(len(losses), epochs):
+            bar.set_description_str(f"epoch {epoch + 1}/{epochs}" + (f", loss {losses[-1]:.3f}" if losses else ""))
+            losses.append(trainer.run_epoch(epoch, bar.update))
             if not math.isfinite(losses[-1]):
                 raise ArcTextError(f"the training diverged in epoch {epoch + 1}: the loss is {losses[-1]}")
-            states = [optimiser.state_dict() for optimiser in optimisers]
-            workers.save(folder, checkpoint | {"model": model.state_dict(), "optimisers": states})
-
-
-def _optimisers(model: Classifier, settings: Training) -> list[Optimizer]:
-    """Muon for the kernels that mix channels, and AdamW for every other weight."""
-    kernels: list[Tensor] = []
-    others: list[Tensor] = []
-    for weight in model.parameters():
-        (kernels if weight.dim() == 4 and weight.shape[1] > 1 else others).append(weight)
-    adam = [AdamW(others, settings.rate, weight_decay=settings.decay, fused=True)] if others else []
-    return [*adam, *([Muon(kernels, settings.kernel_rate, settings.kernel_decay)] if kernels else [])]
-
-
-def _step(optimisers: list[Optimizer], share_of_rate: float) -> None:
-    for optimiser in optimisers:
-        for group in optimiser.param_groups:
-            group["lr"] = share_of_rate * optimiser.defaults["lr"]
-        optimiser.step()
-
-
-def _turned(images: Tensor) -> Tensor:
-    """Each image under one of the eight flips and quarter turns, or of the four flips if it is not square."""
-    coins = torch.rand(3, len(images), 1, 1, 1, device=images.device) < 0.5
-    images = torch.where(coins[0], images.flip(2), images)
-    images = torch.where(coins[1], images.flip(3), images)
-    if images.shape[2] == images.shape[3]:
-        images = torch.where(coins[2], images.mT, images)
-    return images.contiguous(memory_format=torch.channels_last)
+            state = {"model": trainer.model.state_dict(), "optimisers": trainer.optimisers.state()}
+            trainer.workers.save(folder, checkpoint | state)

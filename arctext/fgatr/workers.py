@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
+from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
@@ -21,6 +22,7 @@ from arctext.files import replacing
 from arctext.producers.folder import FORMAT
 
 CHECKPOINT = "checkpoint.pt"
+LARGE_BATCH = 2**19  # values
 
 
 def seed_for(*place: object) -> int:
@@ -47,16 +49,37 @@ class Team:
         fits = self.device.type == "cuda" and images.pixels.nbytes < torch.cuda.mem_get_info(self.device)[0] / 4
         return Labelled(images.pixels.to(self.device), images.labels.to(self.device)) if fits else images
 
-    def steps(self, count: int, batch: int) -> int:
+    def batch_size(self, count: int, wanted: int) -> int:
+        """The images in one step, over all processes: as many as wanted, or all `count` of them."""
         if count < 2 * self.size:
             raise ArcTextError(f"{count} images are too few for a batch: each of {self.size} processes needs two")
-        return max(1, count // max(batch // self.size, 2) // self.size)
+        if wanted < 2 * self.size:
+            raise ArcTextError(
+                f"a batch of {wanted} is too small for {self.size} processes, which need two images each: "
+                f"give --batch {2 * self.size} or more, or start fewer"
+            )
+        return min(count, wanted)
 
     def batches(self, count: int, batch: int, seed: int) -> Tensor:
-        """This process's indices for one shuffled epoch, a row for each step. The processes share each batch."""
-        steps, each = self.steps(count, batch), min(max(batch // self.size, 2), count // self.size)
+        """This process's indices for one shuffled epoch, a row for each step. 12 images go to 5 as 3, 3, 2, 2, 2."""
         order = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
-        return order[: steps * each * self.size].view(steps, self.size, each)[:, self.rank]
+        return order[: count - count % batch].view(-1, batch).tensor_split(self.size, 1)[self.rank]
+
+    def loss(self, scores: Tensor, labels: Tensor, batch: int, smoothing: float = 0.0) -> Tensor:
+        """This process's cross-entropy, weighted so that the mean over the processes is the whole batch's."""
+        return F.cross_entropy(scores.float(), labels, label_smoothing=smoothing) * (len(labels) * self.size / batch)
+
+    def reduced_precision(self, pixels: Tensor) -> torch.autocast:
+        """A large batch trains in bfloat16 on a GPU that has it. On a small one the casts cost more than they save."""
+        enabled = (
+            pixels.is_cuda and pixels.numel() > LARGE_BATCH and torch.cuda.is_bf16_supported(including_emulation=False)
+        )
+        return torch.autocast(self.device.type, torch.bfloat16, enabled, cache_enabled=False)
+
+    @property
+    def replays(self) -> bool:
+        """Whether steps run as CUDA graphs."""
+        return self.device.type == "cuda" and self.size == 1
 
     def progress(self, total: int) -> "tqdm[Any]":
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
@@ -95,7 +118,6 @@ def choose_device(name: str, index: int = 0) -> torch.device:
     if index >= torch.cuda.device_count():
         raise ArcTextError(f"GPU {index} is not available: this machine has {torch.cuda.device_count()}")
     torch.cuda.set_device(index)
-    torch.backends.cudnn.benchmark = True
     return torch.device("cuda", index)
 
 

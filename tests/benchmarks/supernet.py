@@ -1,10 +1,11 @@
 """A search step's time and peak memory beside the plain supernet's: python -m tests.benchmarks.supernet [SIZE BATCH]
 
-A step updates the architecture and then the weights. Each measurement has a process of its own, and the two
+A step updates the architecture and then the weights. On a CPU each measurement has a process of its own, and the two
 supernets take turns, so that a drift in the machine's speed meets both. With OMP_NUM_THREADS=1 the time is CPU
 time, which other programs disturb least.
 """
 
+import gc
 import multiprocessing
 import resource
 import runpy
@@ -22,13 +23,13 @@ from arctext.fgatr.workers import team
 from tests.cells.tables import DATA
 
 PLAIN = DATA.parent / "plain_supernet.py"
-ROUNDS = 3
 GPU = torch.cuda.is_available()
+ROUNDS = 1 if GPU else 3
 
 
 def plain(blocks, candidates, size, batch):
-    torch.backends.cudnn.benchmark = True
-    return runpy.run_path(str(PLAIN))["measure"](blocks, candidates, size, batch, "plain")
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        return runpy.run_path(str(PLAIN))["measure"](blocks, candidates, size, batch, "plain")
 
 
 def fast(blocks, candidates, size, batch):
@@ -36,13 +37,14 @@ def fast(blocks, candidates, size, batch):
     alive = (torch.arange(SHAPE[-1]) < candidates).expand(SHAPE).clone()
     with team("auto") as workers:
         learner = Bilevel(1e-3 * torch.randn(SHAPE), alive, blocks, 20, SEARCHES["paper"], workers)
-        images = torch.randn(batch, 3, size, size, device=workers.device)
+        pixels = torch.randint(256, (batch, 3, size, size), dtype=torch.uint8, device=workers.device)
         labels = torch.randint(20, (batch,), device=workers.device)
+        turns = torch.rand(3, batch, device=workers.device) < 0.5
         times = []
         for _ in range(7 if GPU else 3):
             start = time.perf_counter()
-            learner.update_architecture(images, labels)
-            learner.update_weights(images, labels)
+            learner.update_architecture(pixels, labels, turns)
+            learner.update_weights(pixels, labels, turns)
             if GPU:
                 torch.cuda.synchronize()
             times.append(time.perf_counter() - start)
@@ -52,6 +54,10 @@ def fast(blocks, candidates, size, batch):
 def with_peak_memory(function, *shape):
     if not GPU and torch.get_num_threads() == 1:
         time.perf_counter = time.process_time  # for both supernets
+    if GPU:
+        gc.collect()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
     seconds = function(*shape)
     peak = torch.cuda.max_memory_reserved() if GPU else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return seconds, peak / 2**20
@@ -61,7 +67,7 @@ def main(size=156, batch=12):
     if not PLAIN.exists():
         sys.exit("this benchmark needs ../shared/plain_supernet.py")
     print(f"{size} px, batch {batch},", torch.cuda.get_device_name() if GPU else f"{torch.get_num_threads()} thread(s)")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=None if GPU else 1) as pool:
         for blocks, candidates in (5, 8), (10, 3):
             rounds = [
                 [pool.submit(with_peak_memory, net, blocks, candidates, size, batch).result() for net in (plain, fast)]

@@ -15,17 +15,17 @@ seen = []
 
 
 class Watched(search.Bilevel):
-    def correct(self, images, labels):
-        total = sum(float(weight.abs().sum()) for weight in self.weights)
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.unwatched, self.update_weights = self.update_weights, self.watch
+
+    def watch(self, pixels, labels, turns):
+        hits = self.unwatched(pixels, labels, turns)
+        total = sum(float(weight.detach().abs().sum()) for weight in self.weights)
         seen.append(
-            {
-                "alive": self.alive.tolist(),
-                "alpha": self.alpha.tolist(),
-                "weights": total,
-                "images": float(images.sum()),
-            }
+            {"alive": self.alive.tolist(), "alpha": self.alpha.tolist(), "weights": total, "images": int(pixels.sum())}
         )
-        return super().correct(images, labels)
+        return hits
 
 
 search.Bilevel = Watched

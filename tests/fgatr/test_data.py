@@ -1,5 +1,7 @@
 import io
+import struct
 import zipfile
+import zlib
 from collections import Counter
 
 import numpy as np
@@ -40,6 +42,51 @@ def test_every_kind_of_image_gives_the_same_pixels(tmp_path):
     pixels = source.decode(source.names, (3, 6, 7))
     assert pixels.shape == (5, 3, 6, 7)
     assert pixels.unique().tolist() == [100]
+
+
+def decoded(folder, content):
+    return ImageSource(zipped(folder, {"image.png": content})).decode(["image.png"], (1, 1, 256)).flatten()
+
+
+@pytest.mark.parametrize(
+    ("bits", "dtype"), [(8, np.int32), (8, np.uint16), (11, np.uint16), (12, np.int32), (16, ">u2")]
+)
+def test_a_sensors_range_keeps_every_grey_level(tmp_path, bits, dtype):
+    ramp = Image.fromarray((np.arange(256)[None] << bits - 8).astype(dtype))
+    assert decoded(tmp_path, encoded(ramp, "TIFF")).tolist() == list(range(256))
+
+
+@pytest.mark.parametrize(("shade", "background"), [(0, 255), (255, 0)])
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_a_shape_on_transparency_stands_out(tmp_path, mode, shade, background):
+    image = Image.new("RGBA", (256, 1), (shade, shade, shade, 0))
+    image.paste((shade, shade, shade, 255), (0, 0, 100, 1))
+    assert decoded(tmp_path, encoded(image.convert(mode))).tolist() == [shade] * 100 + [background] * 156
+
+
+def deep_colour_png(value):
+    """Pillow cannot write 16-bit colour."""
+    chunks = {
+        b"IHDR": struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0),
+        b"IDAT": zlib.compress(struct.pack(">B3H", 0, value, value, value)),
+        b"IEND": b"",
+    }
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+        for name, body in chunks.items()
+    )
+
+
+def test_pixels_whose_picture_would_be_lost_are_refused(tmp_path):
+    assert decoded(tmp_path, deep_colour_png(200 << 8)).unique().tolist() == [200]
+    for content, message in (
+        (deep_colour_png(2047), "only 3 bits"),
+        (deep_colour_png(255), "only 0 bits"),
+        (encoded(Image.fromarray(np.array([[-5, 9]], np.int32)), "TIFF"), "negative pixels"),
+        (encoded(Image.new("F", (2, 2)), "TIFF"), "floating-point"),
+    ):
+        with pytest.raises(ArcTextError, match=message):
+            decoded(tmp_path, content)
 
 
 def test_corrupt_images_are_named(tmp_path):

@@ -6,7 +6,9 @@ import sys
 from collections import Counter
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
@@ -54,11 +56,14 @@ def test_decoding_keeps_the_two_strongest_edges_and_never_none():
 def test_the_papers_schedule_and_judgments(tmp_path, monkeypatch):
     """With scripted accuracies: phase 1 is a tie of best epochs, and in phase 2 greedy has the better best epoch."""
     heated = iter([0.1, 0.6, 0.2, 0.2, 0.2] + [0.5, 0.5, 0.5, 0.5, 0.6] + [0.1, 0.9, 0.1, 0.1, 0.1] + [0.8] * 5)
-    epochs, stages = Counter(), []
+    epochs, stages, parents = Counter(), [], []
 
     class Idle:
         def __init__(self, alpha, alive, blocks, *_):
-            self.alpha, self.state = alpha, dict
+            self.alpha, self.state, number = alpha, dict, len(stages)
+            self.supernet = SimpleNamespace(
+                parts=lambda: {"stage": number}, inherit=lambda parts: parents.append(parts.get("stage"))
+            )
             stages.append((blocks, alive))
 
     def scripted(self, learner, stage, epoch):
@@ -73,6 +78,7 @@ def test_the_papers_schedule_and_judgments(tmp_path, monkeypatch):
     assert [epochs["search", phase, joint] for phase in (1, 2, 3) for joint in (False, True)] == [10, 15] * 3
     survivors = [(blocks, *alive.sum(-1).unique().tolist()) for blocks, alive in stages]
     assert survivors == [(5, 8), (5, 5), (5, 5), (8, 5), (8, 3), (8, 3), (10, 3)]
+    assert parents == [None, 0, 0, 2, 3, 3, 4]  # both candidates start from the search, and the winner goes on
     assert stages[3][1] is stages[2][1]
     assert stages[6][1] is stages[4][1]
     assert Counter(finding.provenance["stage"] for finding in findings) == {"search": 45, "heating": 4, "final": 1}
@@ -90,7 +96,7 @@ def run_search(data, folder):
 
 def learned(folder):
     state = torch.load(folder / "checkpoint.pt")
-    return state["log"], state["learner"]["supernet"]
+    return [(alpha, np.nan_to_num(score)) for alpha, score in state["log"]], state["learner"]["supernet"]
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +125,7 @@ def test_interruptions_and_other_test_images_leave_the_result_alone(searched, co
     train, test = Dataset(data).split(0, None)
     for sample in test:
         shutil.copy(data / train[0].name, data / sample.name)
-    save, stops = workers.Team.save, [1, 3, 9]
+    save, stops = workers.Team.save, [1, 2, 3, 4, 9]
 
     def interrupting(self, folder, state):
         save(self, folder, state)
@@ -128,7 +134,7 @@ def test_interruptions_and_other_test_images_leave_the_result_alone(searched, co
 
     monkeypatch.setattr(workers.Team, "save", interrupting)
     monkeypatch.setattr(pictures, "_save", lambda *_: None)
-    assert [run_search(data, tmp_path / "run").exit_code for _ in range(4)] == [130, 130, 130, 0]
+    assert [run_search(data, tmp_path / "run").exit_code for _ in range(6)] == [130] * 5 + [0]
     assert list(producers.read_run(tmp_path / "run")) == list(producers.read_run(searched))
     torch.testing.assert_close(learned(tmp_path / "run"), learned(searched), atol=0, rtol=0)
     shutil.copy(data / train[0].name, data / train[1].name)

@@ -4,7 +4,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from arctext.cells.operations import DARTS_CANDIDATES
-from arctext.fgatr.depthwise import speed_up_depthwise
+from arctext.fgatr.depthwise import by_subgrids, speed_up_depthwise
+from arctext.fgatr.pointwise import by_one_matrix
 from arctext.fgatr.pruning import SHAPE, mixture, prune
 from arctext.fgatr.supernet import EDGES, Supernet
 
@@ -50,7 +51,7 @@ def plain_forward(net, images, shares, alive):
                 stacked.chunk(len(bundle.edges))[copy] for stacked in bundle.stack.weights.values()
             ]
             for bundle in cell.bundles
-            for copy, edge in enumerate(bundle.edges.tolist())
+            for copy, edge in enumerate(bundle.edges)
         }
         states = []
         for x, layer in zip((older, newer), cell.prepare):
@@ -89,3 +90,25 @@ def test_fast_depthwise_layers_keep_their_function(kernel, stride, dilation, siz
         speed_up_depthwise(layer)
     assert type(layer) is not nn.Conv2d
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_the_gpus_layers_are_the_convolutions_that_they_stand_for():
+    x, kernels, matrices = torch.randn(2, 6, 8, 4), torch.randn(6, 1, 5, 5), torch.randn(12, 2, 1, 1)
+    torch.testing.assert_close(by_subgrids(x, kernels, 2), F.conv2d(x, kernels, None, 1, 4, 2, 6))
+    torch.testing.assert_close(by_one_matrix(x, matrices, 3), F.conv2d(x, matrices, groups=3))
+
+
+def test_a_pruned_supernet_inherits_what_its_survivors_computed():
+    alpha, everything = torch.randn(SHAPE), torch.ones(SHAPE, dtype=torch.bool)
+    alive, images = prune(alpha, everything, 3, epsilon=0.5), torch.randn(3, 3, 16, 16)
+    whole, pruned = (Supernet(kept, 3, 2, 5).double() for kept in (everything, alive))
+    pruned.inherit(whole.parts())
+    torch.testing.assert_close(*(net(images.double(), mixture(alpha.double(), alive)) for net in (pruned, whole)))
+
+
+def test_a_deeper_supernet_inherits_the_blocks_of_each_width():
+    everything = torch.ones(SHAPE, dtype=torch.bool)
+    shallow, deep = (Supernet(everything, blocks, 2, 5) for blocks in (3, 6))
+    deep.inherit(shallow.parts())
+    kernels = [[next(cell.bundles[0].parameters()) for cell in net.cells] for net in (shallow, deep)]
+    assert [any(map(kernel.equal, kernels[0])) for kernel in kernels[1]] == [True, False] * 3
