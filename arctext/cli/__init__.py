@@ -1,6 +1,7 @@
 """The `arctext` command. Each subcommand is the `command` of a module here, imported only when it runs."""
 
 import importlib
+import sys
 from typing import Any
 
 import click
@@ -11,6 +12,7 @@ COMMANDS = (
     "describe", "hash", "fmt", "verify", "diff", "summary", "draw", "code", "port",
     "cell", "corpus", "produce", "fgatr",
 )  # fmt: skip
+COMMAND_LINE = "arctext.command_line"  # the key under which click's context keeps the words that were typed
 
 
 class Failure(click.ClickException):
@@ -24,6 +26,10 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         return importlib.import_module(f"arctext.cli.{name}").command if name in COMMANDS else None
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[COMMAND_LINE] = (*_program_words(ctx.info_name or "arctext"), *args)
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -35,6 +41,26 @@ class Commands(click.Group):
             raise  # click ends quietly on this one
         except OSError as error:
             raise Failure(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
+        except BaseException as error:
+            if message := _users_exception(error):
+                raise Failure(message) from None
+            raise
+
+
+def _program_words(name: str) -> list[str]:
+    """How the program was started. Under `python -m`, the command `arctext` may not be on the path."""
+    return [sys.executable, "-m", "arctext"] if " -m " in name else [name]
+
+
+def _users_exception(error: BaseException) -> str | None:
+    """A model's code runs in many places, as when `port` loads its weights. This words its exception anywhere."""
+    if "torch" not in sys.modules:
+        return None
+    from arctext.pytorch.capture.locate import comes_from_a_model, model_error
+
+    return str(model_error("the model's code", error)) if comes_from_a_model(error) else None
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

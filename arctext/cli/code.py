@@ -4,7 +4,8 @@ import click
 
 from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options, output_option
 from arctext.errors import ArcTextError
-from arctext.loading.network import Options, open_network
+from arctext.loading.network import open_network
+from arctext.loading.request import Options
 
 
 @click.command("code", epilog=NETWORK_HELP)

@@ -1,13 +1,16 @@
 """What the commands that take a network share."""
 
 import functools
+import shlex
 from collections.abc import Callable
 from typing import Any
 
 import click
 
+from arctext.cli import COMMAND_LINE
 from arctext.files import write_text
-from arctext.loading.network import Options, is_model, parse_input
+from arctext.loading.network import is_model
+from arctext.loading.request import Options, parse_input
 
 NETWORK_HELP = (
     "A network is a .arc file, - for stdin, model.py[:name], package.module:name, torchvision:NAME or timm:NAME. "
@@ -30,31 +33,49 @@ def emit(text: str, output: str | None) -> None:
 
 
 def check_options_apply(options: Options, *networks: str) -> None:
-    if (options.inputs or options.settings or options.training) and not any(map(is_model, networks)):
-        raise click.UsageError("--input, --set and --training apply to a model; fmt --input resizes a text")
+    given = options.inputs or options.settings or options.training or options.script_arguments
+    if given and not any(map(is_model, networks)):
+        raise click.UsageError("--input, --set, --args and --training apply to a model; fmt --input resizes a text")
+
+
+def _split(ctx: click.Context, _: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        return tuple(word for text in texts for word in shlex.split(text))
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds --input, --set and --training, and passes them on as `options`."""
+    """Adds --input, --set, --args and --training, and passes them on as `options`."""
 
     @click.option(
         "--input",
         "inputs",
         multiple=True,
-        metavar="CxHxW[:DTYPE]",
-        help="A model's input size, without the batch. Repeat it for several inputs.",
+        metavar="[NAME=]CxHxW[:DTYPE]",
+        help="A model's input size, without the batch. Repeat it for several inputs. B places the batch, as in 5xBx6; "
+        "B alone is one value a sample.",
     )
     @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Set an attribute of the model first.")
+    @click.option(
+        "--args", "script_arguments", multiple=True, callback=_split, help="A script's own arguments, in quotes."
+    )
     @click.option("--training", is_flag=True, help="Describe the training graph, with auxiliary heads.")
     @functools.wraps(command)
-    def with_options(inputs: tuple[str, ...], settings: tuple[str, ...], training: bool, **rest: Any) -> Any:
-        name = click.get_current_context().command_path
+    def with_options(
+        inputs: tuple[str, ...],
+        settings: tuple[str, ...],
+        script_arguments: tuple[str, ...],
+        training: bool,
+        **rest: Any,
+    ) -> Any:
         options = Options(
             tuple(map(parse_input, inputs)),
             settings,
             training,
             report=note,
-            command=lambda arguments: f"{name} {arguments}",
+            script_arguments=script_arguments,
+            command_line=click.get_current_context().meta.get(COMMAND_LINE, ()),
         )
         return command(options=options, **rest)
 

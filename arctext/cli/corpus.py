@@ -11,7 +11,8 @@ import click
 
 from arctext.cli.common import NETWORK_HELP, emit, model_options, note
 from arctext.errors import ArcTextError
-from arctext.loading.network import Options, open_network
+from arctext.loading.network import open_network
+from arctext.loading.request import Options
 
 if TYPE_CHECKING:
     from arctext.architecture import Architecture

@@ -1,7 +1,8 @@
 import click
 
 from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options, note, output_option
-from arctext.loading.network import Options, is_model, open_network
+from arctext.loading.network import is_model, open_network, open_pair
+from arctext.loading.request import Options
 
 
 @click.command("describe", epilog=NETWORK_HELP)
@@ -19,7 +20,8 @@ def command(network: str, options: Options, output: str | None, check: str | Non
 
     from arctext.analysis.diff import diff
 
-    if found := diff(open_network(check).architecture, open_network(network, options).architecture):
+    stored, current = open_pair(check, network, options)
+    if found := diff(stored.architecture, current.architecture):
         emit(found.text(), None)
         note(f"{network} is no longer the network in {check}. If that is intended, use -o in place of --check.")
         raise click.exceptions.Exit(1)

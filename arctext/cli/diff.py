@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING
 import click
 
 from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options
-from arctext.loading.network import Options, open_network
+from arctext.loading.network import open_pair
+from arctext.loading.request import Options
 
 if TYPE_CHECKING:
     from arctext.analysis.diff import Diff
@@ -22,7 +23,8 @@ def compared(first: str, second: str, options: Options, ignore: tuple[str, ...])
     if first == second == "-":
         raise click.UsageError("only one network can come from stdin")
     check_options_apply(options, first, second)
-    return diff(open_network(first, options).architecture, open_network(second, options).architecture, ignore)
+    one, other = open_pair(first, second, options)
+    return diff(one.architecture, other.architecture, ignore)
 
 
 @click.command("diff", epilog=NETWORK_HELP)

@@ -7,7 +7,8 @@ from arctext.architecture import Architecture, parse
 from arctext.cli.common import NETWORK_HELP, emit, model_options, note, output_option
 from arctext.errors import ArcTextError
 from arctext.files import decode
-from arctext.loading.network import Options, is_model, open_network, read_stdin
+from arctext.loading.network import is_model, open_network, read_stdin
+from arctext.loading.request import InputSpec, Options
 
 
 @click.command("fmt", epilog=NETWORK_HELP)
@@ -41,8 +42,8 @@ def _resized(network: str, options: Options, classes: int | None, guess: bool) -
 
     if is_model(network) or not options.inputs:  # a model is described at the size itself
         return resize(open_network(network, options).architecture, classes=classes)
-    if len(options.inputs) > 1 or options.inputs[0].dtype:
-        raise ArcTextError("a text takes one --input, without a dtype")
+    if len(options.inputs) > 1 or options.inputs[0] != InputSpec(options.inputs[0].size):
+        raise ArcTextError("a text takes one --input, without a dtype, a name or a B")
     arch = open_network(network, replace(options, inputs=())).architecture
     return resize(arch, options.inputs[0].size, classes, guess=guess)
 

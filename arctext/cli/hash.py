@@ -1,7 +1,8 @@
 import click
 
 from arctext.cli.common import NETWORK_HELP, check_options_apply, model_options
-from arctext.loading.network import Options, open_network
+from arctext.loading.network import open_network
+from arctext.loading.request import Options
 
 
 @click.command("hash", epilog=NETWORK_HELP)

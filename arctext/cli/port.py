@@ -7,7 +7,8 @@ import click
 
 from arctext.cli.common import NETWORK_HELP, emit, model_options, note
 from arctext.errors import ArcTextError
-from arctext.loading.network import InputSpec, Options, is_model, open_network
+from arctext.loading.network import inputs_of, is_model, open_network
+from arctext.loading.request import Options
 
 
 @click.command("port", epilog=NETWORK_HELP)
@@ -39,10 +40,7 @@ def command(source: str, target: str, weights: str, output: str, options: Option
     options = replace(options, initialised=True)
     first = open_network(names[0], options)
     arguments = first.arguments or arguments_for(first.architecture)
-    sizes = tuple(
-        InputSpec(tuple(x.shape[1:]), None if x.is_floating_point() else str(x.dtype).removeprefix("torch."))
-        for x in arguments.tensors()
-    )
+    sizes = inputs_of(first)
     opened = {names[0]: first} | {name: open_network(name, replace(options, inputs=sizes)) for name in names[1:]}
     models = {name: build(found.architecture) if found.model is None else found.model for name, found in opened.items()}
     try:

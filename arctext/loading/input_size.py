@@ -1,138 +1,220 @@
-"""Finds a model's input size: what its file or zoo declares, or else the only standard size that fits."""
+"""Finds a model's input: what its file declares or uses, or else the only standard size that fits."""
 
 import ast
-import shlex
-from collections.abc import Iterator, Mapping
+import inspect
+import itertools
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import nn
 
-from arctext.errors import ArcTextError, MisfitError
-from arctext.loading.model_file import syntax_of
-from arctext.loading.network import InputSpec, Network, Options
+from arctext.errors import ArcTextError, MisfitError, UnsupportedError
+from arctext.loading.given_inputs import forward_parameters, with_arguments, with_inputs
+from arctext.loading.request import InputNeededError, InputSpec, Network, Options
+from arctext.loading.script.ledger import ledger
+from arctext.loading.script.project import syntax_of
+from arctext.loading.size_hints import Size, declared_sizes, image_sizes, literal_sizes
 from arctext.ops import BATCH
-from arctext.pytorch.capture.arguments import Arguments, example_arguments
-from arctext.pytorch.capture.describe import describe
+from arctext.pytorch.capture.arguments import Arguments
 from arctext.pytorch.capture.locate import ModelError
-from arctext.pytorch.capture.state import ModelState
+from arctext.pytorch.capture.sequences import BatchAxisError
 
-Size = tuple[int, ...]
+Inputs = tuple[InputSpec, ...]
 
 STANDARD_SIZES = [(1, 28, 28), (1, 32, 32), (3, 32, 32), (3, 64, 64), (3, 224, 224), (3, 299, 299)]
 _RARER_SIZES = [(channels, n, n) for channels in (3, 1) for n in (28, 48, 96, 112, 128, 227, 256, 384, 512)]
 _EXAMPLE_NAMES = ("example_input_array", "example_inputs", "example_input", "example", "dummy_input", "sample_input")
-_SIZE_NAMES = ("input_size", "input_shape", "INPUT_SIZE", "INPUT_SHAPE")
-_TENSOR_MAKERS = ("randn", "rand", "zeros", "ones", "empty", "Tensor", "FloatTensor")
+_STEPS = 16  # the length of a sequence in a suggestion
+_MOST_TRIES = 400
+_MOST_SUGGESTED = 3
 
 
-def with_inputs(model: nn.Module, inputs: tuple[InputSpec, ...], training: bool) -> Network:
-    usual = ModelState(model).float_dtype
-    tensors = (
-        example_arguments(None, spec.size, None, getattr(torch, spec.dtype) if spec.dtype else usual).args[0]
-        for spec in inputs
-    )
-    return _with_arguments(model, Arguments(tuple(tensors), {}), training)
+class InputSearch:
+    """`typed` is the network as the user named it. `making` is the expression that gave the model."""
 
+    def __init__(
+        self, model: nn.Module, module: ModuleType | None, making: ast.AST, typed: str, options: Options
+    ) -> None:
+        self.model, self.module, self.making, self.typed, self.options = model, module, making, typed, options
+        self.networks: dict[Inputs, Network] = {}
+        self.errors: dict[Inputs, ArcTextError] = {}
+        variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+        self.required = [x for x in forward_parameters(model) if x.default is x.empty and x.kind not in variadic]
 
-def _with_arguments(model: nn.Module, arguments: Arguments, training: bool) -> Network:
-    return Network(describe(model, arguments.args, kwargs=arguments.kwargs, training=training), model, arguments)
-
-
-def find_input(model: nn.Module, module: ModuleType | None, source: str, options: Options) -> Network:
-    for owner, name in ((owner, name) for owner in (model, module) for name in _EXAMPLE_NAMES):
-        example = getattr(owner, name, None)
-        arguments = Arguments(example if type(example) is tuple else (example,), {})
-        if isinstance(example, torch.Tensor | tuple) and (tensors := arguments.tensors()):
-            options.report(f"input: {' and '.join(str(InputSpec(x.shape[1:])) for x in tensors)}, from {name}")
-            return _with_arguments(model, arguments, options.training)
-
-    errors: dict[Size, ArcTextError] = {}
-    standard = "the only standard size that fits"
-    first_linear = next(
-        (layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.modules.conv._ConvNd)), None
-    )
-    features = [(first_linear.in_features,)] if isinstance(first_linear, nn.Linear) else []
-    tiers: list[dict[Any, str]] = [
-        dict(_declared_sizes(model, module)),
-        dict(_literal_sizes(syntax_of(module))) if module else {},
-        dict.fromkeys(STANDARD_SIZES, standard),
-        dict.fromkeys(_RARER_SIZES, standard),
-        dict.fromkeys(features, "the size that the first linear layer takes"),
-    ]
-    for candidates in tiers:
-        fitting = {size: network for size in candidates if (network := _try(model, size, options, errors))}
-        if len(fitting) > 1:
-            commands = "".join(f"\n    {_command(source, str(InputSpec(size)), options)}" for size in fitting)
-            raise ArcTextError(
-                f"{source} takes several input sizes, and the size is part of the text. Choose one:\n{commands}"
-            )
-        for size, network in fitting.items():
-            options.report(f"input: {InputSpec(size)}, {candidates[size]}")
+    def find(self) -> Network:
+        if network := self._from_example():
             return network
+        tree = syntax_of(self.module) if self.module else ast.Module([], [])
+        is_single = len(self.required) < 2
+        if is_single and (network := self._only_fit(declared_sizes(self.model, self.module))):
+            return network
+        literals = dict(literal_sizes(tree)) if is_single else {}
+        if len(self._fitting(literals)) != 1 and (network := self._from_scripts_call()):
+            return network
+        if network := self._only_fit(literals.items()):
+            return network
+        if is_single and (network := self._only_fit(image_sizes(self.model, self.module, [self.making, tree]))):
+            return network
+        if self.options.neighbours_inputs and (network := self._try(self.options.neighbours_inputs)):
+            self.options.report(f"input: {_listed(network.inputs)}, as for the other network")
+            return network
+        if is_single and (network := self._from_standard_sizes()):
+            return network
+        raise self.help()
 
-    if len(set(map(str, errors.values()))) == 1:
-        raise next(iter(errors.values()))
-    size = next((size for size, error in errors.items() if isinstance(error, ModelError)), (3, 224, 224))
-    raise ArcTextError(
-        f"no standard input size fits {source}. Give the size without the batch, once for each input:\n\n"
-        f"    {_command(source, 'CxHxW', options)}\n\nWith {InputSpec(size)}: {errors[size]}"
-    )
-
-
-def _command(source: str, size: str, options: Options) -> str:
-    settings = "".join(f" --set {shlex.quote(setting)}" for setting in options.settings)
-    return options.command(f"{shlex.quote(source)}{settings}{' --training' * options.training} --input {size}")
-
-
-def _try(model: nn.Module, size: Size, options: Options, errors: dict[Size, ArcTextError]) -> Network | None:
-    try:
-        network = with_inputs(model, (InputSpec(size),), options.training)
-    except (MisfitError, ModelError) as error:
-        errors[size] = error
+    def _from_example(self) -> Network | None:
+        for owner, name in itertools.product((self.model, self.module), _EXAMPLE_NAMES):
+            example = getattr(owner, name, None)
+            arguments = Arguments(example if type(example) is tuple else (example,), {})
+            if isinstance(example, torch.Tensor | tuple) and arguments.tensors():
+                return self._on_example(arguments, name)
         return None
-    if network.architecture.structure.output.shape[:1] > (BATCH,):  # as `view(-1, 320)` does with a wrong size
-        errors[size] = MisfitError("the output has more rows than the batch")
+
+    def _from_scripts_call(self) -> Network | None:
+        """The arguments with which the script itself called the model, or one like it that it did not keep."""
+        calls = [call for call in ledger.model_calls if call[0] is self.model]
+        calls = calls or [call for call in ledger.model_calls if repr(call[0]) == repr(self.model)]
+        for _, args, kwargs, line in calls:
+            if Arguments(args, kwargs).tensors():
+                return self._on_example(Arguments(args, kwargs), f"line {line} of the file")
         return None
-    return network
+
+    def _on_example(self, arguments: Arguments, origin: str) -> Network:
+        sizes = [InputSpec(tuple(x.shape[1:])) for x in arguments.tensors()]
+        try:
+            network = with_arguments(self.model, arguments, self.options.training)
+        except BatchAxisError as error:
+            second = [InputSpec((len(x), *x.shape[2:]), batch_axis=1) for x in arguments.tensors() if x.dim() > 1]
+            raise self.batch_axis_help(error, tuple(sizes), tuple(second)) from None
+        self.options.report(f"input: {_listed(sizes)}, from {origin}")
+        return network
+
+    def _from_standard_sizes(self) -> Network | None:
+        for sizes in STANDARD_SIZES, _RARER_SIZES:
+            fitting = list(self._fitting(sizes))
+            if len(fitting) == 1:  # a network that takes 64 may take any multiple of it
+                channels, side, _ = fitting[0]
+                fitting += self._fitting((channels, side * factor, side * factor) for factor in (2, 4))
+            if fitting:
+                return self._only_fit((size, "the only standard size that fits") for size in fitting)
+        first = next((x for x in self.model.modules() if isinstance(x, nn.Linear | nn.modules.conv._ConvNd)), None)
+        if isinstance(first, nn.Linear) and not any(isinstance(x, nn.Embedding) for x in self.model.modules()):
+            return self._only_fit([((first.in_features,), "the size that the first linear layer takes")])
+        return None
+
+    def _only_fit(self, candidates: Iterable[tuple[Size, str]]) -> Network | None:
+        reasons = dict(candidates)
+        fitting = self._fitting(reasons)
+        if len(fitting) > 1:
+            message = f"{self.typed} takes several input sizes, and the size is part of the text. Choose one:"
+            raise InputNeededError(message + self._commands(network.inputs for network in fitting.values()))
+        for size, network in fitting.items():
+            self.options.report(f"input: {_listed(network.inputs)}, {reasons[size]}")
+            return network
+        return None
+
+    def _fitting(self, sizes: Iterable[Size]) -> dict[Size, Network]:
+        return {size: network for size in sizes if (network := self._try((InputSpec(size),), guessed=True))}
+
+    def _try(self, inputs: Inputs, guessed: bool = False) -> Network | None:
+        """The network, or None if the inputs do not fit. What no input would mend is raised."""
+        if inputs in self.errors:
+            return None
+        if inputs not in self.networks:
+            try:
+                self.networks[inputs] = with_inputs(self.model, inputs, self.options.training)
+            except (MisfitError, ModelError, BatchAxisError) as error:
+                self.errors[inputs] = error
+                return None
+        network = self.networks[inputs]
+        if guessed and network.inputs != inputs and len(inputs[0].size) == 3:  # token ids do not come as an image
+            self.errors[inputs] = MisfitError("the model takes integers")
+        elif network.architecture.structure.output.shape[:1] > (BATCH,) and guessed:  # as from `view(-1, 320)`
+            self.errors[inputs] = MisfitError("the output has more rows than the batch")
+        return None if inputs in self.errors else network
+
+    # Errors that say what to type
+
+    def help(self) -> ArcTextError:
+        """Nothing says what the input is. Shows `forward`'s parameters, and inputs that fit if some are found."""
+        failures = dict(self.errors)
+        fitting = list(itertools.islice(self._suggestions(), _MOST_SUGGESTED))
+        if not fitting and failures and len({str(error) for error in self.errors.values()}) == 1:
+            return next(iter(failures.values()))  # the input is not the cause
+        parameters = ", ".join(map(str, forward_parameters(self.model)))
+        problem = f"{self.typed} takes {len(self.required)} inputs" if self.required[1:] else ""
+        message = f"{problem or f'no standard input size fits {self.typed}'}: forward({parameters})\n"
+        message += "Give each without the batch. B alone is one value a sample, and NAME= makes a keyword argument."
+        if fitting:
+            return InputNeededError(f"{message}\nThese fit, but put in your own sizes:{self._commands(fitting)}")
+        template = [f"{x.name}=SIZE" for x in self.required] if self.required[1:] else ["SIZE"]
+        message += f"\nPut a size such as 3x32x32 in place of SIZE:{self._commands([template])}"
+        telling = [inputs for inputs, error in failures.items() if isinstance(error, ModelError)]
+        for inputs in (telling or [x for x in failures if x[0].size == (3, 224, 224)] or list(self.errors))[:1]:
+            message += f"\n\nWith {_listed(inputs)}: {self.errors[inputs]}"
+        return InputNeededError(message)
+
+    def batch_axis_help(self, error: BatchAxisError, first: Inputs, second: Inputs) -> ArcTextError:
+        """The same inputs with the batch named, as their second axis and as their first."""
+        named = tuple(x if x.value else x._replace(batch_axis=0) for x in first)
+        fitting = [network.inputs for inputs in (second, named) if inputs and (network := self._quietly(inputs))]
+        return BatchAxisError(f"{error}\nChoose one:{self._commands(fitting)}") if fitting else error
+
+    def _suggestions(self) -> Iterator[Inputs]:
+        """Inputs that fit, among those that the model's layers would take."""
+        candidates = list(dict.fromkeys(_candidates(self.model)))
+        choices = [_choices_for(parameter, candidates) for parameter in self.required] or [candidates]
+        ranks = itertools.islice(itertools.product(*[range(len(x)) for x in choices]), 100 * _MOST_TRIES)
+        suggested: set[Inputs] = set()
+        for picked in sorted(ranks, key=lambda rank: (len(set(rank)) > 1, sum(rank)))[:_MOST_TRIES]:
+            network = self._quietly(tuple(options[index] for options, index in zip(choices, picked)))
+            if network and network.inputs not in suggested:
+                suggested.add(network.inputs)
+                yield network.inputs
+
+    def _quietly(self, inputs: Inputs) -> Network | None:
+        try:
+            return self._try(inputs)
+        except UnsupportedError as error:  # a wrong input can lead the code anywhere
+            self.errors[inputs] = error
+            return None
+
+    def _commands(self, choices: Iterable[Any]) -> str:
+        return "\n" + "".join(f"\n    {self.options.command(self.typed, self.typed, inputs)}" for inputs in choices)
 
 
-def _as_size(value: Any) -> Size | None:
-    if isinstance(value, list | tuple) and value and all(type(n) is int and n > 0 for n in value):
-        return tuple(value)
-    return None
+def _listed(inputs: Iterable[InputSpec]) -> str:
+    return " and ".join(map(str, inputs))
 
 
-def _declared_sizes(model: nn.Module, module: ModuleType | None) -> Iterator[tuple[Size, str]]:
-    config = getattr(model, "pretrained_cfg", None) or getattr(model, "default_cfg", None)
-    if isinstance(config, Mapping) and (size := _as_size(config.get("input_size"))):
-        yield size, "from the model's configuration"
-    config = getattr(model, "config", None)
-    if size := _as_size([getattr(config, name, None) for name in ("num_channels", "image_size", "image_size")]):
-        yield size, "from the model's configuration"
-    for owner in model, module:
-        for name in _SIZE_NAMES:
-            if size := _as_size(getattr(owner, name, None)):
-                yield size, f"from {name}"
-                yield size[1:] or size, f"from {name}"
+def _choices_for(parameter: inspect.Parameter, candidates: list[InputSpec]) -> list[InputSpec]:
+    if parameter.annotation in (bool, "bool"):
+        return [InputSpec((), name=parameter.name, value="False")]
+    name = parameter.name if parameter.kind is parameter.KEYWORD_ONLY else None
+    masks = [InputSpec((_STEPS,), "bool")] if "mask" in parameter.name else []
+    return [spec._replace(name=name) for spec in (*masks, *candidates)]
 
 
-def _literal_sizes(tree: ast.Module) -> Iterator[tuple[Size, str]]:
-    """Sizes in the file's own checks: `torch.randn(1, 3, 32, 32)` or `summary(net, (3, 32, 32))`."""
-    for statement in tree.body:
-        for call in () if isinstance(statement, ast.ClassDef) else ast.walk(statement):
-            if not isinstance(call, ast.Call):
-                continue
-            name, reason = (
-                getattr(call.func, "attr", getattr(call.func, "id", "")),
-                f"from line {call.lineno} of the file",
-            )
-            if name in _TENSOR_MAKERS and call.args:
-                parts = getattr(call.args[0], "elts", call.args)
-                if size := _as_size([getattr(part, "value", None) for part in parts[1:]]):
-                    yield size, reason
-            elif name in ("summary", "stat", "get_model_complexity_info"):
-                for value in (*call.args, *(keyword.value for keyword in call.keywords)):
-                    if size := _as_size([getattr(part, "value", None) for part in getattr(value, "elts", [])]):
-                        yield size[-3:] if len(size) == 4 else size, reason
+def _candidates(model: nn.Module) -> Iterator[InputSpec]:
+    """What each of the model's first layers would take. A later input is often a label, a time or a second image."""
+    per_sample = [InputSpec((), batch_axis=0), InputSpec((1,))]
+    for count, layer in enumerate(
+        x for x in model.modules() if not any(True for _ in x.children()) or _is_attention(x)
+    ):
+        if isinstance(layer, nn.Embedding):
+            yield from (InputSpec((_STEPS,)), per_sample[0], InputSpec((_STEPS,), batch_axis=1))
+        elif isinstance(layer, nn.modules.conv._ConvNd) and count < 12:
+            axes = len(layer.kernel_size)
+            yield from (InputSpec((layer.in_channels, *[side] * axes)) for side in (32, 28, 64, 224)[: 5 - axes])
+        elif isinstance(layer, nn.RNNBase | nn.MultiheadAttention):
+            width = layer.input_size if isinstance(layer, nn.RNNBase) else layer.embed_dim
+            yield from (InputSpec((_STEPS, width)), InputSpec((_STEPS, width), batch_axis=1))
+        elif isinstance(layer, nn.Linear) and count < 12:
+            yield from (InputSpec((layer.in_features,)), InputSpec((_STEPS, layer.in_features)))
+    yield from per_sample
+
+
+def _is_attention(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.MultiheadAttention)

@@ -1,69 +1,18 @@
 """Networks as the command line names them: a .arc file, `-`, `model.py[:name]`, `package.module:name` or a zoo's."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import replace
 
 from arctext import limits
 from arctext.architecture import Architecture, load, parse
-from arctext.errors import ArcTextError, suggestion
+from arctext.errors import ArcTextError
 from arctext.files import decode, read_text
+from arctext.loading.request import InputNeededError, InputSpec, Network, Options
+from arctext.ops import BATCH, FLOAT, INT
 
-if TYPE_CHECKING:
-    from torch import nn
-
-    from arctext.pytorch.capture.arguments import Arguments
-
-ZOOS = ("torchvision", "timm")
-DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "uint8", "bool")
-
-_DTYPE_NAMES = {"float": "float32", "half": "float16", "double": "float64", "long": "int64", "int": "int64"}
 _MODEL = re.compile(r"(?P<home>.+?\.py)(?::(?P<name>.+))?|(?P<module>[A-Za-z_][\w.]+):(?P<member>.+)", re.I | re.S)
-
-
-class InputSpec(NamedTuple):
-    size: tuple[int, ...]  # without the batch, in torch's order
-    dtype: str | None = None
-
-    def __str__(self) -> str:
-        return "x".join(map(str, self.size)) + (f":{self.dtype}" if self.dtype else "")
-
-
-@dataclass(frozen=True)
-class Options:
-    """How to describe a model. A text takes none of this."""
-
-    inputs: tuple[InputSpec, ...] = ()
-    settings: tuple[str, ...] = ()  # `attribute=value`
-    training: bool = False
-    initialised: bool = False  # a zoo's model needs real initial weights, which describing alone does not
-    report: Callable[[str], None] = lambda note: None  # hears which model and which size were chosen, and why
-    command: Callable[[str], str] = lambda arguments: f"arctext describe {arguments}"  # for messages, ready to paste
-
-
-@dataclass(frozen=True)
-class Network:
-    architecture: Architecture
-    model: nn.Module | None = None
-    arguments: Arguments | None = None
-
-
-def parse_input(text: str) -> InputSpec:
-    """`3x32x32`, or `128:int64` with a dtype."""
-    sizes, _, dtype = text.lower().partition(":")
-    parts = re.split(r"\s*[x\u00d7*,]\s*", sizes.strip().strip("()[]").strip().removesuffix(","))
-    if not all(re.fullmatch("[0-9]{1,12}", part) and int(part) for part in parts):
-        raise ArcTextError(f"an input size is positive numbers without the batch, such as 3x32x32, not {text[:40]!r}")
-    limits.check(len(parts) + 1, limits.RANK, "axes")
-    dtype = dtype.strip().removeprefix("torch.")
-    if (dtype := _DTYPE_NAMES.get(dtype, dtype)) and dtype not in DTYPES:
-        raise ArcTextError(f"the dtype {dtype[:20]!r} is not one of {', '.join(DTYPES)}{suggestion(dtype, DTYPES)}")
-    return InputSpec(tuple(map(int, parts)), dtype or None)
 
 
 def is_model(source: str) -> bool:
@@ -87,3 +36,31 @@ def open_network(source: str, options: Options | None = None) -> Network:
     from arctext.loading.open_model import open_model
 
     return open_model(match["home"] or match["module"], match["name"] or match["member"], options or Options())
+
+
+def open_pair(first: str, second: str, options: Options) -> tuple[Network, Network]:
+    """Two networks to compare. A file that does not declare its input gets the other's."""
+    try:
+        one = open_network(first, options)
+    except InputNeededError as error:
+        try:
+            other = open_network(second, options)
+        except InputNeededError:
+            raise error from None
+        return open_network(first, replace(options, neighbours_inputs=inputs_of(other))), other
+    return one, open_network(second, replace(options, neighbours_inputs=inputs_of(one)))
+
+
+def inputs_of(network: Network) -> tuple[InputSpec, ...]:
+    """The `--input`s that give another model this network's input. Empty if they cannot say it."""
+    if network.inputs:
+        return network.inputs
+    specs = []
+    for node in network.architecture.structure.inputs:
+        key, *inner = node.attrs["at"]
+        if inner or node.shape.count(BATCH) != 1:
+            return ()
+        size = tuple(n for n in node.shape if n != BATCH)
+        dtype = None if node.dtype == FLOAT else "int64" if node.dtype == INT else "bool"
+        specs.append(InputSpec(size, dtype, key if isinstance(key, str) else None, node.shape.index(BATCH) or None))
+    return tuple(specs)

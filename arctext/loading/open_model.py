@@ -4,111 +4,204 @@ import ast
 import builtins
 import importlib
 import importlib.util
+import os
+import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
-from types import ModuleType
+from contextlib import chdir, contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from types import SimpleNamespace
 from typing import Any
 
+import torch
 from torch import nn
 
 from arctext.errors import ArcTextError, MisfitError, suggestion
-from arctext.loading.guards import Stopped, guarded
-from arctext.loading.input_size import find_input, with_inputs
-from arctext.loading.model_choice import choose
-from arctext.loading.model_file import import_file, import_named, skips_of
-from arctext.loading.network import ZOOS, InputSpec, Network, Options
+from arctext.loading.given_inputs import forward_parameters, with_inputs
+from arctext.loading.input_size import InputSearch
+from arctext.loading.model_choice import ModelFile
+from arctext.loading.request import ZOOS, InputSpec, Network, Options
+from arctext.loading.script.effects import effects_of
+from arctext.loading.script.guards import Stopped, guarded
+from arctext.loading.script.ledger import Place, ledger
+from arctext.loading.script.needs import obstacle, obstacle_to_model
+from arctext.loading.script.project import forget_registered_models, import_file, import_named
+from arctext.loading.script.syntax_trees import plain_name, root_name
+from arctext.loading.signatures import required_parameters
 from arctext.loading.zoos import zoo_model
 from arctext.pytorch.capture.locate import ModelError, model_error
+from arctext.pytorch.capture.modes import inner_network
+from arctext.pytorch.capture.sequences import BatchAxisError
+
+_ALWAYS_KNOWN = {"nn": nn, "SimpleNamespace": SimpleNamespace}
 
 
 def open_model(home: str, expression: str | None, options: Options) -> Network:
     """`home` is a .py file, a module's name or a zoo. The user's prints go to stderr."""
-    source, module, inputs = f"{home}:{expression}" if expression else home, None, options.inputs
-    with _as_a_bare_script(home):
-        if home.lower() in ZOOS:
-            with _running(f"making {source}"):
-                model, size = zoo_model(home.lower(), expression or "", options.initialised)
-            if not inputs:
-                inputs = (InputSpec(size),)
-                options.report(f"input: {inputs[0]}, from {home.lower()}'s configuration of the model")
-        else:
-            with _running(f"importing {home}"):
-                module = import_file(home) if home.lower().endswith(".py") else import_named(home)
-            model = _model_in(module, home, expression, options)
+    typed = f"{home}:{expression}" if expression else home
+    with _as_a_script(home, options):
+        if home.lower() not in ZOOS:
+            return _open_file(home, expression and expression.strip(), typed, options)
+        with _running(f"making {typed}"):
+            model, size = zoo_model(home.lower(), expression or "", options.initialised)
+        if not options.inputs:
+            options.report(f"input: {InputSpec(size)}, from {home.lower()}'s configuration of the model")
         for setting in options.settings:
             _apply(model, setting)
+        return _described(InputSearch(model, None, ast.Pass(), typed, options), options.inputs or (InputSpec(size),))
+
+
+def _open_file(home: str, expression: str | None, typed: str, options: Options) -> Network:
+    making = _parsed(expression) if expression else None
+    with _running(f"importing {home}"):
+        module = (import_file if home.lower().endswith(".py") else import_named)(home, expression)
+    file = ModelFile(module, home, typed, options)
+    if skips := [skip for skip in ledger.skips if skip.filename == getattr(module, "__file__", None)]:
+        lines = ", ".join(map(str, sorted({skip.line for skip in skips})))
+        reason = skips[0].reason.partition("\n")[0]
+        options.report(f"not run: line {lines} of {home} (line {skips[0].line} {reason})")
+    if making is None:
+        with _running(f"looking for the model in {home}"):
+            making, reason = file.choose()
+        options.report(f"model: {ast.unparse(making)}, {reason}")
+    with _running(f"making {ast.unparse(making)}"):
+        model = _made(file, making)
+        for setting in options.settings:
+            _apply(model, setting)
+        if skip := obstacle_to_model(model):
+            raise file.unreachable(skip)
+    search = InputSearch(model, module, making, typed, options)
+    with _running("describing"), guarded(watching_tensors=False) if ledger.trees else nullcontext():
         try:
-            return (
-                with_inputs(model, inputs, options.training) if inputs else find_input(model, module, source, options)
-            )
-        except MisfitError as error:
-            sizes = " and ".join(map(str, inputs))
-            raise (
-                MisfitError(f"{error}\nThe input was {sizes}; a size has no batch, as in 3x32x32.") if inputs else error
-            ) from None
-        except ModelError as error:
-            if isinstance(cause := error.__cause__, AttributeError) and isinstance(cause.obj or model, nn.Module):
-                name = cause.name or str(cause).rpartition(" ")[2].strip("'")
-                raise ModelError(f"{error}\nIf a training script sets it, add --set {name}=VALUE.") from None
-            raise
+            return _described(search, options.inputs)
+        except (ArcTextError, Stopped) as error:
+            if not (inner := inner_network(model)):
+                raise
+            cause = f"forward {error}" if isinstance(error, Stopped) else str(error).partition("\n")[0]
+            whole = f"{ast.unparse(making)}{'()' * isinstance(_variable(file, making), type)}"
+            message = f"{type(model).__name__} is a trainer around a network, and cannot be described ({cause})."
+            raise file.question(f"{message} Describe the network in it:", [f"{whole}.{inner}"]) from None
+
+
+def _described(search: InputSearch, inputs: tuple[InputSpec, ...]) -> Network:
+    """Adds to an error what the user can do about it."""
+    model = search.model
+    if inputs and len(inputs) < len(search.required):
+        raise search.help()
+    try:
+        return with_inputs(model, inputs, search.options.training) if inputs else search.find()
+    except BatchAxisError as error:
+        second = tuple(x._replace(batch_axis=min(1, len(x.size))) for x in inputs)
+        raise (search.batch_axis_help(error, inputs, second) if inputs else error) from None
+    except MisfitError as error:
+        advice = f"\nThe input was {' and '.join(map(str, inputs))}; a size has no batch, as in 3x32x32."
+        raise (MisfitError(f"{error}{advice}") if inputs else error) from None
+    except ModelError as error:
+        cause = error.__cause__
+        if isinstance(cause, AttributeError) and isinstance(cause.obj or model, nn.Module):
+            name = cause.name or str(cause).rpartition(" ")[2].strip("'")
+            raise ModelError(f"{error}\nIf a training script sets it, add --set {name}=VALUE.") from None
+        if isinstance(cause, TypeError) and re.search(r"forward\(\) (takes|missing|got)", str(cause)):
+            raise ModelError(f"{error}\nIt is forward({', '.join(map(str, forward_parameters(model)))}).") from None
+        raise
 
 
 @contextmanager
-def _as_a_bare_script(name: str) -> Iterator[None]:
-    arguments, sys.argv = sys.argv, [name]
+def _as_a_script(name: str, options: Options) -> Iterator[None]:
+    """Gives the file its command line. What it does to the process does not reach the next network."""
+    arguments, sys.argv = sys.argv, [name, *options.script_arguments]
+    dtype, gradients = torch.get_default_dtype(), torch.is_grad_enabled()
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), redirect_stderr(sys.stderr), chdir(os.getcwd()):
             yield
     finally:
         sys.argv = arguments
+        torch.set_default_dtype(dtype)
+        torch.set_grad_enabled(gradients)
+        forget_registered_models()
 
 
 @contextmanager
-def _running(doing: str, module: ModuleType | None = None) -> Iterator[None]:
+def _running(doing: str) -> Iterator[None]:
     try:
         yield
-    except ArcTextError:
+    except (ArcTextError, KeyboardInterrupt):
         raise
     except Stopped as stop:
         where = str(model_error("", stop)).partition("\n")[2]
         raise ArcTextError(f"{doing} was stopped, because it {stop}\n{where}") from None
-    except (Exception, SystemExit) as error:
-        name = error.name if isinstance(error, NameError) else None
-        notes = "".join(
-            f"\n{name} is missing: {skip}" for skip in (skips_of(module) if module else []) if name in skip.names
-        )
-        raise ModelError(f"{model_error(doing, error)}{notes}") from error
+    except BaseException as error:
+        raise ModelError(str(model_error(doing, error))) from error
+
+
+def _parsed(expression: str) -> ast.expr:
+    try:
+        tree = ast.parse(expression, "<command line>", "eval").body
+    except (SyntaxError, ValueError) as error:
+        raise ArcTextError(f"{expression[:80]!r} is not a Python expression: SyntaxError: {error.args[0]}") from None
+    if any(isinstance(node, ast.Constant) and node.value is ... for node in ast.walk(tree)):
+        raise ArcTextError(f"put a value in place of each ... in {expression}")
+    return tree
 
 
 class _Scope(dict[str, Any]):
     """A module's names. Any other name is imported, as `genotypes` is in `Network(genotypes.DARTS_V2)`."""
 
     def __missing__(self, name: str) -> Any:
-        if name == "nn":
-            return nn
-        if hasattr(builtins, name) or not importlib.util.find_spec(name):
+        if name in _ALWAYS_KNOWN:
+            return _ALWAYS_KNOWN[name]
+        if "." in name or hasattr(builtins, name) or not importlib.util.find_spec(name):
             raise KeyError(name)
         return importlib.import_module(name)
 
 
-def _model_in(module: ModuleType, home: str, expression: str | None, options: Options) -> nn.Module:
-    if skips := skips_of(module):
-        lines = ", ".join(str(skip.statement.lineno) for skip in skips)
-        options.report(f"not run: line {lines} of {home} (line {skips[0].statement.lineno} {skips[0].reason})")
-    if not expression:
-        with _running(f"looking for the model in {home}", module):
-            expression, reason = choose(module, home, options)
-        options.report(f"model: {expression}, {reason}")
-    expression = expression.strip()
-    if expression.isidentifier() and not hasattr(module, expression) and not any(expression in s.names for s in skips):
-        raise ArcTextError(f"{home} has nothing named {expression}{suggestion(expression, vars(module))}")
-    with _running(f"making {expression}", module), guarded():
-        model = eval(compile(expression, "<command line>", "eval"), vars(module), _Scope(vars(module)))
-        if callable(model) and not isinstance(model, nn.Module):
-            model = model()
+class _ScriptVariables(ast.NodeTransformer):
+    """Reads `main.model` as that variable of `main`, and so `model`, if the file has no other."""
+
+    def __init__(self, scope: dict[str, Any]) -> None:
+        self.scope = scope
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        name = ast.unparse(node)
+        return ast.Name(name, ast.Load()) if name in ledger.variables else self.generic_visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        namesakes = [name for name, home in ledger.variables.items() if home and plain_name(name) == node.id]
+        is_global = node.id in self.scope or node.id in ledger.marks(self.scope)
+        return ast.Name(namesakes[0], ast.Load()) if len(namesakes) == 1 and not is_global else node
+
+
+def _variable(file: ModelFile, expression: ast.expr) -> Any:
+    return vars(file.module).get(getattr(expression, "id", ""))
+
+
+def _made(file: ModelFile, expression: ast.expr) -> nn.Module:
+    """Evaluates the expression among the file's names. A class or a function is called."""
+    text = ast.unparse(expression)
+    expression = _ScriptVariables(vars(file.module)).visit(expression)
+    scope = ledger.variables.get(root_name(expression)) or vars(file.module)
+    if (
+        isinstance(expression, ast.Name)
+        and expression.id not in scope
+        and not ledger.changer(Place(scope, expression.id))
+    ):
+        if not hasattr(file.module, text):  # a package may load its members on first use
+            raise ArcTextError(f"{file.home} has nothing named {text}{suggestion(text, scope)}")
+        scope = scope | {text: getattr(file.module, text)}
+
+    def evaluated(node: ast.expr) -> Any:
+        if ledger.has_marks and (skip := obstacle(effects_of(node, scope, importing=True))):
+            raise file.unreachable(skip)
+        code = compile(ast.fix_missing_locations(ast.Expression(node)), "<command line>", "eval")
+        with guarded():
+            return eval(code, scope, _Scope(scope))
+
+    model = evaluated(expression)
+    if callable(model) and not isinstance(model, nn.Module):
+        if required_parameters(model) and hasattr(file.module, text):
+            raise file.arguments_needed(text)
+        model = evaluated(ast.Call(expression, [], []))
     if not isinstance(model, nn.Module):
-        raise ArcTextError(f"{expression} gives a {type(model).__name__}, not a torch.nn.Module")
+        raise ArcTextError(f"{text} gives a {type(model).__name__}, not a torch.nn.Module")
     return model
 
 
@@ -123,5 +216,6 @@ def _apply(model: nn.Module, setting: str) -> None:
         value = {"true": True, "false": False, "none": None}.get(text.lower(), text)
     try:
         setattr(model.get_submodule(owner), name, value)
+        ledger.clear(Place(model.get_submodule(owner), name))
     except (AttributeError, TypeError) as error:
         raise ArcTextError(f"cannot set {path}: {error}") from None

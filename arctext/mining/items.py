@@ -16,7 +16,8 @@ from arctext.architecture import Architecture, load, parse
 from arctext.cells.lists import CellTable
 from arctext.errors import ArcTextError
 from arctext.files import decode
-from arctext.loading.network import ZOOS, Options, is_model, open_network, read_stdin
+from arctext.loading.network import is_model, open_network, read_stdin
+from arctext.loading.request import ZOOS, Options
 from arctext.mining.corpus import HASH_PREFIX, Corpus, Entry, Repeats, record_entry
 from arctext.mining.results import Results, form_of, names_network
 from arctext.tables.rows import Row

@@ -47,9 +47,18 @@ def place(frames: Iterable[tuple[FrameType, int]], module_names: Mapping[int, st
     return (module + line).rstrip()
 
 
+def comes_from_a_model(error: BaseException) -> bool:
+    """Whether an exception passed through a file of the user's, or a method of a module, below our own code."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return any(
+        not is_installed(frame.f_code.co_filename) or isinstance(frame.f_locals.get("self"), torch.nn.Module)
+        for frame in frames
+    )
+
+
 def model_error(doing: str, error: BaseException, module_names: Mapping[int, str] | None = None) -> ModelError:
     """The user's exception with their line, and none of our stack."""
-    if isinstance(error, SyntaxError):
+    if isinstance(error, SyntaxError) and error.filename:
         where = f"  at {error.filename}:{error.lineno}\n    {(error.text or '').strip()}"
         return ModelError(f"{doing} raised SyntaxError: {error.msg}\n{where}")
     where = place(reversed(list(traceback.walk_tb(error.__traceback__))), module_names or {})

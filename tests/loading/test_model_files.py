@@ -1,57 +1,11 @@
 """`arctext describe` on the files that people really have."""
 
-import shlex
 import socket
-import sys
-import textwrap
 
 import pytest
 import torch
-from click.testing import CliRunner
 
-from arctext.cli import main
-
-HEAD = "import torch\nfrom torch import nn\n"
-NET = """
-class Net(nn.Module):
-    def __init__(self, width=4):
-        super().__init__()
-        self.conv = nn.Conv2d(3, width, 3)
-        self.fc = nn.Linear(width * 30 * 30, 10)
-
-    def forward(self, x):
-        return self.fc(self.conv(x).view(-1, self.fc.in_features))
-"""
-
-
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def write(**files):
-        for name, parts in files.items():
-            path = tmp_path / f"{name}.py"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(HEAD + "\n".join(map(textwrap.dedent, [parts] if isinstance(parts, str) else parts)))
-
-    return write
-
-
-def describe(*arguments, status=0):
-    result = CliRunner().invoke(main, ["describe", *arguments], prog_name="arctext", catch_exceptions=False)
-    assert result.exit_code == status, result.stderr
-    assert "Traceback" not in result.stderr
-    assert result.stdout.startswith("id:1;") if status == 0 else not result.stdout
-    return result
-
-
-def width(result):
-    return int(result.stdout.split(";")[2].split("-")[-1])
-
-
-def pasted(result):
-    return [shlex.split(line)[2:] for line in result.stderr.splitlines() if line.startswith("    arctext describe ")]
+from tests.loading.describing import NET, describe, pasted, width
 
 
 @pytest.mark.parametrize(
@@ -82,7 +36,7 @@ def test_several_models_give_commands_that_work(project):
 
 
 def test_missing_arguments_are_taken_from_the_files_own_call(project):
-    project(model=[NET.replace("width=4", "width"), "if __name__ == '__main__':\n    Net(6)"])
+    project(model=[NET.replace("width=4", "width"), "def test():\n    Net(6)"])
     result = describe("model.py", status=2)
     assert "Net needs width" in result.stderr
     assert width(describe(*pasted(result)[0])) == 6

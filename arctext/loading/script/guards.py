@@ -4,6 +4,8 @@ This guards against accidents. It is no sandbox: the script is the user's own co
 """
 
 import argparse
+import io
+import logging
 import os
 import sys
 import threading
@@ -12,10 +14,13 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, wraps
+from types import FrameType
 from typing import Any
 
 import torch
 
+from arctext.errors import ArcTextError
+from arctext.loading.script.ledger import Place, Skip, ledger
 from arctext.pytorch.capture.locate import is_installed
 from arctext.pytorch.on_cpu import OnCpu
 
@@ -23,31 +28,49 @@ _AUDITED = {
     "socket.connect": "uses the network", "socket.getaddrinfo": "uses the network", "urllib.Request": "downloads",
     "subprocess.Popen": "starts a program", "os.system": "starts a program", "os.fork": "starts a process",
     "builtins.input": "waits for input", "os.mkdir": "writes files", "os.remove": "removes files",
-    "os.rename": "moves files", "shutil.rmtree": "removes files",
+    "os.rename": "moves files", "shutil.rmtree": "removes files", "os.truncate": "writes files",
+    "os.link": "writes files", "os.symlink": "writes files", "os.rmdir": "removes files", "os.chmod": "changes files",
+    "os.exec": "starts a program", "os.posix_spawn": "starts a program", "sqlite3.connect": "opens a database",
 }  # fmt: skip
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _state = threading.local()
 
 
 class Stopped(BaseException):
     """Not an Exception, so that the script's own handlers let it through."""
 
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        _state.stop = self  # for `guarded`, in case a bare `except` swallows it
+
 
 def _stop(reason: str) -> None:
     if not getattr(_state, "active", False):
         return
-    for frame, _ in traceback.walk_stack(sys._getframe()):  # a library may do as it likes while it is imported
+    for frame, _ in traceback.walk_stack(sys._getframe()):
         code = frame.f_code
-        if code.co_name == "run_statements":
+        if code.co_filename in ledger.trees:
             break
-        if code.co_name == "set_data" or (code.co_name == "<module>" and is_installed(code.co_filename)):
+        # A library may do as it likes while it is imported, and Python may cache its bytecode.
+        if code.co_name == "set_data" or (code.co_name == "<module>" and _is_being_imported(frame)):
             return
     raise Stopped(reason)
+
+
+def _is_being_imported(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") != "__main__" and is_installed(frame.f_code.co_filename)
+
+
+def project_line() -> tuple[str, int]:
+    """The innermost file and line of the project that is running."""
+    frames = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe()))
+    return next((place for place in frames if place[0] in ledger.trees), ("", 0))
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     if event in _AUDITED:
         _stop(_AUDITED[event])
-    elif event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR) and isinstance(args[0], str) and args[0] != os.devnull:
+    elif event == "open" and args[2] & _WRITING and not isinstance(args[0], int) and args[0] != os.devnull:
         _stop("writes files")
 
 
@@ -65,9 +88,38 @@ def _stopping(reason: str) -> Callable[..., Any]:
 
 
 def _with_defaults(original: Callable[..., Any], parser: argparse.ArgumentParser, *args: Any, **kwargs: Any) -> Any:
-    for action in parser._actions:
+    """A required argument that was not given counts as unknown, which matters only if the model reads it."""
+    required = [action for action in parser._actions if action.required]
+    for action in required:
         action.required = False
-    return original(parser, *args, **kwargs)
+    try:
+        namespace, rest = original(parser, *args, **kwargs)
+    finally:
+        for action in required:
+            action.required = True
+    for action in required:
+        if getattr(namespace, action.dest, None) is None:
+            flag = action.option_strings[-1] if action.option_strings else action.dest
+            missing = Skip(*project_line(), f"requires the argument {flag}; give it with --args", is_argument=True)
+            ledger.mark(Place(namespace, action.dest), missing)
+            ledger.lacks_arguments = True
+    return namespace, rest
+
+
+def _rejecting(original: Callable[..., Any], parser: argparse.ArgumentParser, message: str) -> Any:
+    """The user's own `--args` must not be dropped in silence. Without them, the script's complaint is a skip."""
+    if sys.argv[1:]:
+        raise ArcTextError(f"the script does not take these --args: {message}\n{parser.format_usage().strip()}")
+    raise Stopped(f"rejects its arguments ({message})")
+
+
+def _noting_module(original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> None:
+    original(module, *args, **kwargs)
+    ledger.modules_made.append(module)
+
+
+def _log_nowhere(original: Callable[..., Any], handler: logging.FileHandler) -> Any:
+    return io.StringIO()
 
 
 def _no_weights(original: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -91,6 +143,9 @@ def _onto_cpu(original: Callable[..., Any], f: Any, map_location: Any = None, *a
 # Learned values stay out of the text, so pretrained ones are not fetched. A local checkpoint is loaded.
 _REPLACEMENTS: list[tuple[Any, str, Callable[..., Any]]] = [
     (argparse.ArgumentParser, "parse_known_args", _with_defaults),
+    (argparse.ArgumentParser, "error", _rejecting),
+    (logging.FileHandler, "_open", _log_nowhere),
+    (torch.nn.Module, "__init__", _noting_module),
     (torch.nn.Module, "load_state_dict", _unless_empty),
     (torch, "load", _onto_cpu),
     ("torch.hub", "load_state_dict_from_url", _no_weights),
@@ -105,6 +160,9 @@ _REPLACEMENTS: list[tuple[Any, str, Callable[..., Any]]] = [
     (torch.utils.data.DataLoader, "__init__", _stopping("loads data")),
     ("torchvision.datasets.vision.VisionDataset", "__init__", _stopping("loads data")),
     (torch, "save", _stopping("writes files")),
+    (torch.jit.ScriptModule, "save", _stopping("writes files")),
+    ("safetensors.torch", "serialize_file", _stopping("writes files")),
+    ("safetensors.numpy", "serialize_file", _stopping("writes files")),
     (time, "sleep", _stopping("waits")),
 ]
 
@@ -133,8 +191,8 @@ class _StoppingAtBackward(OnCpu):
 
 
 @contextmanager
-def guarded() -> Iterator[None]:
-    """Within this, such code raises `Stopped`."""
+def guarded(watching_tensors: bool = True) -> Iterator[None]:
+    """Within this, such code raises `Stopped`. Describing watches the tensors itself, and needs only the rest."""
     _install_audit_hook()
     with ExitStack() as undo:
         for place, name, replacement in _REPLACEMENTS:
@@ -142,9 +200,13 @@ def guarded() -> Iterator[None]:
                 undo.callback(setattr, owner, name, original)
                 setattr(owner, name, _guarded(original, replacement))
         undo.callback(setattr, _state, "active", getattr(_state, "active", False))
-        _state.active = True
+        undo.callback(setattr, _state, "stop", getattr(_state, "stop", None))
+        _state.active, _state.stop = True, None
         if "HF_HUB_OFFLINE" not in os.environ:  # so that a model in Hugging Face's cache loads without asking the hub
             undo.callback(os.environ.pop, "HF_HUB_OFFLINE", None)
             os.environ["HF_HUB_OFFLINE"] = "1"
-        undo.enter_context(_StoppingAtBackward())
+        if watching_tensors:
+            undo.enter_context(_StoppingAtBackward())
         yield
+        if _state.stop:
+            raise _state.stop

@@ -1,0 +1,75 @@
+"""Describes a model on the inputs that `--input` names."""
+
+import ast
+import inspect
+import itertools
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from arctext.errors import ArcTextError, suggestion
+from arctext.loading.request import InputSpec, Network
+from arctext.pytorch.capture.arguments import Arguments, placeholder
+from arctext.pytorch.capture.describe import describe
+from arctext.pytorch.capture.state import ModelState
+
+_WANTS_INTEGERS = re.compile(r"describe (embedding|one_hot|gather|index_select|__getitem__)|\bInt\b|int64|[Ll]ong")
+_MOST_UNTYPED = 5  # inputs whose dtypes are tried in every combination
+
+
+def with_arguments(model: nn.Module, arguments: Arguments, training: bool) -> Network:
+    return Network(describe(model, arguments.args, kwargs=arguments.kwargs, training=training), model, arguments)
+
+
+def with_inputs(model: nn.Module, inputs: tuple[InputSpec, ...], training: bool) -> Network:
+    """An input without a dtype is a float, unless the model takes it only as integers, as an embedding does."""
+    _check_names(model, inputs)
+    try:
+        return _described(model, inputs, training)
+    except ArcTextError as error:
+        untyped = [index for index, spec in enumerate(inputs) if not (spec.dtype or spec.value)]
+        if not _WANTS_INTEGERS.search(str(error).partition("\n")[0]) or len(untyped) > _MOST_UNTYPED:
+            raise
+        failure = error
+    for count in range(1, len(untyped) + 1):
+        for chosen in itertools.combinations(untyped, count):
+            typed = tuple(x._replace(dtype="int64") if index in chosen else x for index, x in enumerate(inputs))
+            try:
+                return _described(model, typed, training)
+            except ArcTextError as error:
+                if "describe embedding" in str(failure) and "describe embedding" not in str(error):
+                    failure = error  # this attempt got further
+    raise failure
+
+
+def _described(model: nn.Module, inputs: tuple[InputSpec, ...], training: bool) -> Network:
+    usual = ModelState(model).float_dtype
+    values = [
+        ast.literal_eval(x.value) if x.value else placeholder(x.with_batch(), getattr(torch, x.dtype or "", usual))
+        for x in inputs
+    ]
+    positional = tuple(value for spec, value in zip(inputs, values) if not spec.name)
+    named = {spec.name: value for spec, value in zip(inputs, values) if spec.name}
+    return replace(with_arguments(model, Arguments(positional, named), training), inputs=inputs)
+
+
+def forward_parameters(model: nn.Module) -> list[inspect.Parameter]:
+    while isinstance(model, nn.DataParallel):
+        model = model.module
+    with suppress(TypeError, ValueError):  # TorchScript has no signature, and is refused later
+        return list(inspect.signature(model.forward).parameters.values())
+    return []
+
+
+def _check_names(model: nn.Module, inputs: tuple[InputSpec, ...]) -> None:
+    names = [spec.name for spec in inputs if spec.name]
+    parameters = forward_parameters(model) if names else []
+    known = [x.name for x in parameters]
+    for name in names:
+        if names.count(name) > 1:
+            raise ArcTextError(f"the input {name} is given twice")
+        if name not in known and not any(x.kind is x.VAR_KEYWORD for x in parameters):
+            raise ArcTextError(f"forward takes {', '.join(known)}, but no {name}{suggestion(name, known)}")

@@ -1,0 +1,109 @@
+"""Imports a model file as its project would. Each of the project's own files goes through `runner`."""
+
+import ast
+import importlib.machinery
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from arctext.loading.script.checked_calls import registries
+from arctext.loading.script.ledger import ledger
+from arctext.loading.script.runner import run_file
+from arctext.pytorch.capture.locate import is_installed
+
+_PROJECT_MARKS = (".git", "pyproject.toml", "setup.py", "requirements.txt")
+
+
+def syntax_of(module: ModuleType) -> ast.Module:
+    return ledger.trees.get(getattr(module, "__file__", None) or "") or ast.Module([], [])
+
+
+def forget_registered_models() -> None:
+    """Takes the project's models out of timm's and torchvision's tables, so that a name means the zoo's own again."""
+    while registries:
+        registries.popitem()[1].restore()
+
+
+class _Loader(importlib.machinery.SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        _project.modules.add(module.__name__)
+        run_file(module, ast.parse(self.get_data(self.path), self.path), self.path)
+
+
+class _Project:
+    """The folders of the model file that was loaded last, and the import finder for them."""
+
+    def __init__(self) -> None:
+        self.folders: list[str] = []
+        self.modules: set[str] = set()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        spec = None if name in sys.builtin_module_names else importlib.machinery.PathFinder.find_spec(name, path)
+        location = spec and (spec.origin or next(iter(spec.submodule_search_locations or []), ""))
+        if not (spec and location and location.startswith(tuple(self.folders))) or is_installed(location):
+            return None
+        self.modules.add(name)
+        ledger.module_names.add(name)
+        if type(spec.loader) is importlib.machinery.SourceFileLoader:
+            spec.loader = _Loader(name, location)
+            return spec
+        return None
+
+    def enter(self, first: list[Path], last: list[Path]) -> None:
+        """Forgets the previous project, whose modules may have the same names as this one's."""
+        for name in self.modules:
+            sys.modules.pop(name, None)
+        for folder in self.folders:
+            if folder in sys.path:
+                sys.path.remove(folder)
+        self.modules, self.folders = set(), [str(folder) for folder in first + last]
+        sys.path[:] = [*map(str, first), *sys.path, *map(str, last)]
+        if self not in sys.meta_path:
+            sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), self)
+        importlib.invalidate_caches()
+
+
+_project = _Project()
+
+
+def import_file(filename: str, expression: str | None) -> ModuleType:
+    path = Path(filename).resolve()
+    ledger.start(str(path), expression)
+    depth = _package_depth(path)
+    above = list(path.parents[depth + 1 : depth + 6])
+    roots = [x for x in above if x == Path.cwd() or any((x / mark).exists() for mark in _PROJECT_MARKS)][:1]
+    others = [x for x in (*path.parents[:depth], *above) if x not in roots and x != x.parent]
+    _project.enter([path.parents[depth], *roots], others)
+
+    package = ".".join(path.parent.parts[len(path.parent.parts) - depth :])
+    if package:
+        importlib.import_module(package)
+    name = ".".join(filter(None, (package, "" if path.stem == "__init__" else path.stem.replace(".", "_"))))
+    if str(path) in ledger.trees and getattr(sys.modules.get(name), "__file__", None) == str(path):
+        return sys.modules[name]  # its package has imported it
+    if name in sys.modules or name in sys.stdlib_module_names:
+        name += "_"
+    loader = _Loader(name, str(path))
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader, origin=str(path)))
+    module.__file__ = str(path)
+    sys.modules[name] = module
+    loader.exec_module(module)
+    return module
+
+
+def _package_depth(path: Path) -> int:
+    """How many of the folders above a file are packages, by its relative imports and by `__init__.py`."""
+    tree = ast.parse(path.read_bytes(), str(path))
+    deepest = len(path.parents) - 1
+    depth = max((node.level for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)), default=0)
+    while depth < deepest and (path.parents[depth] / "__init__.py").is_file():
+        depth += 1
+    return min(depth, deepest)
+
+
+def import_named(name: str, expression: str | None) -> ModuleType:
+    ledger.start("", expression)
+    _project.enter([Path.cwd()], [])
+    return importlib.import_module(name)

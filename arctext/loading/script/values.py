@@ -1,0 +1,102 @@
+"""What an expression may stand for, in code that is read and not run."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from arctext.loading.script.ledger import IMMUTABLE, parts, reachable
+from arctext.loading.script.syntax_trees import Function
+
+Values = set[Any]  # of the classes below
+
+ITEMS = "[]"  # the field of a `Made` that stands for all that it was given
+
+
+class Real:
+    """An object that exists."""
+
+    __slots__ = ("target",)
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+
+    def __hash__(self) -> int:
+        return id(self.target)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Real) and other.target is self.target
+
+
+@dataclass(eq=False)
+class Made:
+    """An object that the code would make. One stands for all that are made at one spot in the source."""
+
+    kind: Literal["container", "pairs", "instance", "library"]  # "pairs" are what `named_modules` gives
+    cls: Any = None  # for an instance of one of the project's classes
+    fields: dict[str, Values] = field(default_factory=dict)
+
+    def everything(self) -> Values:
+        return set().union(*self.fields.values())
+
+
+@dataclass(eq=False)
+class Frame:
+    scope: dict[str, Any]  # the globals
+    names: set[str] = field(default_factory=set)  # which names are local
+    outer: "Frame | None" = None
+    variables: dict[str, Values] = field(default_factory=dict)
+    returned: Values = field(default_factory=set)
+    receiver: Values = field(default_factory=set)  # the first argument, which `super()` refers to
+
+    def holder(self, name: str) -> "Frame | None":
+        """The frame whose variable this is, or None for a global."""
+        return self if name in self.names else self.outer.holder(name) if self.outer else None
+
+
+class Closure(NamedTuple):
+    """A function that the code would define."""
+
+    syntax: Function
+    frame: Frame
+
+
+class Bound(NamedTuple):
+    """A method of the project's, with its object."""
+
+    function: Real
+    receiver: Any
+
+
+class Member(NamedTuple):
+    """A method of a library's object, or an attribute of something unknown."""
+
+    owner: Any
+    name: str
+
+
+class Super(NamedTuple):
+    receiver: Any
+
+
+UNKNOWN = Real(NotImplemented)  # a value that leads to nothing that exists, such as a loss or a sum
+
+
+def real_parts(target: Any) -> Values:
+    return {Real(part) for part in parts(target) if not isinstance(part, IMMUTABLE)} | {UNKNOWN}
+
+
+def existing(values: Values) -> list[Any]:
+    """The existing objects that the values are, or that they would hold."""
+    pending, seen = list(values), set(values)
+    for value in pending:
+        if isinstance(value, Made):
+            inner = value.everything()
+        else:
+            inner = {value.owner} if isinstance(value, Member) else set()
+            inner |= {value.receiver} if isinstance(value, Bound | Super) else set()
+        pending += inner - seen
+        seen |= inner
+    return [x.target for x in pending if isinstance(x, Real) and x != UNKNOWN and not isinstance(x.target, IMMUTABLE)]
+
+
+def anything_in(values: Values) -> Values:
+    return {Real(part) for target in existing(values) for part in reachable(target)}
