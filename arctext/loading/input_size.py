@@ -4,6 +4,7 @@ import ast
 import inspect
 import itertools
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import nn
 
 from arctext.errors import ArcTextError, MisfitError, UnsupportedError
 from arctext.loading.given_inputs import forward_parameters, with_arguments, with_inputs
+from arctext.loading.likely_inputs import choices_for, layers_inputs
 from arctext.loading.request import InputNeededError, InputSpec, Network, Options
 from arctext.loading.script.ledger import ledger
 from arctext.loading.script.project import syntax_of
@@ -26,7 +28,6 @@ Inputs = tuple[InputSpec, ...]
 STANDARD_SIZES = [(1, 28, 28), (1, 32, 32), (3, 32, 32), (3, 64, 64), (3, 224, 224), (3, 299, 299)]
 _RARER_SIZES = [(channels, n, n) for channels in (3, 1) for n in (28, 48, 96, 112, 128, 227, 256, 384, 512)]
 _EXAMPLE_NAMES = ("example_input_array", "example_inputs", "example_input", "example", "dummy_input", "sample_input")
-_STEPS = 16  # the length of a sequence in a suggestion
 _MOST_TRIES = 400
 _MOST_SUGGESTED = 3
 
@@ -78,7 +79,8 @@ class InputSearch:
         calls = calls or [call for call in ledger.model_calls if repr(call[0]) == repr(self.model)]
         for _, args, kwargs, line in calls:
             if Arguments(args, kwargs).tensors():
-                return self._on_example(Arguments(args, kwargs), f"line {line} of the file")
+                with suppress(MisfitError):  # the call was not run, so it may be a stale one
+                    return self._on_example(Arguments(args, kwargs), f"line {line} of the file")
         return None
 
     def _on_example(self, arguments: Arguments, origin: str) -> Network:
@@ -143,7 +145,7 @@ class InputSearch:
         fitting = list(itertools.islice(self._suggestions(), _MOST_SUGGESTED))
         if not fitting and failures and len({str(error) for error in self.errors.values()}) == 1:
             return next(iter(failures.values()))  # the input is not the cause
-        parameters = ", ".join(map(str, forward_parameters(self.model)))
+        parameters = ", ".join(str(x.replace(annotation=x.empty)) for x in forward_parameters(self.model))
         problem = f"{self.typed} takes {len(self.required)} inputs" if self.required[1:] else ""
         message = f"{problem or f'no standard input size fits {self.typed}'}: forward({parameters})\n"
         message += "Give each without the batch. B alone is one value a sample, and NAME= makes a keyword argument."
@@ -164,8 +166,8 @@ class InputSearch:
 
     def _suggestions(self) -> Iterator[Inputs]:
         """Inputs that fit, among those that the model's layers would take."""
-        candidates = list(dict.fromkeys(_candidates(self.model)))
-        choices = [_choices_for(parameter, candidates) for parameter in self.required] or [candidates]
+        candidates = list(dict.fromkeys(layers_inputs(self.model)))
+        choices = [choices_for(parameter, candidates) for parameter in self.required] or [candidates]
         ranks = itertools.islice(itertools.product(*[range(len(x)) for x in choices]), 100 * _MOST_TRIES)
         suggested: set[Inputs] = set()
         for picked in sorted(ranks, key=lambda rank: (len(set(rank)) > 1, sum(rank)))[:_MOST_TRIES]:
@@ -187,34 +189,3 @@ class InputSearch:
 
 def _listed(inputs: Iterable[InputSpec]) -> str:
     return " and ".join(map(str, inputs))
-
-
-def _choices_for(parameter: inspect.Parameter, candidates: list[InputSpec]) -> list[InputSpec]:
-    if parameter.annotation in (bool, "bool"):
-        return [InputSpec((), name=parameter.name, value="False")]
-    name = parameter.name if parameter.kind is parameter.KEYWORD_ONLY else None
-    masks = [InputSpec((_STEPS,), "bool")] if "mask" in parameter.name else []
-    return [spec._replace(name=name) for spec in (*masks, *candidates)]
-
-
-def _candidates(model: nn.Module) -> Iterator[InputSpec]:
-    """What each of the model's first layers would take. A later input is often a label, a time or a second image."""
-    per_sample = [InputSpec((), batch_axis=0), InputSpec((1,))]
-    for count, layer in enumerate(
-        x for x in model.modules() if not any(True for _ in x.children()) or _is_attention(x)
-    ):
-        if isinstance(layer, nn.Embedding):
-            yield from (InputSpec((_STEPS,)), per_sample[0], InputSpec((_STEPS,), batch_axis=1))
-        elif isinstance(layer, nn.modules.conv._ConvNd) and count < 12:
-            axes = len(layer.kernel_size)
-            yield from (InputSpec((layer.in_channels, *[side] * axes)) for side in (32, 28, 64, 224)[: 5 - axes])
-        elif isinstance(layer, nn.RNNBase | nn.MultiheadAttention):
-            width = layer.input_size if isinstance(layer, nn.RNNBase) else layer.embed_dim
-            yield from (InputSpec((_STEPS, width)), InputSpec((_STEPS, width), batch_axis=1))
-        elif isinstance(layer, nn.Linear) and count < 12:
-            yield from (InputSpec((layer.in_features,)), InputSpec((_STEPS, layer.in_features)))
-    yield from per_sample
-
-
-def _is_attention(layer: nn.Module) -> bool:
-    return isinstance(layer, nn.MultiheadAttention)

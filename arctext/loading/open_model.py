@@ -23,8 +23,9 @@ from arctext.loading.request import ZOOS, InputSpec, Network, Options
 from arctext.loading.script.effects import effects_of
 from arctext.loading.script.guards import Stopped, guarded
 from arctext.loading.script.ledger import Place, ledger
+from arctext.loading.script.leftovers import forget_registered_models, undo_patches
 from arctext.loading.script.needs import obstacle, obstacle_to_model
-from arctext.loading.script.project import forget_registered_models, import_file, import_named
+from arctext.loading.script.project import import_file, import_named
 from arctext.loading.script.syntax_trees import plain_name, root_name
 from arctext.loading.signatures import required_parameters
 from arctext.loading.zoos import zoo_model
@@ -38,6 +39,8 @@ _ALWAYS_KNOWN = {"nn": nn, "SimpleNamespace": SimpleNamespace}
 def open_model(home: str, expression: str | None, options: Options) -> Network:
     """`home` is a .py file, a module's name or a zoo. The user's prints go to stderr."""
     typed = f"{home}:{expression}" if expression else home
+    if not options.initialised:  # otherwise an earlier model is still to be run, and needs its file's patches
+        undo_patches()
     with _as_a_script(home, options):
         if home.lower() not in ZOOS:
             return _open_file(home, expression and expression.strip(), typed, options)

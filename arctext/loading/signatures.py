@@ -3,15 +3,23 @@
 import ast
 import inspect
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
 from arctext.loading.script.ledger import ledger
 from arctext.loading.script.project import syntax_of
-from arctext.loading.script.syntax_trees import called_name, names_in
+from arctext.loading.script.syntax_trees import called_name, names_in, parameters_of
 
 _CONFIG_NAMES = ("config", "cfg", "conf", "args", "opt", "opts", "options", "hparams", "params", "hps", "h")
+
+
+class Field(NamedTuple):
+    name: str
+    is_key: bool  # `config["name"]`, and not `config.name`
+
+
+Fields = dict[Field, "Fields"]  # each with what is read from it in turn
 
 
 def required_parameters(function: Any) -> list[inspect.Parameter]:
@@ -51,60 +59,82 @@ def _filled_call(module: ModuleType, name: str, function: Any, required: list[in
 def _argument_text(module: ModuleType, function: Any, parameter: inspect.Parameter) -> str:
     """For a configuration, the file's own object or class, or else one with the fields that the code reads."""
     scope = vars(module)
-    attributes, keys = _fields_read(function, parameter.name)
+    fields = _fields_read(function, parameter.name)
     annotated = getattr(parameter.annotation, "__name__", str(parameter.annotation))
-    if not (attributes or keys or parameter.name in _CONFIG_NAMES or "config" in annotated.lower()):
+    if not (fields or parameter.name in _CONFIG_NAMES or "config" in annotated.lower()):
         return "..."
     fitting = {
         name: value
         for name, value in scope.items()
         if name.isidentifier() and not name.startswith("__") and not isinstance(value, ModuleType | nn.Module)
-        if name == annotated or _provides(value, attributes, keys)
+        if name == annotated or _provides(value, fields)
     }
     instances = [name for name, value in fitting.items() if not callable(value)]
     if len(instances) == 1:
         return instances[0]
-    classes = [name for name, value in fitting.items() if isinstance(value, type)]
-    if len(classes := [annotated] if annotated in classes else classes) == 1:
-        inner = required_parameters(scope[classes[0]])
-        return f"{classes[0]}({', '.join(f'{x.name}=...' for x in inner)})"
-    if attributes:
-        return f"SimpleNamespace({', '.join(f'{name}=...' for name in attributes)})"
-    return f"dict({', '.join(f'{key}=...' for key in keys)})" if keys else "..."
+    classes = [annotated] if annotated in fitting else [name for name, x in fitting.items() if isinstance(x, type)]
+    if len(classes) == 1:
+        blanks = [f"{x.name}=..." for x in required_parameters(scope[classes[0]])]
+        return f"{classes[0]}({', '.join(blanks)})"
+    return _blank_object(fields)
 
 
-def _provides(value: Any, attributes: list[str], keys: list[str]) -> bool:
-    if keys:
-        return isinstance(value, dict) and value.keys() >= set(keys)
+def _blank_object(fields: Fields) -> str:
+    if not fields:
+        return "..."
+    maker = "dict" if any(field.is_key for field in fields) else "SimpleNamespace"
+    return f"{maker}({', '.join(f'{field.name}={_blank_object(inner)}' for field, inner in fields.items())})"
+
+
+def _provides(value: Any, fields: Fields) -> bool:
+    names = {field.name for field in fields}
+    if any(field.is_key for field in fields):
+        return isinstance(value, dict) and value.keys() >= names
     if isinstance(value, type):
-        fields = {*dir(value), *getattr(value, "__dataclass_fields__", ())}
-        fields.update(getattr(getattr(vars(value).get("__init__"), "__code__", None), "co_names", ()))
-        return bool(attributes) and not issubclass(value, nn.Module) and fields >= set(attributes)
-    return bool(attributes) and all(hasattr(value, name) for name in attributes)
+        set_by_init = getattr(getattr(vars(value).get("__init__"), "__code__", None), "co_names", ())
+        has = {*dir(value), *getattr(value, "__dataclass_fields__", ()), *set_by_init}
+        return bool(names) and not issubclass(value, nn.Module) and has >= names
+    return bool(names) and all(hasattr(value, name) for name in names)
 
 
-def _fields_read(function: Any, parameter: str) -> tuple[list[str], list[str]]:
+def _fields_read(function: Any, parameter: str) -> Fields:
     """The attributes and the keys that the code reads from a parameter, also where it hands the parameter on."""
-    code = getattr(function, "__code__", None) or getattr(function.__init__, "__code__", None)
-    if not (code and (tree := ledger.trees.get(code.co_filename))):
-        return [], []
-    definitions = {x.name: x for x in ast.walk(tree) if isinstance(x, ast.ClassDef | ast.FunctionDef)}
-    readers = [definitions[function.__name__]] if function.__name__ in definitions else []
-    attributes, keys = {}, {}
-
-    def is_parameter(node: ast.AST) -> bool:
-        return parameter in (getattr(node, "id", None), getattr(node, "attr", None))
-
-    for reader in readers:
-        called = {id(node.func) for node in ast.walk(reader) if isinstance(node, ast.Call)}
+    nodes = (node for tree in ledger.trees.values() for node in ast.walk(tree))
+    definitions = {x.name: x for x in nodes if isinstance(x, ast.ClassDef | ast.FunctionDef)}
+    name = getattr(function, "__name__", "")
+    readers = [(definitions[name], parameter)] if name in definitions else []
+    fields: Fields = {}
+    for reader, name in readers:
+        calls = [node for node in ast.walk(reader) if isinstance(node, ast.Call)]
+        methods = {id(call.func) for call in calls}
         for node in ast.walk(reader):
-            if isinstance(node, ast.Attribute) and is_parameter(node.value) and id(node) not in called:
-                attributes[node.attr] = True
-            elif isinstance(node, ast.Subscript) and is_parameter(node.value):
-                if isinstance(key := getattr(node.slice, "value", None), str) and key.isidentifier():
-                    keys[key] = True
-            elif isinstance(node, ast.Call) and any(map(is_parameter, [*node.args, *(x.value for x in node.keywords)])):
-                receiver = definitions.get(called_name(node))
-                if receiver and receiver not in readers:
-                    readers.append(receiver)
-    return list(attributes), list(keys)
+            level = fields
+            for field in (_path_from(name, node) or ()) if id(node) not in methods else ():
+                level = level.setdefault(field, {})
+        for call in calls:
+            if receiver := definitions.get(called_name(call)):
+                passed = dict(zip(_parameter_names(receiver), call.args)) | {str(x.arg): x.value for x in call.keywords}
+                found = [(receiver, key) for key, value in passed.items() if _path_from(name, value) == []]
+                readers += [reader for reader in found if reader not in readers]
+    return fields
+
+
+def _path_from(name: str, node: ast.AST) -> list[Field] | None:
+    """The fields in `name.a["b"]` or `self.name.a["b"]`. None if the expression starts from something else."""
+    if isinstance(node, ast.Name | ast.Attribute) and ast.unparse(node) in (name, f"self.{name}"):
+        return []
+    if isinstance(node, ast.Attribute):
+        field = Field(node.attr, False)
+    elif isinstance(node, ast.Subscript) and str(key := getattr(node.slice, "value", "")).isidentifier():
+        field = Field(str(key), True)
+    else:
+        return None
+    path = _path_from(name, node.value)
+    return None if path is None else [*path, field]
+
+
+def _parameter_names(definition: ast.ClassDef | ast.FunctionDef) -> list[str]:
+    if isinstance(definition, ast.FunctionDef):
+        return parameters_of(definition)
+    constructors = [x for x in definition.body if isinstance(x, ast.FunctionDef) and x.name == "__init__"]
+    return parameters_of(constructors[0])[1:] if constructors else []

@@ -80,6 +80,22 @@ def test_a_lora_layer_has_one_text_and_one_set_of_weights():
     assert len(texts) == 1
 
 
+@pytest.mark.parametrize("modes", [(True, True), (False, False), (True, False), (False, True)])
+def test_porting_lora_layers_is_right_or_refused(modes):
+    layers, x = [loralib.Linear(4, 3, r=2) for _ in modes], torch.randn(2, 4)
+    for layer, training in zip(layers, modes):
+        nn.init.normal_(layer.lora_B)
+        layer.train(training)
+    before = layers[1](x)
+    try:
+        arctext.port(*layers, x)
+    except arctext.ArcTextError:
+        assert modes[0] != modes[1]
+        assert torch.equal(layers[1](x), before)
+    else:
+        torch.testing.assert_close(layers[1](x), layers[0](x))
+
+
 @pytest.mark.parametrize("signature", ["", "trainer=None, **options", "data, epochs=3", "epochs=3", "verbose=True"])
 def test_a_train_that_trains_is_never_called(signature):
     scope = {"fail": pytest.fail}

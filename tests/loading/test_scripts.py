@@ -5,7 +5,7 @@ import threading
 import pytest
 import torch
 
-from tests.loading.describing import NET, describe, pasted, width
+from tests.loading.describing import HEAD, NET, describe, pasted, width
 from tests.loading.forks import command, contents, in_fork
 from tests.loading.random_scripts import outcome
 
@@ -141,6 +141,43 @@ def test_after_a_skip_only_what_the_model_needs_runs(project):
         train=[NET, "model = Net()", TRAIN, "def report(net): print('REPORT')\nscore = report(model)\nreport(model)"]
     )
     assert "REPORT" not in describe("train.py").stderr
+
+
+def test_a_script_shows_its_input_without_running_the_model(project):
+    script = """
+    class Loud(Net):
+        def forward(self, x, *, gain):
+            if type(x) is torch.Tensor:
+                print("RAN")
+            return super().forward(x) * gain
+    if __name__ == "__main__":
+        net, x = Loud(6), torch.randn(2, 3, 32, 32)
+        with torch.no_grad():
+            y = net(x, gain=torch.ones(2, 10))
+        while True:
+            net(x, gain=1)
+    """
+    project(model=[NET, script])
+    result = describe("model.py")
+    assert "input: 3x32x32 and 10, from line 22" in result.stderr
+    assert "RAN" not in result.stderr
+
+
+def test_one_files_patch_of_a_library_does_not_reach_the_next(project):
+    plain = "model = nn.Sequential(nn.Linear(4, 2), nn.ReLU())"
+    project(patched="nn.ReLU.forward = lambda self, x: x.tanh()\n" + plain, plain=plain)
+    status, changes, _ = command("diff", "patched.py", "plain.py")
+    assert status == 1
+    assert "Tanh" in changes
+
+
+def test_a_method_of_the_users_is_not_taken_for_a_writer(project):
+    memory = "class Memory(Net):\n    def write(self, x): return -x\n    def forward(s, x): return s.write(s.conv(x))"
+    project(a=[NET, memory], b=[NET, memory])
+    scope = {}
+    exec(HEAD + NET, scope)
+    torch.save(scope["Net"]().state_dict(), "w.pt")
+    assert command("port", "a.py", "b.py", "--input", "3x8x8", "--weights", "w.pt", "-o", "out.pt")[0] == 0
 
 
 def test_a_scripts_own_arguments(project):

@@ -20,10 +20,11 @@ from torch import nn
 
 from arctext.loading.script.guards import Stopped, project_line
 from arctext.loading.script.ledger import ledger
+from arctext.loading.script.leftovers import before_registering
 from arctext.loading.script.libraries import Callee, callee_of, harm_of_making
-from arctext.pytorch.capture.snapshot import Snapshot
 
 CHECK_NAME = "__arctext_checked__"
+ONLY_TRIES = "only tries the model out"
 
 _LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator)
 _FILE_PACKAGES = ("os", "posix", "nt", "shutil", "pathlib")
@@ -38,8 +39,8 @@ _TRACKERS = ("wandb", "mlflow", "tensorboardX", "comet_ml", "neptune")
 _WRITING_MODE = re.compile(r"[wax][bt+-]*|r[bt]?\+[bt]?")
 _FILE_NAME = re.compile(r"[^\n]*\w\.[a-z]\w{0,11}")
 
-# What the project put in a library's table of models, to be taken out before another network is loaded.
-registries: dict[str, Snapshot] = {}
+# The modules that were compiled so. They outlive the ledger, since `port` runs one file's model after loading another.
+checked_modules: set[str] = set()
 
 
 def with_checked_calls(node: Any) -> Any:
@@ -70,7 +71,7 @@ def checked(function: Any) -> Any:
     if harm := harm_of_making(function):
         raise Stopped(harm)
     callee = callee_of(function)
-    stand_in = None if callee.module in ledger.module_names else _stand_in(callee)
+    stand_in = None if callee.module in checked_modules else _stand_in(callee)
     owner = getattr(function, "__self__", None)
     # A library's method of a network may look at its caller's frame, as one that saves hyperparameters does.
     if stand_in is None or owner is os.environ or (stand_in is _minding_files and isinstance(owner, nn.Module)):
@@ -119,18 +120,16 @@ def _tracker(*args: Any, **kwargs: Any) -> Any:
 
 
 def _noting_call(model: nn.Module, line: int, /, *args: Any, **kwargs: Any) -> Any:
-    result = model(*args, **kwargs)
+    """The script's own call of a model shows what its input is."""
     if not any(model is called for called, *_ in ledger.model_calls):
         ledger.model_calls.append((model, args, kwargs, line))
-    return result
+    if ledger.needs_no_output:
+        raise Stopped(ONLY_TRIES)
+    return model(*args, **kwargs)
 
 
 def _registering(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if (module := function.__module__) not in registries:
-        registries[module] = Snapshot()
-        for name, table in vars(sys.modules[module]).items():
-            if isinstance(table, dict | set) and not name.startswith("__"):
-                registries[module].add(table, depth=2)
+    before_registering(function.__module__)
     return function(*args, **kwargs)
 
 

@@ -102,7 +102,7 @@ def _with_defaults(original: Callable[..., Any], parser: argparse.ArgumentParser
             flag = action.option_strings[-1] if action.option_strings else action.dest
             missing = Skip(*project_line(), f"requires the argument {flag}; give it with --args", is_argument=True)
             ledger.mark(Place(namespace, action.dest), missing)
-            ledger.lacks_arguments = True
+    ledger.lacks_arguments |= any(value is None for value in vars(namespace).values())
     return namespace, rest
 
 

@@ -54,7 +54,7 @@ class Ledger:
     entry: str = ""  # the file that was named, which runs as a script
     expression: str | None = None  # what was asked for in it
     skips: list[Skip] = field(default_factory=list)
-    lacks_arguments: bool = False
+    lacks_arguments: bool = False  # an argument of the script's is None, which may well make a line fail
     # What a skipped statement would have put in a place, as `Effects` sees it, by the id of the owner and the key.
     would_hold: dict[tuple[int, Any], set[Any]] = field(default_factory=dict)
     unwritten: dict[str, str] = field(default_factory=dict)  # by path, or name alone: the line that would write it
@@ -68,6 +68,7 @@ class Ledger:
     script_skips: list[Skip] = field(default_factory=list)
     script_modules: list[tuple[nn.Module, int]] = field(default_factory=list)
     model_calls: list[tuple[nn.Module, tuple[Any, ...], dict[str, Any], int]] = field(default_factory=list)
+    needs_no_output: bool = False  # the running statement calls a model, and nothing needs the result
     _changed: dict[int, tuple[Any, dict[Any, Skip]]] = field(default_factory=dict)
 
     def start(self, entry: str = "", expression: str | None = None) -> None:

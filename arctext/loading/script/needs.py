@@ -87,6 +87,20 @@ def is_needed(statement: ast.stmt, effects: Effects, scope: dict[str, Any], want
     )
 
 
+def only_tries_a_model(statement: ast.stmt, effects: Effects, scope: dict[str, Any], wanted: set[str] | None) -> bool:
+    """Whether it is a line such as `y = model(x)`, of which only the arguments are of use."""
+    if not (effects.runs_module and isinstance(statement, ast.Expr | ast.Assign | ast.Assert)):
+        return False
+    return all(x.owner is scope and wanted and plain_name(str(x.key)) not in wanted for x in effects.writes)
+
+
+def may_take_long(statement: ast.stmt, effects: Effects) -> bool:
+    """A benchmark, a server or a window, as a file may start when it is run as a script."""
+    shows = any(isinstance(node, ast.Call) and called_name(node) == "show" for node in ast.walk(statement))
+    is_loop = isinstance(statement, ast.For | ast.While)
+    return shows or is_loop or effects.runs_module or (effects.calls_strangers and not effects.writes)
+
+
 def _is_scope(value: Any) -> bool:
     return type(value) is dict and "__builtins__" in value
 

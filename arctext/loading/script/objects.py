@@ -20,7 +20,7 @@ import torch
 from torch import nn
 
 from arctext.loading.script.ledger import ANY_KEY, IMMUTABLE, Place, identity, is_own, ledger, reachable
-from arctext.loading.script.libraries import Callee, callee_of, harm_of_making, makes_module
+from arctext.loading.script.libraries import Callee, callee_of, harm_of_making, is_module_class, makes_module
 from arctext.loading.script.values import (
     ITEMS,
     UNKNOWN,
@@ -65,6 +65,7 @@ class Effects:
     stored: dict[tuple[int, Any], Values] = field(default_factory=dict)  # what the writes put there
     harm: str | None = None  # why it must not run
     makes_module: bool = False
+    runs_module: bool = False
     sets_up: bool = False  # it seeds, sets a library's option or loads a checkpoint, which a model may depend on
     calls_strangers: bool = False  # it calls a library of which nothing is known
     writes_files: bool = False
@@ -199,6 +200,9 @@ class Objects(ABC):
             return self._call_member(function.owner, function.name, arguments, spot)
         if isinstance(function, Real) and function != UNKNOWN:
             return self._call_real(function.target, arguments, spot)
+        if isinstance(function, Made) and is_module_class(function.cls):
+            self.effects.runs_module = True
+            return {UNKNOWN}
         if methods := self.own_methods({function}, "__call__"):
             return self.call(methods, arguments, spot)
         name = getattr(getattr(spot, "func", None), "id", "")
@@ -211,6 +215,7 @@ class Objects(ABC):
         self.effects.makes_module |= makes_module(target)
         if isinstance(target, nn.Module):
             self.effects.reads_inside.append(target)
+            self.effects.runs_module = True
             return {UNKNOWN}
         if isinstance(target, FunctionType):
             if target.__code__.co_filename in ledger.trees:

@@ -8,7 +8,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from arctext.loading.script.checked_calls import registries
 from arctext.loading.script.ledger import ledger
 from arctext.loading.script.runner import run_file
 from arctext.pytorch.capture.locate import is_installed
@@ -18,12 +17,6 @@ _PROJECT_MARKS = (".git", "pyproject.toml", "setup.py", "requirements.txt")
 
 def syntax_of(module: ModuleType) -> ast.Module:
     return ledger.trees.get(getattr(module, "__file__", None) or "") or ast.Module([], [])
-
-
-def forget_registered_models() -> None:
-    """Takes the project's models out of timm's and torchvision's tables, so that a name means the zoo's own again."""
-    while registries:
-        registries.popitem()[1].restore()
 
 
 class _Loader(importlib.machinery.SourceFileLoader):

@@ -15,18 +15,21 @@ from typing import Any
 from torch import nn
 
 from arctext.errors import ArcTextError
-from arctext.loading.script.checked_calls import CHECK_NAME, checked, with_checked_calls
+from arctext.loading.script.checked_calls import CHECK_NAME, ONLY_TRIES, checked, checked_modules, with_checked_calls
 from arctext.loading.script.effects import effects_of
 from arctext.loading.script.entering import call_in, enter
 from arctext.loading.script.guards import Stopped, guarded
 from arctext.loading.script.ledger import ANY_KEY, Place, Skip, identity, is_own, ledger
-from arctext.loading.script.needs import is_needed, obstacle, wanted_names
+from arctext.loading.script.leftovers import before_patching
+from arctext.loading.script.needs import is_needed, may_take_long, obstacle, only_tries_a_model, wanted_names
 from arctext.loading.script.objects import Effects
-from arctext.loading.script.syntax_trees import Definition, is_main_block, own_nodes, root_name
+from arctext.loading.script.syntax_trees import Definition, is_main_block, look_up, own_nodes, root_name
 from arctext.loading.script.values import Real
 from arctext.pytorch.capture.locate import model_error
 
 _HELPER = "__arctext_step__"  # a variable of ours in the script's scope, for a test's value or a `with` body
+_OUTSIDE = {"argv", "environ"}  # a line that reads these may fail only because nobody started the script
+_UNKNOWN = "needs a value that is unknown"
 _DEEPEST_ENTRY = 8
 
 
@@ -37,6 +40,7 @@ class _Returned(BaseException):
 def run_file(module: ModuleType, tree: ast.Module, filename: str) -> None:
     ledger.trees[filename] = tree
     ledger.module_names.add(module.__name__)
+    checked_modules.add(module.__name__)
     ledger.add_functions(tree, filename)
     vars(module)[CHECK_NAME] = checked
     _Runner(vars(module), filename).run_block(tree.body)
@@ -65,33 +69,46 @@ class _Runner:
             raise _Returned
         if isinstance(statement, ast.Global | ast.Pass):
             return None
-        is_trivial = isinstance(statement, Definition) or not any(isinstance(x, ast.Call) for x in ast.walk(statement))
-        effects = Effects() if is_trivial and not self._is_wary() else effects_of(statement, self.scope)
-        blocker, returns = obstacle(effects), _returns(statement)
-        if ledger.skips and not returns and not is_needed(statement, effects, self.scope, self._wanted()):
-            if blocker or effects.harm:
-                return self._skip(statement, effects.harm or "needs a line that was not run", blocker)
-            return self._skip(statement, "follows a line that was not run, and builds no model", ledger.skips[0])
+        effects = effects_of(statement, self.scope) if self._is_wary() or _may_act(statement) else Effects()
+        blocker = obstacle(effects)
+        is_impeded = bool(effects.harm or blocker or _returns(statement))
+        tries = self.in_script and only_tries_a_model(statement, effects, self.scope, self._wanted())
+        # Only a call that the statement makes itself can be stopped as soon as its arguments are known.
+        tries = tries and not is_impeded and _calls_a_model_itself(statement, self.scope)
+        if not tries and self._is_superfluous(statement, effects):
+            if is_impeded:
+                return self._skip(statement, effects.harm or _UNKNOWN, None if effects.harm else blocker)
+            return self._skip(statement, "does not seem to build the model")
         if self.may_have_ended and self._changes_what_exists(effects):
             return self._skip(statement, "may never be reached", self.may_have_ended)
         if isinstance(statement, ast.If):
             return self._run_if(statement)
-        is_impeded = bool(effects.harm or blocker or returns)
-        drives = isinstance(statement, ast.Expr | ast.Raise) and self.filename == ledger.entry
-        if effects.makes_module and (is_impeded or drives or ledger.skips) and self._run_function(statement):
+        drives = effects.makes_module and isinstance(statement, ast.Expr | ast.Raise) and self.filename == ledger.entry
+        if (drives or (effects.makes_module and (is_impeded or ledger.skips))) and self._run_function(statement):
             return None
-        if is_impeded and isinstance(statement, ast.With):
+        if isinstance(statement, ast.With) and (is_impeded or (self.in_script and effects.runs_module)):
             return self._run_with(statement)
-        if is_impeded and isinstance(statement, ast.Try):
+        if isinstance(statement, ast.Try) and is_impeded:
             return self._run_try(statement)
         if is_impeded:
-            reason = effects.harm or ("needs a value that is unknown" if blocker else "returns from inside a loop")
+            reason = effects.harm or (_UNKNOWN if blocker else "returns from inside a loop")
             return self._skip(statement, reason, None if effects.harm else blocker)
-        made_before = len(ledger.modules_made)
+        self._run_whole(statement, effects, tries, self.in_script or drives)
+
+    def _run_whole(self, statement: ast.stmt, effects: Effects, tries: bool, is_scripts_work: bool) -> None:
+        before_patching(effects.writes)
+        made_before, ledger.needs_no_output = len(ledger.modules_made), tries
         if self._execute(statement):
             self._note_bound(statement)
-        if self.in_script or (drives and effects.makes_module):
+        ledger.needs_no_output = False
+        if is_scripts_work:
             ledger.script_modules += [(module, statement.lineno) for module in ledger.modules_made[made_before:]]
+
+    def _is_superfluous(self, statement: ast.stmt, effects: Effects) -> bool:
+        is_in_question = ledger.skips or (self.in_script and may_take_long(statement, effects))
+        if not is_in_question or _returns(statement) or (isinstance(statement, ast.With) and not ledger.skips):
+            return False
+        return not is_needed(statement, effects, self.scope, self._wanted())
 
     def _is_wary(self) -> bool:
         return bool(ledger.skips or ledger.has_marks or self.may_have_ended)
@@ -138,12 +155,15 @@ class _Runner:
         if isinstance(error, FileNotFoundError):
             return f"needs a file that is not there ({error.filename or error})"
         if self._lost_name(error):
-            return "needs a value that is unknown"
-        is_check = isinstance(statement, ast.Raise | ast.Assert) or _was_raised_on_purpose(error)
-        is_excused = self.in_script or ledger.expression or ledger.skips or ledger.lacks_arguments
-        if not (is_check or is_excused):
+            return _UNKNOWN
+        reads_outside = {getattr(node, "attr", getattr(node, "id", "")) for node in ast.walk(statement)} & _OUTSIDE
+        is_excused = self.in_script or ledger.expression or ledger.skips or ledger.lacks_arguments or reads_outside
+        if not (is_excused or _was_raised_on_purpose(error)):
             raise error
-        return str(model_error("", error)).strip().replace("\n", "\n  ")
+        advice = "; --args gives the script its arguments" if "argv" in reads_outside else ""
+        failure, _, where = str(model_error("", error)).strip().partition("\n")
+        is_here = f"{self.filename}:{statement.lineno}\n" in where
+        return failure + advice + ("" if is_here else f"\n{where}")
 
     def _lost_name(self, error: BaseException) -> Skip | None:
         return ledger.changer(Place(self.scope, error.name)) if isinstance(error, NameError) else None
@@ -158,7 +178,8 @@ class _Runner:
 
     def _skip(self, statement: ast.stmt, reason: str, cause: Skip | None = None) -> None:
         effects = effects_of(statement, self.scope, importing=True)
-        skip = Skip(self.filename, statement.lineno, reason, cause, statement, effects.makes_module)
+        makes_module = effects.makes_module and reason != ONLY_TRIES  # then it did get as far as making it
+        skip = Skip(self.filename, statement.lineno, reason, cause, statement, makes_module)
         ledger.skips.append(skip)
         if self.in_script:
             ledger.script_skips.append(skip)
@@ -211,7 +232,7 @@ class _Runner:
             single.names = [alias]
             marks = self._source_marks(single) if isinstance(single, ast.ImportFrom) else {}
             if skip := marks.get(alias.name) or marks.get(ANY_KEY):
-                self._skip(single, "needs a value that is unknown", skip)
+                self._skip(single, _UNKNOWN, skip)
             elif self._execute(single):
                 self._note_bound(single)
                 for name, skip in marks.items() if alias.name == "*" else ():
@@ -241,7 +262,7 @@ class _Runner:
         header.body = [ast.Expr(ast.Call(ast.Name(_HELPER, ast.Load()), [], []))]
         effects = effects_of(ast.fix_missing_locations(header), self.scope)
         if (blocker := obstacle(effects)) or effects.harm:
-            return self._skip(statement, effects.harm or "needs a value that is unknown", blocker)
+            return self._skip(statement, effects.harm or _UNKNOWN, blocker)
         self.scope[_HELPER] = lambda: self.run_block(statement.body)
         self._execute(header, statement)
         self.scope.pop(_HELPER, None)
@@ -306,13 +327,26 @@ class _Runner:
     def _run_wanted(self, assignment: ast.stmt) -> None:
         effects = effects_of(assignment, self.scope)
         if (blocker := obstacle(effects)) or effects.harm:
-            self._skip(assignment, effects.harm or "needs a value that is unknown", blocker)
+            self._skip(assignment, effects.harm or _UNKNOWN, blocker)
         elif self._execute(assignment):
             self._note_bound(assignment)
 
 
 def _assignment(name: str, value: ast.expr, like: ast.AST) -> ast.Assign:
     return ast.fix_missing_locations(ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], value), like))
+
+
+def _may_act(statement: ast.stmt) -> bool:
+    """Whether it calls something or sets an attribute. Others need no reading while nothing has been skipped."""
+    return not isinstance(statement, Definition) and any(
+        isinstance(node, ast.Call) or (isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
+        for node in ast.walk(statement)
+    )
+
+
+def _calls_a_model_itself(statement: ast.stmt, scope: dict[str, Any]) -> bool:
+    functions = [node.func for node in own_nodes(statement) if isinstance(node, ast.Call)]
+    return any(isinstance(x, ast.Call) or isinstance(look_up(x, scope), nn.Module) for x in functions)
 
 
 def _returns(statement: ast.stmt) -> bool:

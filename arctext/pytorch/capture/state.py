@@ -25,7 +25,7 @@ _UPDATES_IN_PLACE = re.compile(
     r"(?!__).*_|__i(add|sub|mul|truediv|div|floordiv|mod|pow|and|or|xor|lshift|rshift)__|__setitem__"
 )
 # A library that skips work by looking at values asks these whether it is being traced.
-_TRACING_FLAGS = [("transformers.masking_utils", "is_tracing")]
+_TRACING_FLAGS = [("transformers.masking_utils", "is_tracing"), ("transformers.modeling_utils", "is_tracing")]
 _SET_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
