@@ -12,6 +12,7 @@ from arctext.notebook import show_pictures
 
 if TYPE_CHECKING:
     from arctext import cells, mining, testing
+    from arctext.analysis.blocks import blocks
     from arctext.analysis.diff import diff
     from arctext.analysis.draw import draw
     from arctext.analysis.resize import resize
@@ -30,6 +31,7 @@ show_pictures()
 
 _SUBMODULES = ("cells", "mining", "testing")
 _HOMES = {
+    "analysis.blocks": ("blocks",),
     "analysis.diff": ("diff",),
     "analysis.draw": ("draw",),
     "analysis.resize": ("resize",),
@@ -47,9 +49,9 @@ _HOMES = {
 
 __all__ = [
     "ArcTextError", "Architecture", "ConvArcUnit", "FullArcUnit", "LimitError", "MFArcUnit", "ParseError",
-    "PoolArcUnit", "UnsupportedError", "build", "canonical_graph", "canonical_order", "canonical_text", "cells",
-    "code", "describe", "diff", "draw", "load", "load_weights", "mining", "parse", "port", "resize", "save_weights",
-    "summary", "testing", "verify", "weights", "with_batch_axis",
+    "PoolArcUnit", "UnsupportedError", "blocks", "build", "canonical_graph", "canonical_order", "canonical_text",
+    "cells", "code", "describe", "diff", "draw", "load", "load_weights", "mining", "parse", "port", "resize",
+    "save_weights", "summary", "testing", "verify", "weights", "with_batch_axis",
 ]  # fmt: skip
 
 

@@ -4,11 +4,14 @@ import json
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from typing import NamedTuple
 
+from arctext.analysis.blocks import blocks
 from arctext.analysis.edits import Edit, find_edits
 from arctext.analysis.graphs import check_architecture, is_training_dropout
 from arctext.analysis.labels import module_name, node_label, value_text
+from arctext.analysis.places import Places
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError, suggestion
 from arctext.graph.rewrite import Builder, RuleSet
@@ -43,6 +46,7 @@ class Change:
     kind: str  # added, removed, replaced, changed, rewired or reordered
     what: str
     occurrences: tuple[Occurrence, ...]
+    blocks: str = ""  # "in all 12 blocks"; empty where it touches none
 
     def lines(self, most: int | None) -> list[str]:
         alike = len({found.detail for found in self.occurrences}) == 1
@@ -50,6 +54,7 @@ class Change:
         lines = [
             f"{self.kind} {self.occurrences[0].detail if alike else self.what}" + f" ({times} times)" * (times > 1)
         ]
+        lines[0] += f", {self.blocks}" * bool(self.blocks)
         shown = self.occurrences if most is None or times <= most else self.occurrences[: most - 1]
         for found in shown:
             where = " -> ".join(dict.fromkeys(_where(places) for places in (found.before, found.after) if places))
@@ -117,13 +122,18 @@ def diff(first: Architecture, second: Architecture, ignore: str | Iterable[str] 
 
     groups: dict[tuple[str, str], list[Occurrence]] = {}
     located = []
+    touched: dict[tuple[str, str], list[list[Node]]] = {}
     for edit in edits:
         before, after, lost, gained = map(originals, (edit.before, edit.after, edit.lost, edit.gained))
         fields = {name: (value_text(edit.before[0], name), value_text(edit.after[0], name)) for name in edit.fields}
         what, detail = _wording(edit._replace(lost=lost, gained=gained), fields)
         groups.setdefault((edit.kind, what), []).append(Occurrence(detail, _places(before), _places(after), fields))
+        touched.setdefault((edit.kind, what), []).append(before or after)
         located.append((Edit(edit.kind, before, after, edit.fields, lost, gained), f"{edit.kind} {detail}"))
-    changes = tuple(Change(kind, what, tuple(found)) for (kind, what), found in groups.items())
+    places = cache(lambda in_first: Places(blocks(first if in_first else second)))
+    changes = tuple(
+        Change(*key, tuple(found), places(bool(found[0].before)).phrase(touched[key])) for key, found in groups.items()
+    )
     return Diff(first, second, changes, Alignment(dict(zip(originals(partner), originals(partner.values()))), located))
 
 

@@ -7,9 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING
 
+from arctext.analysis.block_picture import BlockPictures, close_unchanged
+from arctext.analysis.blocks import blocks
 from arctext.analysis.diff import Diff
 from arctext.analysis.labels import module_name, node_label, shape_text
-from arctext.analysis.picture import PALETTE, Arrow, Box, Picture, dag_picture, format_of
+from arctext.analysis.picture import INK, PALETTE, WHITE, Arrow, Box, Picture, dag_picture, format_of
 from arctext.architecture import Architecture
 from arctext.canon.fold import ADDITION, CONV_UNIT, FULL_UNIT, NULL, POOL_UNIT, Unit
 from arctext.cells import Cell
@@ -22,18 +24,25 @@ if TYPE_CHECKING:
     import networkx as nx
 
 _FILLS = {CONV_UNIT: PALETTE[0], POOL_UNIT: PALETTE[1], FULL_UNIT: PALETTE[2]}
-_WEIGHTED, _PLAIN, _WHITE = PALETTE[3], PALETTE[-1], "#ffffff"
+_WEIGHTED, _PLAIN = PALETTE[3], PALETTE[-1]
 _ADDED, _REMOVED, _CHANGED = ("#c9f0d2", "#1a7f37"), ("#ffd7d5", "#cf222e"), ("#fff1b8", "#b07d00")  # fill, outline
 
 
-def draw(subject: Architecture | Diff | Cell | nx.DiGraph, path: StrPath | None = None) -> Picture:
-    """The picture, which a notebook shows. With a path that ends in .svg, .png, .html or .dot, it is also saved."""
+def draw(
+    subject: Architecture | Diff | Cell | nx.DiGraph, path: StrPath | None = None, *, units: bool = False
+) -> Picture:
+    """The picture of `subject`, which a notebook shows. With a `path` to a .svg, .png, .html or .dot, it is also saved.
+
+    A network shows each block once, and a diff opens the blocks that changed. `units` gives every unit a box instead.
+    """
     if path is not None:
         format_of(path)
     if isinstance(subject, Architecture):
-        picture = _network_picture(subject)
+        picture = _network_picture(subject) if units else BlockPictures(blocks(subject)).network(_title(subject))
     elif isinstance(subject, Diff):
         picture = _diff_picture(subject)
+        if not units:
+            _close_unchanged(picture, subject.second)
     elif isinstance(subject, Cell):
         picture = _cell_picture(subject)
     elif hasattr(subject, "successors"):
@@ -45,9 +54,13 @@ def draw(subject: Architecture | Diff | Cell | nx.DiGraph, path: StrPath | None 
     return picture
 
 
+def _title(arch: Architecture) -> str:
+    return f"{arch.hash[:12]}: {arch.parameters:,} parameters, {arch.macs:,} MACs"
+
+
 def _network_picture(arch: Architecture) -> Picture:
     """A box's key is its unit's id, or its node for a sum or concatenation that has no line; the input's is 0."""
-    picture = Picture(f"{arch.hash[:12]}: {arch.parameters:,} parameters, {arch.macs:,} MACs")
+    picture = Picture(_title(arch))
     junctions = _Junctions(picture)
     lines, units = arch.text.splitlines(), arch.structure.units
     for unit in units:
@@ -57,7 +70,7 @@ def _network_picture(arch: Architecture) -> Picture:
         if unit.merge:
             picture.arrows.append(Arrow(junctions.joining(unit, ids), unit.id))
         elif unit.mode is NULL and unit.layer.inputs:
-            picture.boxes[0] = Box(f"Input\n{shape_text(unit.chain[0].inputs[0].shape)}", fill=_WHITE)
+            picture.boxes[0] = Box(f"Input\n{shape_text(unit.chain[0].inputs[0].shape)}", fill=WHITE)
             picture.arrows.append(Arrow(0, unit.id))
         elif unit.layer.op is CONCAT:
             junctions.connect(unit.layer, ids, unit.id)
@@ -72,8 +85,8 @@ def _repeat_constants(picture: Picture, constants: set[int]) -> None:
     drawn = set()
     for index, arrow in enumerate(picture.arrows):
         if arrow.source in drawn:
-            picture.boxes["again", index] = picture.boxes[arrow.source]
-            picture.arrows[index] = arrow._replace(source=("again", index))
+            picture.boxes["again", arrow.source, index] = picture.boxes[arrow.source]
+            picture.arrows[index] = arrow._replace(source=("again", arrow.source, index))
         elif arrow.source in constants:
             drawn.add(arrow.source)
 
@@ -84,7 +97,7 @@ def _unit_box(unit: Unit, line: str) -> Box:
     size = "" if layer.op is OUTPUT else shape_text(unit.chain[-1].shape)
     label = filter(None, (before, f"{unit.id}: {node_label(layer)}", after, size))
     details = filter(None, (module_name(layer), *(field.replace(":", ": ", 1) for field in line.split(";"))))
-    other = _WHITE if layer.op in (INPUT, OUTPUT) else _WEIGHTED if layer.op.slots or not layer.inputs else _PLAIN
+    other = WHITE if layer.op in (INPUT, OUTPUT) else _WEIGHTED if layer.op.slots or not layer.inputs else _PLAIN
     return Box("\n".join(label), "\n".join(details), _FILLS.get(unit.kind, other))
 
 
@@ -106,7 +119,7 @@ class _Junctions:
         assert unit.merge
         if (merge := unit.merge) not in self.picture.boxes:
             details = f"{unit.mode} of units {', '.join(map(str, ids))}\n{shape_text(merge.shape)}"
-            self.picture.boxes[merge] = Box("+" if unit.mode is ADDITION else "concat", details, _WHITE, small=True)
+            self.picture.boxes[merge] = Box("+" if unit.mode is ADDITION else "concat", details, WHITE, small=True)
             if unit.mode is ADDITION:
                 self.picture.arrows += _arrows(list(ids), merge)
             else:
@@ -131,7 +144,7 @@ def _diff_picture(found: Diff) -> Picture:
     old, new = _network_picture(found.first), _network_picture(found.second)
     legend = "green added, red removed, yellow changed" if found else "no difference"
     picture = Picture(f"{found.first.hash[:12]} to {found.second.hash[:12]}: {legend}", arrows=new.arrows)
-    picture.boxes = {key: box._replace(fill=_WHITE if box.small else _PLAIN) for key, box in new.boxes.items()}
+    picture.boxes = {key: box._replace(fill=WHITE if box.small else _PLAIN) for key, box in new.boxes.items()}
     if not (found and found.alignment):
         return picture
     partner, edits = found.alignment
@@ -163,6 +176,20 @@ def _diff_picture(found: Diff) -> Picture:
     return picture
 
 
+def _close_unchanged(picture: Picture, arch: Architecture) -> None:
+    if not (tree := blocks(arch)).repeats:
+        return
+    layers = {unit.id: unit.layer for unit in arch.structure.units}
+    node_of: dict[Hashable, Node] = {}
+    for key in picture.boxes:
+        match key:
+            case Node():
+                node_of[key] = key
+            case ("again", int(unit), _) | int(unit) if unit:
+                node_of[key] = layers[unit]
+    close_unchanged(picture, tree, node_of, {key for key, box in picture.boxes.items() if box.outline != INK})
+
+
 def _box_keys(arch: Architecture, picture: Picture) -> dict[Node, Hashable]:
     keys = {node: node if node in picture.boxes else node.unit for node in arch.nodes}
     return {node: key for node, key in keys.items() if key or (node.op is INPUT and key in picture.boxes)}
@@ -179,7 +206,7 @@ def _cell_picture(cell: Cell) -> Picture:
         return Box(shown(label), fill=fills.setdefault(label, PALETTE[len(fills) % len(PALETTE)]))
 
     for vertex, label in enumerate(graph.labels):
-        picture.boxes[vertex] = Box(shown(label), fill=_WHITE) if graph.edge_labels else box(label)
+        picture.boxes[vertex] = Box(shown(label), fill=WHITE) if graph.edge_labels else box(label)
         for place, (source, operation) in enumerate(graph.entering(vertex)):
             if operation == NO_LABEL:
                 picture.arrows.append(Arrow(source, vertex))

@@ -8,8 +8,8 @@ from __future__ import annotations
 import html
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from importlib.resources import files
 from itertools import accumulate
@@ -29,9 +29,10 @@ MOST_BOXES = 5_000
 MOST_CROSSED_ROWS = 30_000
 LABEL_CHARACTERS, DETAIL_CHARACTERS = 60, 200  # of one line
 
-INK = "#445060"
+INK, WHITE = "#445060", "#ffffff"
 PALETTE = ("#d6e6fa", "#d8f0dc", "#fde7c8", "#e8def8", "#fadadd", "#d3f0f0", "#f5f0c4", "#eceff3")
 
+_OPENED_BOXES = 20_000  # in all the panels of a page; past it, further blocks stay closed
 _PNG_INCHES = 300  # at 96 dots an inch, within the 32,767 pixels that the renderer can make
 # Many arrows side by side would take minutes to curve and balance, so past this they are drawn straight.
 _TANGLED = 150_000
@@ -45,6 +46,8 @@ class Box(NamedTuple):
     fill: str = PALETTE[-1]
     outline: str = INK
     small: bool = False  # a junction, not a layer
+    stacked: bool = False  # it stands for several alike
+    inside: Callable[[], Picture] | None = None  # what a click on the page opens
 
 
 class Arrow(NamedTuple):
@@ -60,9 +63,10 @@ class Picture:
     title: str = ""
     boxes: dict[Hashable, Box] = field(default_factory=dict)
     arrows: list[Arrow] = field(default_factory=list)
+    insets: list[Picture] = field(default_factory=list)  # drawn beside it, each in a frame
+    fill: str = WHITE  # of its frame
 
     def dot(self) -> str:
-        names = {key: f"n{index}" for index, key in enumerate(self.boxes)}
         lines = [
             "digraph network {",
             f"graph [label={_quoted(self.title, 2 * LABEL_CHARACTERS)} labelloc=t fontname=Helvetica fontsize=12",
@@ -70,17 +74,27 @@ class Picture:
             'node [shape=box style="rounded,filled" fontname=Helvetica fontsize=10 margin="0.12,0.04" height=0.3]',
             "edge [arrowsize=0.6 fontname=Helvetica fontsize=9]",
         ]
+        if not self.insets:
+            return "\n".join([*lines, *self._statements("n"), "}\n"])
+        lines += ['subgraph cluster_network { label=" " peripheries=0 margin=14', *self._statements("n"), "}"]
+        for index, inset in enumerate(self.insets):
+            style = f'style="rounded,filled" color={_quoted(inset.fill)} fillcolor={_quoted(inset.fill + "40")}'
+            lines.append(f"subgraph cluster_{index} {{ label={_quoted(inset.title)} {style} penwidth=2 margin=14")
+            lines += [*inset._statements(f"inset{index}n"), "}"]
+        return "\n".join([*lines, "}\n"])
+
+    def _statements(self, prefix: str) -> Iterator[str]:
+        names = {key: f"{prefix}{index}" for index, key in enumerate(self.boxes)}
         for key, box in self.boxes.items():
             details = (box.details or box.label).replace("\\", "\\\\")  # a tooltip is unescaped twice
             text = f"label={_quoted(box.label)} tooltip={_quoted(details, DETAIL_CHARACTERS)}"
             style = f"fillcolor={_quoted(box.fill)} color={_quoted(box.outline)}"
             size = ' width=0.25 height=0.25 margin="0.06,0.02"' * box.small + " penwidth=2" * (box.outline != INK)
-            lines.append(f"{names[key]} [{text} {style}{size}]")
+            yield f"{names[key]} [{text} {style}{size}{' peripheries=2' * box.stacked}]"
         for arrow in self.arrows:
             style = f"color={_quoted(arrow.colour)}" + " style=dashed" * arrow.dashed
             label = f" label={_quoted(' ' + arrow.label)}" if arrow.label else ""
-            lines.append(f"{names[arrow.source]} -> {names[arrow.target]} [{style}{label}]")
-        return "\n".join(lines) + "\n}\n"
+            yield f"{names[arrow.source]} -> {names[arrow.target]} [{style}{label}]"
 
     def svg(self) -> str:
         document = self._rendered("svg").decode()
@@ -90,9 +104,25 @@ class Picture:
         return self._rendered("png", size=f"{_PNG_INCHES},{_PNG_INCHES}")
 
     def html(self) -> str:
-        """One offline page, with pan, zoom and details on hover."""
+        """One offline page, with pan, zoom, search, details on hover, and boxes that open on a click."""
         head, middle, tail = files("arctext.analysis").joinpath("page.html").read_text("utf-8").split("{{}}")
-        return head + html.escape(_shown(self.title, DETAIL_CHARACTERS)) + middle + self.svg() + tail
+        return head + html.escape(_shown(self.title, DETAIL_CHARACTERS)) + middle + "".join(self._panels()) + tail
+
+    def _panels(self) -> Iterator[str]:
+        """The picture and all that opens from it, breadth first. Each panel names the panel and box that open it."""
+        queue, boxes = [(replace(self, insets=[]), "")], 0
+        for number, (picture, opener) in enumerate(queue):
+            colour = html.escape(picture.fill)
+            yield f'<div class="panel"{opener} style="--frame: {colour}">{picture.svg()}</div>\n'
+            for index, box in enumerate(picture.boxes.values()):
+                if box.inside and boxes <= _OPENED_BOXES:
+                    inside = box.inside()
+                    if inside._fits():
+                        boxes += len(inside.boxes)
+                        queue.append((inside, f' data-parent="{number}" data-box="n{index}" hidden'))
+
+    def _fits(self) -> bool:
+        return len(self.boxes) <= MOST_BOXES and sum(self._arrows_below_each_row()) <= MOST_CROSSED_ROWS
 
     def save(self, path: StrPath) -> None:
         """The suffix chooses the format."""
@@ -114,8 +144,8 @@ class Picture:
         import pygraphviz
 
         try:
-            limits.check(len(self.boxes), MOST_BOXES, "boxes to lay out")
-            widths = self._arrows_below_each_row()
+            limits.check(sum(len(x.boxes) for x in (self, *self.insets)), MOST_BOXES, "boxes to lay out")
+            widths = [width for x in (self, *self.insets) for width in x._arrows_below_each_row()]
             limits.check(sum(widths), MOST_CROSSED_ROWS, "rows crossed by arrows")
         except LimitError as error:
             raise LimitError(f"{error}; a .dot file has no limit") from None

@@ -1,19 +1,33 @@
-"""`summary`: a table of units with their shapes and costs."""
+"""`summary`: a network's stages and layers, its units or its modules, with their sizes and costs."""
+
+from __future__ import annotations
 
 import json
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from arctext.analysis import grid, outline
+from arctext.analysis.blocks import Stage, Tree, blocks
 from arctext.analysis.graphs import check_architecture
 from arctext.analysis.labels import module_name, shape_text, unit_label
+from arctext.analysis.memory import Activations, activations
 from arctext.architecture import Architecture, mac_count, parameter_count
 from arctext.canon.fold import ADDITION, CONCATENATION
+from arctext.errors import ArcTextError
 from arctext.ops import OUTPUT
 
-_HEADINGS = ("id", "from", "operations", "output", "parameters", "MACs", "module")
-_RIGHT_ALIGNED = ("id", "parameters", "MACs")
+if TYPE_CHECKING:
+    from torch import nn
+
+VIEWS = ("blocks", "units", "modules")
+
+_UNIT_HEADINGS = ("id", "from", "operations", "output", "parameters", "MACs", "module")
+_LINE_HEADINGS = ("#", "from", "layers", "output", "parameters", "share", "MACs", "share", "module")
+_RIGHT_ALIGNED = ("id", "parameters", "share", "MACs")
 _JOINERS = {ADDITION: "+", CONCATENATION: "|"}
-_SHOWN_SOURCES = 4
+
+Table = tuple[grid.Cells, list[grid.Cells | str | None]]
 
 
 class Row(NamedTuple):
@@ -27,60 +41,162 @@ class Row(NamedTuple):
     module: str  # empty if the network came from a text
 
     def cells(self) -> tuple[str, ...]:
-        ids = list(map(str, self.sources))
-        shown = ids if len(ids) <= _SHOWN_SOURCES else [ids[0], f"({len(ids) - 2} more)", ids[-1]]
-        counts = [f"{count:,}" if count else "" for count in (self.parameters, self.macs)]
-        sources = _JOINERS.get(self.input_mode, ",").join(shown)
+        sources = _JOINERS.get(self.input_mode, ",").join(outline.abridged(list(map(str, self.sources))))
+        counts = map(_count, (self.parameters, self.macs))
         return str(self.id), sources, self.operations, self.output, *counts, self.module
 
 
 @dataclass(frozen=True, repr=False)
 class Summary:
     architecture: Architecture
-    rows: tuple[Row, ...]
+    by: str = "blocks"
+    depth: int | None = None
+    trainable: int | None = None  # both are None without a model
+    frozen: int | None = None
+
+    @cached_property
+    def rows(self) -> tuple[Row, ...]:
+        """One for each unit, whichever view is shown."""
+        arch = self.architecture
+        parameters, macs = ([0] * (len(arch.structure.units) + 1) for _ in range(2))
+        for node in arch.nodes:
+            parameters[node.unit] += parameter_count(node)
+            macs[node.unit] += mac_count(node)
+        return tuple(
+            Row(
+                unit.id,
+                tuple([operand.id for operand in unit.operands]),
+                unit.mode,
+                unit_label(unit),
+                "" if unit.layer.op is OUTPUT else shape_text(unit.chain[-1].shape),
+                parameters[unit.id],
+                macs[unit.id],
+                module_name(unit.layer),
+            )
+            for unit in arch.structure.units
+        )
 
     @property
     def inputs(self) -> list[str]:
         return [shape_text(node.shape) for node in self.architecture.structure.inputs]
 
+    @cached_property
+    def activations(self) -> Activations:
+        return activations(self.architecture.nodes)
+
     def text(self) -> str:
-        arch = self.architecture
-        total = ("", "", "total", "", f"{arch.parameters:,}", f"{arch.macs:,}", "")
-        headings = _HEADINGS if any(row.module for row in self.rows) else _HEADINGS[:-1]
-        table = [headings, *(row.cells() for row in self.rows), total]
-        widths = [max(map(len, column)) for column in zip(*table)]
-        layout = "  ".join(f"{{:{'<>'[name in _RIGHT_ALIGNED]}{width}}}" for name, width in zip(headings, widths))
-        head, *body, foot = (layout.format(*cells).rstrip() for cells in table)
-        rule = "-" * (sum(widths) + 2 * len(widths) - 2)
-        return "\n".join([head, rule, *body, rule, foot, f"input {', '.join(self.inputs)}", f"hash  {arch.hash}\n"])
+        return "\n".join([*grid.aligned(*self._table(), _RIGHT_ALIGNED), *self._notes(), ""])
+
+    def markdown(self) -> str:
+        notes = [f"- {note}" for note in self._notes()]
+        return "\n".join([*grid.markdown(*self._table(), _RIGHT_ALIGNED), "", *notes, ""])
+
+    def csv(self) -> str:
+        """The lines of the view with plain numbers, and without totals."""
+        from arctext.tables.rows import write_rows
+
+        if self.by == "units":
+            units = [row._asdict() | {"sources": " ".join(map(str, row.sources))} for row in self.rows]
+            return write_rows(Row._fields, units, ",")
+        lines = [{"section": section.title} | line._asdict() for section in self._sections for line in section.lines]
+        if self.by == "modules":
+            return write_rows(("module", "parameters", "macs"), [x | {"module": x["label"]} for x in lines], ",")
+        return write_rows(("section", *outline.Line._fields[:-1]), lines, ",")
 
     def to_json(self) -> str:
         arch = self.architecture
         totals = {"hash": arch.hash, "inputs": self.inputs, "parameters": arch.parameters, "macs": arch.macs}
-        return json.dumps(totals | {"units": [row._asdict() for row in self.rows]})
+        memory = {"trainable": self.trainable, "frozen": self.frozen, "activation_bytes": self.activations._asdict()}
+        units = [row._asdict() for row in self.rows]
+        return json.dumps(totals | {"units": units, "stages": list(map(_stage_data, self._tree.stages))} | memory)
 
     def __repr__(self) -> str:
         return self.text().rstrip()
 
+    @cached_property
+    def _tree(self) -> Tree:
+        return blocks(self.architecture)
 
-def summary(arch: Architecture) -> Summary:
-    """Each unit's operations, output size, parameters and multiply-accumulates for one sample."""
-    check_architecture(arch, "summary")
-    parameters, macs = ([0] * (len(arch.structure.units) + 1) for _ in range(2))
-    for node in arch.nodes:
-        parameters[node.unit] += parameter_count(node)
-        macs[node.unit] += mac_count(node)
-    rows = [
-        Row(
-            unit.id,
-            tuple([operand.id for operand in unit.operands]),
-            unit.mode,
-            unit_label(unit),
-            "" if unit.layer.op is OUTPUT else shape_text(unit.chain[-1].shape),
-            parameters[unit.id],
-            macs[unit.id],
-            module_name(unit.layer),
-        )
-        for unit in arch.structure.units
+    @cached_property
+    def _sections(self) -> list[outline.Section]:
+        if self.by == "modules":
+            return outline.by_module(self.architecture.nodes, self.depth or 1)
+        return outline.opened(self._tree, self.depth) if self.depth else outline.overview(self._tree)
+
+    def _table(self) -> Table:
+        rows: list[grid.Cells | str | None]
+        if self.by == "units":
+            arch = self.architecture
+            total = ("", "", "total", "", f"{arch.parameters:,}", f"{arch.macs:,}", "")
+            width = len(total) - (not any(row.module for row in self.rows))
+            return _UNIT_HEADINGS[:width], [*(row.cells()[:width] for row in self.rows), None, total[:width]]
+        rows = []
+        for section in self._sections:
+            rows += ["", section.title] * bool(section.title)
+            rows += [_line_cells(line, section) for line in section.lines]
+            if not section.title:
+                rows += [None, ("", "", "total", "", f"{section.parameters:,}", "", f"{section.macs:,}", "", "")]
+        filled = [row for row in rows if row and not isinstance(row, str)]
+        kept = [index for index, column in enumerate(zip(*filled)) if any(column)]
+        headings = [_LINE_HEADINGS[index] for index in kept]
+        headings[0] = "module" if self.by == "modules" else headings[0]
+        return headings, [row if not row or isinstance(row, str) else [row[index] for index in kept] for row in rows]
+
+    def _notes(self) -> list[str]:
+        notes = [f"input {', '.join(self.inputs)}", f"hash  {self.architecture.hash}"]
+        if self.by == "units":
+            return notes
+        total, peak = map(_megabytes, self.activations)
+        memory = f"activations {total} a sample, {peak} at once"
+        if self.trainable is not None and self.frozen is not None:
+            unused = self.trainable + self.frozen - self.architecture.parameters
+            counts = f"trainable {self.trainable:,}, frozen {self.frozen:,}"
+            memory = counts + f", of which {unused:,} reach no output" * (unused > 0) + f"; {memory}"
+        return [memory, *notes]
+
+
+def _count(count: int) -> str:
+    return f"{count:,}" if count else ""
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
+
+
+def _line_cells(line: outline.Line, section: outline.Section) -> grid.Cells:
+    costs = (line.parameters, section.parameters), (line.macs, section.macs)
+    counts = [text for part, whole in costs for text in (_count(part), f"{part / whole:.1%}" if part else "")]
+    return line.number, line.sources, "  " * line.indent + line.label, line.output, *counts, line.module
+
+
+def _stage_data(stage: Stage) -> dict[str, Any]:
+    shared = ("name", "output", "parameters", "macs", "module")
+    members = [
+        {key: getattr(block, key) for key in (*shared, "units")} | {"stages": list(map(_stage_data, block.stages))}
+        for block in stage.blocks
     ]
-    return Summary(arch, tuple(rows))
+    return {key: getattr(stage, key) for key in ("number", "count", *shared)} | {"blocks": members}
+
+
+def summary(
+    arch: Architecture, model: nn.Module | None = None, *, by: str = "blocks", depth: int | None = None
+) -> Summary:
+    """The sizes, parameters and multiply-accumulates of `arch`, for one sample.
+
+    `by` is `blocks`, `units` or `modules`. Blocks fit one screen, with each kind's layers once; with `depth`, 1 shows
+    the stages, 2 their blocks and 3 all layers. For modules, `depth` is how many names of a path count. Given the
+    `model` that `arch` describes, the summary also tells its trainable parameters from its frozen ones.
+    """
+    check_architecture(arch, "summary")
+    if by not in VIEWS:
+        raise ArcTextError(f"a summary is by {', '.join(VIEWS[:-1])} or {VIEWS[-1]}, not by {by!r}")
+    if depth is not None and (by == "units" or type(depth) is not int or depth < 1):
+        raise ArcTextError(f"a depth is a whole number from 1, for blocks or modules, not {depth!r} for {by}")
+    if by == "modules" and not any(node.origin.module for node in arch.nodes):
+        raise ArcTextError("totals by module need a model that has modules; a text does not name them")
+    if model is None:
+        return Summary(arch, by, depth)
+    if not hasattr(model, "parameters") or isinstance(model, Architecture):
+        raise ArcTextError(f"summary takes a torch.nn.Module after the Architecture, not {type(model).__name__}")
+    trainable, frozen = (sum(x.numel() for x in model.parameters() if x.requires_grad is on) for on in (True, False))
+    return Summary(arch, by, depth, trainable, frozen)

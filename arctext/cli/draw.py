@@ -14,10 +14,17 @@ from arctext.loading.request import Options
     "-o", "--output", type=click.Path(dir_okay=False), help="A .svg, .png, .html or .dot file. Without it, print SVG."
 )
 @click.option("--cell", is_flag=True, help="NETWORK is a searched cell: its notation, or a file that holds it.")
+@click.option("--units", is_flag=True, help="A box for every unit, and no blocks.")
 @ignore_option
 @model_options
 def command(
-    network: str, second: str | None, output: str | None, cell: bool, ignore: tuple[str, ...], options: Options
+    network: str,
+    second: str | None,
+    output: str | None,
+    cell: bool,
+    units: bool,
+    ignore: tuple[str, ...],
+    options: Options,
 ) -> None:
     """Draw a network, a cell, or the diff of two networks."""
     from arctext.analysis.draw import draw
@@ -25,8 +32,8 @@ def command(
 
     if path := None if output == "-" else output:
         format_of(path)
-    if (cell and second) or (ignore and not second):
-        raise click.UsageError("--cell takes one cell, and --ignore two networks")
+    if (cell and (second or units)) or (ignore and not second):
+        raise click.UsageError("--cell takes one cell and no --units, and --ignore two networks")
     if cell:
         from arctext.cells.lists import read_cells
 
@@ -35,9 +42,9 @@ def command(
             raise ArcTextError(f"{network} holds {len(rows)} cells, and a picture shows one")
         picture = draw(source.cell(rows[0]), path)
     elif second:
-        picture = draw(compared(network, second, options, ignore), path)
+        picture = draw(compared(network, second, options, ignore), path, units=units)
     else:
         check_options_apply(options, network)
-        picture = draw(open_network(network, options).architecture, path)
+        picture = draw(open_network(network, options).architecture, path, units=units)
     if not path:
         emit(picture.svg(), None)

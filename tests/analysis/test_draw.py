@@ -21,7 +21,7 @@ def texts(svg):
 @pytest.mark.parametrize("name", ["torchvision:densenet121", "torchvision:googlenet", "torchvision:shufflenet_v2_x0_5"])
 def test_the_arrows_connect_what_the_text_connects(name):
     arch = zoo(name)
-    drawn = nx.DiGraph(arrow[:2] for arrow in arctext.draw(arch).arrows)
+    drawn = nx.DiGraph(arrow[:2] for arrow in arctext.draw(arch, units=True).arrows)
     assert drawn.number_of_edges() < 2.5 * len(arch.units)
     concatenations = {unit.id for unit in arch.structure.units if unit.layer.op.name == "Concat"}
     passed = nx.subgraph_view(drawn, filter_edge=lambda _, to: not isinstance(to, int) or to in concatenations)
@@ -36,11 +36,12 @@ def test_every_format(tmp_path):
     arch = described(Function(lambda x, a: a(x).relu() + x, conv()))
     arch.save(net := tmp_path / "net.arc")
     for suffix in "svg", "png", "html", "dot":
-        assert run("draw", net, "-o", tmp_path / f"net.{suffix}").exit_code == 0
+        assert run("draw", net, "--units", "-o", tmp_path / f"net.{suffix}").exit_code == 0
     svg = (tmp_path / "net.svg").read_text()
     assert {"2: Conv 3x3", "ReLU", "3x12x16"} <= set(texts(svg))
     assert "kernel: 3-3" in [link.attrib.popitem()[1] for link in ElementTree.fromstring(svg).iterfind(".//{*}a")][1]
-    assert svg == run("draw", net).stdout == arctext.load(net)._repr_svg_()
+    assert svg == run("draw", net, "--units").stdout
+    assert run("draw", net).stdout == arctext.load(net)._repr_svg_()
     assert svg in (tmp_path / "net.html").read_text()
     assert Image.open(tmp_path / "net.png").convert("L").getextrema()[0] < 100
     assert pygraphviz.AGraph(str(tmp_path / "net.dot")).number_of_edges() == 3

@@ -45,7 +45,7 @@ def test_counts_agree_with_torch(case):
 def test_the_command(tmp_path):
     arch = described(Function(lambda x, a, b: b(a(x).relu() + x), conv(), conv(3, 8, stride=2)))
     arch.save(path := tmp_path / "net.arc")
-    lines = run("summary", path).stdout.splitlines()
+    lines = run("summary", path, "--units").stdout.splitlines()
     assert lines[4].split() == ["3", "1+2", "Conv", "3x3", "stride", "2", "8x6x8", "224", "10,368"]
     assert lines[-3:] == [lines[-3], "input 3x12x16", f"hash  {arch.hash}"]
     assert lines[-3].split() == ["total", "308", "25,920"]

@@ -1,0 +1,257 @@
+"""Finds which runs of a main path's pieces are blocks, by comparing their letters."""
+
+import heapq
+from collections import Counter
+from difflib import SequenceMatcher
+from functools import lru_cache
+from itertools import accumulate
+from typing import NamedTuple
+
+from arctext.analysis.flow import ACTIVATION, DEPTHWISE, NORM, POOLING, Bypass, MainPath, Piece, count_layers
+from arctext.ops import ADD, CONCAT, Shape
+
+LONGEST_BLOCK = 40  # pieces
+_CANDIDATES = 64
+_ALIKE = 0.72
+_COMPARED_LETTERS = 120
+_OPENED_LAYERS = 4  # a piece with fewer cannot hold a repeat of blocks, and is too small to be a block alone
+_LONE_LAYERS = 16  # a piece with more is opened even without a repeat, as a U-Net is
+_SMALL_NETWORK = 10  # layers
+_PLAIN_RUN = 4  # beside larger blocks, so many single layers in a row are a repeat, and fewer are a stem or a head
+
+
+class Span(NamedTuple):
+    """A block: the main path's nodes from start to stop - 1."""
+
+    start: int
+    stop: int
+    kind: str  # the letters of the blocks that it is one of
+    size: Shape  # after its last layer or join
+    nests: bool = False  # it has a repeat inside
+
+
+@lru_cache(maxsize=4096)
+def likeness(first: str, second: str) -> float:
+    """The share of their letters that two blocks have in common, in order."""
+    if max(len(first), len(second)) > _COMPARED_LETTERS:
+        return float(first == second)
+    return SequenceMatcher(None, first, second, autojunk=False).ratio()
+
+
+def find_spans(path: MainPath) -> list[Span]:
+    """The blocks along a path, in order."""
+    pieces = _opened(path, 1, len(path.nodes), path.bypasses, set())
+    return _Matcher(path, [piece for piece in pieces if piece.letters]).spans()
+
+
+def _opened(path: MainPath, start: int, stop: int, bypasses: list[Bypass], closed: set[str]) -> list[Piece]:
+    """The pieces. One whose long skip connections pass over a repeat gives way to the pieces under them."""
+    pieces, whole = [], path.cut(start, stop, bypasses)
+    times = Counter(piece.letters for piece, _ in whole)
+    for piece, inside in whole:
+        if inside and piece.letters not in closed and count_layers(piece.letters) >= _OPENED_LAYERS:
+            longest = max(bypass.reach for bypass in inside)
+            shorter = [bypass for bypass in inside if 2 * bypass.reach <= longest]
+            smaller = _opened(path, piece.start, piece.stop, shorter, closed)
+            vast = times[piece.letters] == 1 and count_layers(piece.letters) > _LONE_LAYERS
+            if vast or _Matcher(path, [x for x in smaller if x.letters]).has_repeat():
+                pieces += smaller
+                continue
+            closed.add(piece.letters)
+        pieces.append(piece)
+    return pieces
+
+
+class _Matcher:
+    """Works on the string of all the pieces' letters. A block starts and ends where a piece does, but two blocks may
+    be cut differently: a shortcut makes one piece of what is otherwise several."""
+
+    def __init__(self, path: MainPath, pieces: list[Piece]) -> None:
+        self.path, self.pieces = path, pieces
+        self.text = "".join([piece.letters for piece in pieces])
+        self.offsets = [0, *accumulate(len(piece.letters) for piece in pieces)]
+        self.piece_at = {offset: index for index, offset in enumerate(self.offsets)}
+        self.forks = [0, *accumulate(piece.forks for piece in pieces)]
+        self.taken = bytearray(len(pieces))
+        self.found: dict[int, tuple[int, str]] = {}  # a block's first piece: the piece after its last, and its kind
+
+    def letters(self, first: int, after: int) -> str:
+        return self.text[self.offsets[first] : self.offsets[after]]
+
+    def has_fork(self, first: int, after: int) -> bool:
+        return self.forks[after] > self.forks[first]
+
+    def shape(self, after: int) -> tuple[int, ...]:
+        return self.path.nodes[self.pieces[after - 1].stop - 1].shape
+
+    def doubled(self, first: int) -> list[tuple[int, int]]:
+        """Where the runs from this piece end that come again at once, and where their second coming ends."""
+        text, offsets, start = self.text, self.offsets, self.offsets[first]
+        found: list[tuple[int, int]] = []
+        for after in range(first + 1, min(first + LONGEST_BLOCK + 1, len(self.pieces))):
+            middle = offsets[after]
+            if text[middle] == text[start] and (again := self.piece_at.get(2 * middle - start)):
+                word = text[start:middle]
+                if text.startswith(word, middle) and not any(
+                    word == self.letters(first, end) * (len(word) // (offsets[end] - start)) for end, _ in found
+                ):
+                    found.append((after, again))
+        return found
+
+    def has_repeat(self, first: int = 0, last: int | None = None) -> bool:
+        """Whether a block of some size comes twice in a row among these pieces, or a single layer many times."""
+        last = len(self.pieces) if last is None else last
+        for start in range(first, last - 1):
+            for after, again in self.doubled(start):
+                layers = count_layers(word := self.letters(start, after))
+                if again <= last and layers >= 2 and self.has_fork(start, after) and self.has_fork(after, again):
+                    return True
+                if layers and self.text.startswith(word * 2 * _PLAIN_RUN, self.offsets[start], self.offsets[last]):
+                    return True
+        return False
+
+    def candidates(self) -> dict[str, tuple[bool, bool]]:
+        """The commonest letters that come twice in a row: whether such a block forks, and whether it has a repeat."""
+        numbers: dict[tuple[str, bool], int] = {}
+        codes = [numbers.setdefault(piece[2:], len(numbers)) for piece in self.pieces]
+        known: dict[tuple[int, ...], list[tuple[int, int]]] = {}  # equal surroundings give equal answers
+        weights: Counter[str] = Counter()
+        traits: dict[str, tuple[bool, bool]] = {}
+        halves: dict[str, tuple[str, ...]] = {}
+        for first in range(len(codes) - 1):
+            if (window := tuple(codes[first : first + 2 * LONGEST_BLOCK])) not in known:
+                known[window] = [(after - first, again - first) for after, again in self.doubled(first)]
+            for length, both in known[window]:
+                after, again = first + length, min(first + both, len(codes))
+                if (word := self.letters(first, after)) not in halves:
+                    halves[word] = self.halves(first, after)
+                for half in halves[word]:
+                    traits.setdefault(half, (True, False))
+                    weights[half] += len(half)
+                if halves[word]:
+                    continue
+                if word not in traits:
+                    traits[word] = False, length > 1 and self.has_repeat(first, after)
+                if self.has_fork(first, again):
+                    traits[word] = True, traits[word][1]
+                # A downsampling and two blocks, twice, are two stages and not a repeat of repeats.
+                if not traits[word][1] or self.shape(after) == self.shape(again):
+                    weights[word] += len(word)
+        return {word: traits[word] for word, _ in weights.most_common(_CANDIDATES) if count_layers(word)}
+
+    def halves(self, first: int, after: int) -> tuple[str, ...]:
+        """Two blocks that take turns and are nearly equal, as when only every other one has a gate, are two blocks."""
+        for middle in range(first + 1, after):
+            if self.has_fork(first, middle) and self.has_fork(middle, after):
+                pair = self.letters(first, middle), self.letters(middle, after)
+                ends = {(half[0], half[-1]) for half in pair}
+                if len(ends) == 1 and min(map(count_layers, pair)) > 2 and likeness(*pair) >= _ALIKE:
+                    return pair
+        return ()
+
+    def occurrences(self, word: str, forks: bool) -> list[tuple[int, int]]:
+        found, offset = [], self.text.find(word)
+        periodic = word in (word + word)[1:-1]
+        while offset >= 0:
+            first, after = self.piece_at.get(offset), self.piece_at.get(offset + len(word))
+            fits = first is not None and after is not None and 1 not in self.taken[first:after]
+            # Two layers of a stem are not a residual block of two layers that lacks its shortcut.
+            if first is not None and after and fits and (self.has_fork(first, after) or not (forks and periodic)):
+                found.append((first, after))
+                offset += len(word) - 1
+            offset = self.text.find(word, offset + 1)
+        if count_layers(word) > 1:
+            return found
+        runs: list[list[tuple[int, int]]] = []
+        for first, after in found:
+            if not runs or runs[-1][-1][1] != first:
+                runs.append([])
+            runs[-1].append((first, after))
+        larger = any(count_layers(kind) > 1 for _, kind in self.found.values())
+        shortest = _PLAIN_RUN if larger or count_layers(self.text) < _SMALL_NETWORK else 2
+        return [x for run in runs if len(run) >= shortest or self.has_fork(run[0][0], run[-1][1]) for x in run]
+
+    def take(self, first: int, after: int, kind: str) -> None:
+        self.taken[first:after] = b"\1" * (after - first)
+        self.found[first] = after, kind
+
+    def spans(self) -> list[Span]:
+        traits = self.candidates()
+        # The kind that covers most goes first. Of two ways to cut the same repeat, the one wins that starts with a
+        # layer, and then the later one: a norm or an activation belongs to what precedes it. A depthwise
+        # convolution belongs to the layer that then mixes its channels.
+        queue: list[tuple[float, bool, int, str]] = [(-len(self.text) - 1, False, 0, word) for word in sorted(traits)]
+        while queue:
+            word = heapq.heappop(queue)[-1]
+            if len(found := self.occurrences(word, traits[word][0])) < 2:
+                continue
+            piece = self.pieces[found[-1][0]]
+            trails = not piece.forks and piece.letters in (NORM, ACTIVATION, POOLING)
+            unmixed = not traits[word][0] and word.rstrip(NORM + ACTIVATION).endswith(DEPTHWISE)
+            rank = (-len(found) * len(word) / (1 + unmixed), trails, -found[-1][0], word)
+            if queue and rank > queue[0]:
+                heapq.heappush(queue, rank)
+                continue
+            for first, after in found:
+                self.take(first, after, word)
+        self.add_neighbours()
+        self.add_lone_blocks()
+        self.add_neighbours()
+        nesting = {word for word, (_, nests) in traits.items() if nests}
+        return [
+            Span(self.pieces[first].start, self.pieces[after - 1].stop, kind, self.shape(after), kind in nesting)
+            for first, (after, kind) in sorted(self.found.items())
+        ]
+
+    def add_neighbours(self) -> None:
+        """A stage's first block often has a layer more or less than the others, and sometimes its last."""
+        pending = sorted(self.found)
+        while pending:
+            first = pending.pop()
+            after, kind = self.found[first]
+            if count_layers(kind) < 2:
+                continue
+            before = [(start, first) for start in self.free_from(first - 1, -1)]
+            behind = [(after, end + 1) for end in self.free_from(after, 1)]
+            for options in before, behind:
+                fitting = [run for run in options if self.shape(run[1]) == self.shape(after)]
+                best = max(fitting, key=lambda run: likeness(self.letters(*run), kind), default=None)
+                if best and likeness(self.letters(*best), kind) >= _ALIKE and self.may_join(best, (first, after)):
+                    self.take(*best, kind)
+                    pending.append(best[0])
+
+    def may_join(self, run: tuple[int, int], block: tuple[int, int]) -> bool:
+        """A neighbour ends its forks as the block does. Without any, it has the block's layers, unlike a stem."""
+        joins = [
+            {self.path.nodes[x.stop - 1].op for x in self.pieces[first:after] if x.forks} & {ADD, CONCAT}
+            for first, after in (run, block)
+        ]
+        if all(joins):
+            return bool(joins[0] & joins[1])
+        ours, theirs = ([x for x in self.letters(*pieces) if count_layers(x)] for pieces in (run, block))
+        return len(set(ours)) > 1 and set(ours) == set(theirs) and (ours[0], ours[-1]) == (theirs[0], theirs[-1])
+
+    def free_from(self, index: int, step: int) -> list[int]:
+        free: list[int] = []
+        while 0 <= index < len(self.pieces) and not self.taken[index] and len(free) < LONGEST_BLOCK:
+            free.append(index)
+            index += step
+        return free
+
+    def add_lone_blocks(self) -> None:
+        """A large piece is a block even if it never comes twice in a row. In a small network it stays open."""
+        kinds = list(dict.fromkeys(kind for _, kind in self.found.values() if count_layers(kind) > 1))
+        if not kinds and count_layers(self.text) < 4 * _OPENED_LAYERS:
+            return
+        for index, piece in enumerate(self.pieces):
+            if self.taken[index] or not piece.forks or (layers := count_layers(piece.letters)) < 2:
+                continue
+            after = index + 1
+            while self.free_from(after, 1)[:1] and self.pieces[after].letters == ACTIVATION:
+                after += 1
+            word = self.letters(index, after)
+            kind = max(kinds, key=lambda kind: likeness(word, kind), default=word)
+            if kinds and likeness(word, kind) >= _ALIKE:
+                self.take(index, after, kind)
+            elif layers >= _OPENED_LAYERS:
+                self.take(index, after, word)

@@ -1,0 +1,74 @@
+"""What a model's authors say its stages are, from its module tree alone."""
+
+from collections import Counter, defaultdict
+from itertools import groupby
+
+import torch
+
+import arctext
+
+
+def described_with_modules(model, size):
+    """The architecture, and the class and output shape of each module that ran, by its path in running order.
+
+    The model is left on the meta device.
+    """
+    arch, modules = arctext.describe(model, input_size=size), {}
+
+    def note(path, module, output):
+        first = output[0] if isinstance(output, tuple | list) and output else output
+        modules.setdefault(path, (type(module).__name__, tuple(first.shape) if torch.is_tensor(first) else ()))
+
+    hooks = [
+        module.register_forward_hook(lambda module, _, output, path=path: note(path, module, output))
+        for path, module in model.named_modules()
+    ]
+    with torch.no_grad():
+        model.eval().to("meta")(torch.empty(1, *size, device="meta"))
+    for hook in hooks:
+        hook.remove()
+    return arch, modules
+
+
+def authors_depths(arch, modules):
+    """The lengths, from two up, of the runs of blocks in the model's lists.
+
+    A run is the numbered neighbours in one container that share a class and have two layers or more each on average.
+    A list that spans several resolutions is a run for each. Modules that hold lists of blocks themselves, of different
+    lengths or at different resolutions, are stages, and only their blocks count.
+    """
+    layers, children = Counter(), defaultdict(dict)
+    for parts in {tuple(node.origin.module.split(".")) for node in arch.nodes if node.op.slots and node.op.macs}:
+        layers.update(".".join(parts[:end]) for end in range(1, len(parts) + 1))
+    for parts in (path.split(".") for path in modules):
+        for end in range(len(parts)):
+            if (path := ".".join(parts[: end + 1])) and layers[path]:
+                children[".".join(parts[:end])][path] = None
+
+    def split(members):
+        lengths, before = [], None
+        for member in members:
+            shape = modules[member][1]
+            changed = before and sum(a != b for a, b in zip(shape, before))
+            if before is None or changed > 1 or (len(shape) == 3 and shape[1] != before[1]):
+                lengths.append(0)
+            lengths[-1], before = lengths[-1] + 1, shape
+        return [length for length in lengths if length > 1]
+
+    def depths(path, listed_only=False):
+        found = []
+        for name, group in groupby(children[path], lambda child: modules.get(child, ("",))[0]):
+            members = list(group)
+            names = [member.rpartition(".")[2] for member in members]
+            numbered = all(name.isdigit() if listed_only else name[-1].isdigit() for name in names)
+            is_run = name and numbered and len(members) > 1 and sum(map(layers.get, members)) >= 2 * len(members)
+            if is_run and (any(word in name for word in ("Stage", "Level")) or any(depths(x, True) for x in members)):
+                is_run = len({(layers[x], modules[x][1]) for x in members}) == 1 and "Stage" not in name
+            found += split(members) if is_run else [depth for x in members for depth in depths(x, listed_only)]
+        return found
+
+    return depths("")
+
+
+def found_depths(tree):
+    return [stage.count for stage in tree.stages if stage.count > 1]
