@@ -12,6 +12,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from fnmatch import fnmatch
 from functools import lru_cache, partial
 from typing import Any
 from unittest.mock import MagicMock
@@ -21,7 +22,7 @@ from torch import nn
 from arctext.loading.script.guards import Stopped, project_line
 from arctext.loading.script.ledger import ledger
 from arctext.loading.script.leftovers import before_registering
-from arctext.loading.script.libraries import Callee, callee_of, harm_of_making
+from arctext.loading.script.libraries import WRITING_MODE, Callee, callee_of, harm_of_making
 
 CHECK_NAME = "__arctext_checked__"
 ONLY_TRIES = "only tries the model out"
@@ -29,6 +30,8 @@ ONLY_TRIES = "only tries the model out"
 _LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator)
 _FILE_PACKAGES = ("os", "posix", "nt", "shutil", "pathlib")
 _MAKES_FOLDERS = ("mkdir", "makedirs")
+_FINDS_FOLDERS = ("exists", "isdir", "is_dir")
+_LISTS_FOLDERS = ("listdir", "scandir", "iterdir", "glob", "iglob", "rglob")
 _CHANGES_FILES = re.compile(
     r"remove|unlink|rmdir|removedirs|rmtree|rename|replace|move|copy\w*|touch|symlink\w*|chmod|write_(text|bytes)"
 )
@@ -36,7 +39,6 @@ _OUTLIVES = {("atexit", "register"), ("signal", "signal"), ("weakref", "finalize
 _STARTS_THREADS = ("start_new_thread", "to_thread", "run_in_executor", "spawn")
 _WRITES_UNSEEN = ("ctypes", "_ctypes", "cffi", "_cffi_backend", "dbm", "shelve", "lmdb", "tables", "zarr", "duckdb")
 _TRACKERS = ("wandb", "mlflow", "tensorboardX", "comet_ml", "neptune")
-_WRITING_MODE = re.compile(r"[wax][bt+-]*|r[bt]?\+[bt]?")
 _FILE_NAME = re.compile(r"[^\n]*\w\.[a-z]\w{0,11}")
 
 # The modules that were compiled so. They outlive the ledger, since `port` runs one file's model after loading another.
@@ -92,7 +94,11 @@ def _stand_in(callee: Callee) -> Callable[..., Any] | None:
     if package in _TRACKERS or name == "SummaryWriter":
         return _tracker
     if package in _FILE_PACKAGES and name in _MAKES_FOLDERS:
-        return lambda *args, **kwargs: None
+        return _not_making_folder
+    if callee.is_standard and name in _FINDS_FOLDERS:
+        return _finding_folder
+    if callee.is_standard and name in _LISTS_FOLDERS:
+        return _listing_folder
     if package in _FILE_PACKAGES and _CHANGES_FILES.fullmatch(name):
         return _not_writing
     if callee.is_standard:  # Python announces any other write that it makes
@@ -146,6 +152,26 @@ def _not_writing(function: Any, /, *args: Any, **kwargs: Any) -> None:
         ledger.unwritten.setdefault(path, f"line {project_line()[1]}")
 
 
+def _not_making_folder(function: Any, /, *args: Any, **kwargs: Any) -> None:
+    ledger.unmade_folders.update(_paths(function, args, kwargs))
+
+
+def _finding_folder(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    paths = _paths(function, args, kwargs)
+    return not ledger.unmade_folders.isdisjoint(paths) or _minding_files(function, *args, **kwargs)
+
+
+def _listing_folder(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A listing would miss a file that was not written."""
+    folder = next(iter(_paths(function, args, kwargs)), os.getcwd())
+    if "glob" not in function.__name__:
+        pattern = os.path.join(folder, "*")
+    else:
+        pattern = os.path.join(folder, *args[:1]) if inspect.ismethod(function) else folder
+    _check_is_current([path for path in ledger.unwritten if fnmatch(os.path.abspath(path), pattern)])
+    return function(*args, **kwargs)
+
+
 def _check_is_current(paths: list[str]) -> None:
     for path in paths:
         name = os.path.basename(path)
@@ -156,7 +182,7 @@ def _check_is_current(paths: list[str]) -> None:
 def _mode_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
     """The mode for writing among a call's arguments, if there is one."""
     modes = (x for x in (*args, kwargs.get("mode")) if isinstance(x, str))
-    return next((mode for mode in modes if _WRITING_MODE.fullmatch(mode)), None)
+    return next((mode for mode in modes if WRITING_MODE.fullmatch(mode)), None)
 
 
 def _opening(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,7 @@
 """Reads a statement without running it, to learn which existing things it may read and change.
 
-It follows the statement into the project's own functions, along every branch. `Objects` says what attributes and
-calls do; this file walks the syntax.
+It follows the statement into the project's own functions, along every branch. `Objects` and `Calls` say what
+attributes and calls do; this file walks the syntax.
 """
 
 import ast
@@ -13,10 +13,11 @@ from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
+from arctext.loading.script.calling import Calls
 from arctext.loading.script.ledger import ANY_KEY, Place, ledger
-from arctext.loading.script.objects import Arguments, Effects, Objects
+from arctext.loading.script.objects import Arguments, Effects
 from arctext.loading.script.syntax_trees import Function, called_name, local_names, parameters_of
-from arctext.loading.script.values import ITEMS, UNKNOWN, Closure, Frame, Real, Super, Values
+from arctext.loading.script.values import ITEMS, UNKNOWN, Closure, Frame, Real, Super, Values, anything_in
 
 _MOST_CALLS = 20_000
 _DEEPEST_CALL = 25
@@ -36,7 +37,7 @@ def effects_of_calling(functions: list[Any]) -> Effects:
     return reader.effects
 
 
-class _Reader(Objects):
+class _Reader(Calls):
     def __init__(self, importing: bool) -> None:
         super().__init__()
         self.importing = importing
@@ -63,14 +64,15 @@ class _Reader(Objects):
         elif isinstance(target, ast.Starred):
             self._assign(target.value, {self.container(target, values)}, frame)
         else:
-            items = self.items(values)
-            items |= self.items({item for item in items if not isinstance(item, Real)})  # as from `enumerate`
+            items = values | self.items(values)  # the pairs that `zip` or `items` gives stand as their members
             for part in getattr(target, "elts", ()):
                 self._assign(part, items, frame)
 
     def _bind(self, name: str, values: Values, frame: Frame) -> None:
         if holder := frame.holder(name):
             holder.variables[name] = holder.variables.get(name, set()) | values
+            if name in holder.cells:
+                self.effects.writes.append(Place(holder.cells[name], ANY_KEY))
         else:
             self.store({Real(frame.scope)}, name, values)
 
@@ -114,6 +116,14 @@ class _Reader(Objects):
     def _While(self, node: ast.While, frame: Frame) -> None:
         self._visit_all([node.test, *node.body, *node.body, *node.orelse], frame)
 
+    def _Match(self, node: ast.Match, frame: Frame) -> None:
+        subject = self.visit(node.subject, frame)
+        captured = subject | anything_in(subject)
+        for case in node.cases:
+            for name in filter(None, (getattr(part, "name", None) for part in ast.walk(case.pattern))):
+                self._bind_here(name, captured, frame)
+            self._visit_all([case.pattern, case.guard, *case.body], frame)
+
     def _withitem(self, node: ast.withitem, frame: Frame) -> None:
         values = self.visit(node.context_expr, frame)
         for name in "__enter__", "__exit__":
@@ -140,7 +150,8 @@ class _Reader(Objects):
         self._visit_all([*node.bases, *node.keywords], frame)
         body = Frame(frame.scope, local_names(node), frame)
         self._visit_all(node.body, body)
-        self._bind(node.name, {UNKNOWN} | self._decorated(node, frame), frame)
+        members = self.container(node, set().union(*body.variables.values()), "library")  # a use may call any of them
+        self._bind(node.name, {members} | self._decorated(node, frame), frame)
 
     def _decorated(self, node: ast.FunctionDef | ast.ClassDef, frame: Frame) -> Values:
         """A decorator may enter the definition in a table."""
@@ -151,16 +162,16 @@ class _Reader(Objects):
         for alias in node.names:
             module = self._module(alias.name, frame)
             top = alias.name.partition(".")[0]
-            self._bind_import(alias.asname or top, module if alias.asname else self._module(top, frame), frame)
+            self._bind_here(alias.asname or top, module if alias.asname else self._module(top, frame), frame)
 
     def _ImportFrom(self, node: ast.ImportFrom, frame: Frame) -> None:
         path = "." * node.level + (node.module or "")
         for alias in node.names:
             values = self.attribute(self._module(path, frame), alias.name)
             submodule = self._module(f"{path}.{alias.name}" if node.module else path + alias.name, frame)
-            self._bind_import(alias.asname or alias.name, values if UNKNOWN in submodule else submodule, frame)
+            self._bind_here(alias.asname or alias.name, values if UNKNOWN in submodule else submodule, frame)
 
-    def _bind_import(self, name: str, values: Values, frame: Frame) -> None:
+    def _bind_here(self, name: str, values: Values, frame: Frame) -> None:
         if frame.outer or frame.names:
             frame.names.add(name)
         self._bind(name, values, frame)
@@ -181,6 +192,8 @@ class _Reader(Objects):
 
     def _Name(self, node: ast.Name, frame: Frame) -> Values:
         if holder := frame.holder(node.id):
+            if node.id in holder.cells:
+                self.effects.reads.append(Place(holder.cells[node.id], ANY_KEY))
             return set(holder.variables.get(node.id, ()))
         scope, name = frame.scope, node.id
         if (id(scope), name) not in self.effects.stored:  # a loop reads the variable that it has just set
@@ -196,7 +209,8 @@ class _Reader(Objects):
     def _Subscript(self, node: ast.Subscript, frame: Frame) -> Values:
         owners = self.visit(node.value, frame)
         items = self.items(owners, self._key(node.slice, frame))
-        return {self.container(node, items)} if isinstance(node.slice, ast.Slice) else items
+        views = items & owners  # a slice of a list is a new list, but one of an array is the array
+        return {self.container(node, items), *views} if isinstance(node.slice, ast.Slice) else items
 
     def _Starred(self, node: ast.Starred, frame: Frame) -> Values:
         return self.items(self.visit(node.value, frame))
@@ -277,13 +291,14 @@ class _Reader(Objects):
         if isinstance(function, Closure):
             return self._run(function.syntax, function.frame, arguments, {})
         code = function.__code__
-        cells: dict[str, Values] = {}
-        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+        self.effects.reads.append(Place(function, ANY_KEY))
+        cells = dict(zip(code.co_freevars, function.__closure__ or ()))
+        outer = Frame(function.__globals__, set(cells), cells=cells)
+        for name, cell in cells.items():
             with suppress(ValueError):  # the variable has no value yet
-                cells[name] = {Real(cell.cell_contents)}
+                outer.variables[name] = {Real(cell.cell_contents)}
         names = code.co_varnames[: code.co_argcount]
         defaults = dict(zip(reversed(names), reversed(function.__defaults__ or ()))) | (function.__kwdefaults__ or {})
-        outer = Frame(function.__globals__, set(cells), variables=cells)
         syntaxes = ledger.functions.get((code.co_filename, code.co_firstlineno), [])
         return set().union(*[self._run(syntax, outer, arguments, defaults, function) for syntax in syntaxes])
 

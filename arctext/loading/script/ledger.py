@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -58,6 +59,7 @@ class Ledger:
     # What a skipped statement would have put in a place, as `Effects` sees it, by the id of the owner and the key.
     would_hold: dict[tuple[int, Any], set[Any]] = field(default_factory=dict)
     unwritten: dict[str, str] = field(default_factory=dict)  # by path, or name alone: the line that would write it
+    unmade_folders: set[str] = field(default_factory=set)
     functions: dict[tuple[str, int], list[Function]] = field(default_factory=dict)  # by file and first line
     trees: dict[str, ast.Module] = field(default_factory=dict)  # each file of the project that has been run
     module_names: set[str] = field(default_factory=set)
@@ -108,7 +110,10 @@ ledger = Ledger()
 
 
 def identity(owner: Any) -> int:
-    """One number for an object and for `vars` of it."""
+    """One number for an object and for `vars` of it, and for an array and its views."""
+    if isinstance(owner, torch.Tensor | np.ndarray):
+        base = owner._base if isinstance(owner, torch.Tensor) else owner.base
+        return id(owner if base is None else base)
     if isinstance(owner, dict | list | type) or not type(owner).__dictoffset__:
         return id(owner)
     return id(object.__getattribute__(owner, "__dict__"))

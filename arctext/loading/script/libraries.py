@@ -29,6 +29,7 @@ _ONLY_LOOKS = re.compile(
     re.IGNORECASE,
 )
 _READS_FILES = re.compile(r"load|read|open|from|parse|exists|is_?file|get|config|^File$", re.IGNORECASE)
+WRITING_MODE = re.compile(r"[wax][bt+-]*|r[bt]?\+[bt]?")
 _SETS = re.compile(r"set_|register|seed|^use_|^enable|^disable|patch|^chdir$")
 
 

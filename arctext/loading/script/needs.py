@@ -4,6 +4,7 @@ Wanting too little is safe: a statement that is not run is marked like any other
 """
 
 import ast
+import inspect
 from types import ModuleType
 from typing import Any
 
@@ -135,8 +136,23 @@ def obstacle_to_model(model: nn.Module) -> Skip | None:
     effects = effects_of_calling(code)
     effects.reads_inside = [x for x in effects.reads_inside if not isinstance(x, nn.Module)]
     for module in modules:
-        owners = (module, module._modules, module._parameters, *module._parameters.values(), *module._buffers.values())
+        effects.reads += [Place(module, key) for key in ledger.marks(module) if _may_use(module, key, modules)]
+        owners = (module._modules, module._parameters, *module._parameters.values(), *module._buffers.values())
         effects.reads += [Place(x, ANY_KEY) for x in (*owners, *type(module).__mro__)]
         if not is_own(type(module)):  # its code is not read, so it may use any of its settings
             effects.reads_inside += [x for name, x in vars(module).items() if not name.startswith("_")]
     return obstacle(effects)
+
+
+def _may_use(module: nn.Module, key: Any, modules: list[nn.Module]) -> bool:
+    """A new attribute, such as `model.class_to_idx`, is only a note, unless a container or a library's code sees it."""
+    if not isinstance(key, str) or hasattr(module, key) or hasattr(type(module), "__iter__"):
+        return True
+    classes = {base for x in modules for base in type(x).__mro__ if not is_own(base)}
+    codes = [
+        getattr(inspect.unwrap(x), "__code__", x.__code__)
+        for cls in classes
+        for x in vars(cls).values()
+        if inspect.isfunction(x)
+    ]
+    return any(key in code.co_names or key in code.co_consts for code in codes)

@@ -192,9 +192,8 @@ class _Runner:
                 stored = stored | {Real(scope.pop(place.key))}  # so that a use which was not foreseen fails too
             ledger.would_hold.setdefault((identity(place.owner), place.key), set()).update(stored)
             ledger.mark(place, skip)
-        for name in effects.strings if effects.writes_files else ():
-            if "." in os.path.basename(name):
-                ledger.unwritten.setdefault(os.path.basename(name), f"line {skip.line}")
+        for name in effects.file_names if effects.writes_files else ():
+            ledger.unwritten.setdefault(os.path.basename(name), f"line {skip.line}")
         if _returns(statement):
             self.may_have_ended = skip
             if any(isinstance(x, ast.Return) and x.value for x in own_nodes(statement)):

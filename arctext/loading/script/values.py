@@ -1,6 +1,7 @@
 """What an expression may stand for, in code that is read and not run."""
 
 from dataclasses import dataclass, field
+from types import CellType
 from typing import Any, Literal, NamedTuple
 
 from arctext.loading.script.ledger import IMMUTABLE, parts, reachable
@@ -44,6 +45,7 @@ class Frame:
     names: set[str] = field(default_factory=set)  # which names are local
     outer: "Frame | None" = None
     variables: dict[str, Values] = field(default_factory=dict)
+    cells: dict[str, CellType] = field(default_factory=dict)  # those of its variables that exist, in a closure
     returned: Values = field(default_factory=set)
     receiver: Values = field(default_factory=set)  # the first argument, which `super()` refers to
 

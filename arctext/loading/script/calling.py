@@ -1,0 +1,267 @@
+"""What a call may do to the objects that exist.
+
+A library's code is not read. Its call is assumed to change all that it is given, unless it is known not to.
+"""
+
+import ast
+import gc
+import importlib
+import os
+import re
+import sys
+from abc import abstractmethod
+from collections import deque
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+from torch import nn
+
+from arctext.loading.script.ledger import ANY_KEY, Place, is_own, ledger
+from arctext.loading.script.libraries import (
+    WRITING_MODE,
+    Callee,
+    callee_of,
+    harm_of_making,
+    is_module_class,
+    makes_module,
+)
+from arctext.loading.script.objects import PROTOCOL, Arguments, Objects, is_inert, is_instance, variables_of
+from arctext.loading.script.values import (
+    ITEMS,
+    UNKNOWN,
+    Bound,
+    Closure,
+    Made,
+    Member,
+    Real,
+    Values,
+    anything_in,
+    existing,
+    real_parts,
+)  # fmt: skip
+from arctext.pytorch.capture.modes import switches_mode
+from arctext.pytorch.capture.state import ModelState
+
+_CONTAINERS = (dict, list, tuple, set, frozenset, deque)
+_CHANGES_A_CONTAINER = re.compile(r"append\w*|extend\w*|insert|update|pop\w*|remove|clear|setdefault|add|sort|reverse")
+_RETURNS_THE_MODULE = ("train", "eval", "to", "cuda", "cpu", "float", "requires_grad_", "zero_grad", "share_memory")
+_GIVES_SUBMODULES = re.compile(r"(named_)?(modules|children|buffers)|get_(submodule|buffer|\w+_embeddings|classifier)")
+_ONLY_READS = re.compile(
+    r"(named_)?parameters|(load_)?state_dict|forward\w*|generate|get\w*|is_?\w+|to_\w+|num_\w+|items|keys|values|copy"
+    r"|parse_\w*args|format\w*|dump\w*|clone"
+)
+_GIVES_SOMETHING_NEW = ("deepcopy", "len", "str", "repr", "print", "isinstance", "hasattr", "sum", "int", "float")
+_READ_EXACTLY = (getattr, hasattr, setattr, delattr, vars, type, importlib.import_module)
+
+
+class Calls(Objects):
+    @abstractmethod
+    def enter(self, function: FunctionType | Closure, arguments: Arguments) -> Values:
+        """Reads one of the project's functions, and returns what it may return."""
+
+    def call(self, functions: Values, arguments: Arguments, spot: ast.AST) -> Values:
+        return set().union(*[self._call(function, arguments, spot) for function in list(functions)])
+
+    def _call(self, function: Any, arguments: Arguments, spot: ast.AST) -> Values:
+        if isinstance(function, Closure):
+            return self.enter(function, arguments)
+        if isinstance(function, Bound):
+            with_receiver = Arguments([{function.receiver}, *arguments.positional], arguments.named)
+            return self._call(function.function, with_receiver, spot)
+        if isinstance(function, Member):
+            return self._call_member(function.owner, function.name, arguments, spot)
+        if isinstance(function, Real) and function != UNKNOWN:
+            return self._call_real(function.target, arguments, spot)
+        if isinstance(function, Made) and is_module_class(function.cls):
+            self.effects.runs_module = True
+            return {UNKNOWN}
+        if methods := self.own_methods({function}, "__call__"):
+            return self.call(methods, arguments, spot)
+        name = getattr(getattr(spot, "func", None), "id", "")
+        if isinstance(function, Made):  # such as a `partial`, which calls what it holds
+            self._call_back(function.everything(), arguments.everything(), spot)
+        return self._call_library(Callee("", name), arguments, spot)
+
+    def _call_real(self, target: Any, arguments: Arguments, spot: ast.AST) -> Values:
+        self.effects.harm = self.effects.harm or harm_of_making(target)
+        self.effects.makes_module |= makes_module(target)
+        if isinstance(target, nn.Module):
+            self.effects.reads_inside.append(target)
+            self.effects.runs_module = True
+            return {UNKNOWN}
+        name, first = getattr(target, "__name__", ""), (arguments.positional or [set()])[0]
+        networks = {x for x in first if isinstance(getattr(x, "target", None), nn.Module)}
+        if networks and target is getattr(nn.Module, name, None):  # as in `nn.Module.add_module(model, ...)`
+            return self.call({Member(x, name) for x in networks}, arguments, spot)
+        if isinstance(target, FunctionType):
+            if target.__code__.co_filename in ledger.trees:
+                return self.enter(target, arguments)
+        elif isinstance(target, MethodType) and is_instance(target.__self__):
+            return self.call(self.attribute({Real(target.__self__)}, target.__name__), arguments, spot)
+        elif isinstance(target, MethodType) and target.__module__ in ledger.module_names:
+            return self._call(Bound(Real(target.__func__), Real(target.__self__)), arguments, spot)
+        elif isinstance(target, partial):
+            named = {name: {Real(value)} for name, value in target.keywords.items()} | arguments.named
+            positional = [{Real(value)} for value in target.args] + arguments.positional
+            return self._call_real(target.func, Arguments(positional, named), spot)
+        elif is_own(target):
+            return self._instantiate(target, arguments, spot)
+        elif methods := self.own_methods({Real(target)}, "__call__"):
+            return self.call(methods, arguments, spot)
+        if not callable(target):
+            return {UNKNOWN}
+        if getattr(inner := getattr(target, "__wrapped__", None), "__module__", None) in ledger.module_names:
+            return self._call_real(inner, arguments, spot) | self._cached(target, spot)  # under a library's decorator
+        return self._call_builtin(target, arguments) or self._call_library(callee_of(target), arguments, spot)
+
+    def _cached(self, wrapper: Any, spot: ast.AST) -> Values:
+        """What `functools.cache` returns is shared by all callers, whether or not it exists yet."""
+        if not hasattr(wrapper, "cache_info"):
+            return set()
+        self.effects.reads.append(Place(wrapper, ANY_KEY))
+        held = [x for x in gc.get_referents(wrapper) if not callable(x) and x is not vars(wrapper)]
+        return {self.container(spot, {Real(wrapper)}, "library"), *map(Real, held)}.union(*map(real_parts, held))
+
+    def _instantiate(self, cls: type, arguments: Arguments, spot: ast.AST) -> Values:
+        made = self._made.setdefault((spot, cls), Made("instance", cls))
+        self.effects.reads += [Place(base, ANY_KEY) for base in cls.__mro__]
+        constructors = self.own_methods({made}, "__init__")
+        if not constructors or "__dataclass_fields__" in vars(cls):
+            self.store({made}, ANY_KEY, arguments.everything())
+        self.call(constructors | self.own_methods({made}, "__post_init__"), arguments, spot)
+        self.call(self.own_methods({made}, "run") if harm_of_making(cls) else set(), Arguments([], {}), spot)
+        return {made}
+
+    def _call_builtin(self, function: Any, arguments: Arguments) -> Values | None:
+        """`getattr(x, "a")` is `x.a`, and so on."""
+        if not arguments.positional or not any(function is x for x in _READ_EXACTLY):
+            return None
+        owners, *rest = arguments.positional
+        if function is vars:
+            return set(map(variables_of, owners))
+        if function is importlib.import_module:
+            return {Real(sys.modules.get(getattr(name, "target", ""), NotImplemented)) for name in owners}
+        if function is type:
+            return {Real(type(x.target)) if isinstance(x, Real) and x != UNKNOWN else UNKNOWN for x in owners}
+        names = [getattr(x, "target", None) for x in (rest[0] if rest else ())]
+        found: Values = set().union(*rest[1:], {UNKNOWN} if function is not getattr else ())
+        for key in [name if isinstance(name, str) else ANY_KEY for name in names]:
+            if function in (setattr, delattr):
+                self.store(owners, key, found)
+            else:
+                found |= self.items(owners) | self._variables(owners) if key is ANY_KEY else self.attribute(owners, key)
+        return found
+
+    def _variables(self, owners: Values) -> Values:
+        """Whatever `getattr(module, name)` may give, for an unknown name."""
+        modules = [x for x in existing(owners) if isinstance(x, ModuleType)]
+        self.effects.makes_module |= any(x.__name__.startswith(("torchvision.models", "timm.")) for x in modules)
+        return set().union(*[real_parts(vars(module)) for module in modules if is_own(module)])
+
+    def _call_member(self, owner: Any, name: str, arguments: Arguments, spot: ast.AST) -> Values:
+        given = arguments.everything()
+        target = owner.target if isinstance(owner, Real) else None
+        if isinstance(target, _CONTAINERS) or getattr(owner, "kind", None) == "container":
+            if _CHANGES_A_CONTAINER.fullmatch(name):
+                self.store({owner}, ANY_KEY, given | self.items(given))
+            first = [getattr(x, "target", None) for x in (arguments.positional or [set()])[0]]
+            key = first[0] if name == "get" and len(first) == 1 and isinstance(first[0], str) else ANY_KEY
+            items = self.items({owner}, key) | given
+            return items if name in ("get", "pop", "setdefault") else {self.container(spot, items)}
+        if isinstance(target, nn.Module):
+            return self._call_on_module(target, name, arguments, spot)
+        if isinstance(owner, Made):  # a wrapper passes the call on to what it holds
+            if name in _RETURNS_THE_MODULE:
+                return {owner}
+            held = {x for x in anything_in({owner}) if name in dir(x.target)} if owner.kind == "library" else set()
+            results = self.call(self.attribute(held, name), arguments, spot)
+            return results | self._call_library(Callee("", name), arguments, spot, {owner})
+        callee = Callee("" if owner == UNKNOWN else type(target).__module__, name)
+        if isinstance(owner, Real) and owner != UNKNOWN and not is_inert(target):
+            self.effects.reads_inside.append(target)
+            looks = _ONLY_READS.fullmatch(name) or not Callee("", name).may_change_arguments
+            if name.endswith("_") if isinstance(target, torch.Tensor) else not looks:
+                self.change_all({owner})
+        return self._call_library(callee, arguments, spot, {owner})
+
+    def _call_on_module(self, module: nn.Module, name: str, arguments: Arguments, spot: ast.AST) -> Values:
+        if name == "train" and not switches_mode(type(module).train):
+            self.effects.harm = "trains"
+        if name in _RETURNS_THE_MODULE:
+            return {Real(module)}
+        inside = {Real(x) for x in (module.buffers() if "buffer" in name else module.modules())}
+        if name == "apply":
+            self.call(arguments.everything(), Arguments([inside], {}), spot)
+            return {Real(module)}
+        if _GIVES_SUBMODULES.fullmatch(name):
+            self.effects.reads += [Place(x, ANY_KEY) for x in module.modules()]
+            if name.startswith("get_"):
+                return inside
+            return {self.container(spot, {self.container(spot, inside, "pairs")} if "named" in name else inside)}
+        if name.endswith("state_dict"):
+            return self._call_on_state(module, name, arguments, spot)
+        self.effects.writes_files |= Callee("", name).writes_files
+        if not _ONLY_READS.fullmatch(name) and Callee("", name).may_change_arguments:
+            self.change_all({Real(module)})
+            self.store({Real(module)}, ANY_KEY, arguments.everything())
+        return {UNKNOWN}
+
+    def _call_on_state(self, module: nn.Module, name: str, arguments: Arguments, spot: ast.AST) -> Values:
+        """Only the fixed values matter. A checkpoint is taken to leave them alone, but a handmade dict is not."""
+        learned = (
+            {}
+            if any(isinstance(x, torch.jit.ScriptModule) for x in module.modules())
+            else ModelState(module).statistics
+        )
+        fixed = {Real(x) for key, x in module.named_buffers() if id(x) not in learned and "num_batches" not in key}
+        if name == "state_dict":
+            return {self.container(spot, fixed, "library")}
+        self.effects.sets_up = True
+        given = arguments.everything()
+        if any(getattr(x, "kind", None) == "container" or type(getattr(x, "target", None)) is dict for x in given):
+            self.change_all(fixed)
+        return {UNKNOWN}
+
+    def _call_library(self, callee: Callee, arguments: Arguments, spot: ast.AST, owner: Values | None = None) -> Values:
+        effects, given = self.effects, arguments.everything()
+        effects.reads_inside += [*existing(given), *([os.environ] if callee.name == "getenv" else [])]
+        words = {x.target for x in given if isinstance(getattr(x, "target", None), str)}
+        modes = set(filter(WRITING_MODE.fullmatch, words)) if callee.name in ("open", "File") else set()
+        if modes or callee.writes_files or callee.name == "connect":
+            effects.writes_files = True
+            effects.file_names |= words - modes
+        effects.calls_strangers |= bool(callee.module) and not callee.is_familiar
+        effects.sets_up |= callee.changes_settings and bool(callee.module)
+        if (package := sys.modules.get(callee.package)) and not callee.is_standard:
+            effects.reads.append(Place(package, "its settings"))
+            if callee.changes_settings and (callee.package not in ("torch", "numpy") or "default_dt" in callee.name):
+                effects.writes.append(Place(package, "its settings"))
+        if callee.may_change_arguments:
+            self.change_all(given)
+        results = self._call_back(given, given, spot) | self.call_special(given, PROTOCOL, set())
+        if callee.name in _GIVES_SOMETHING_NEW:
+            return {UNKNOWN}
+        if callee.package in ("builtins", "itertools", "tqdm", "collections"):  # as `list`, `zip` and `next` do
+            items = self.items(given) | results | set().union(*arguments.named.values())
+            return {self.container(spot, items), *(items if callee.name in ("next", "min", "max") else ())}
+        return {self.container(spot, given | results | (owner or set()), "library")}
+
+    def _call_back(self, candidates: Values, given: Values, spot: ast.AST) -> Values:
+        """A library that is handed one of the project's functions may call it, with anything else that it got."""
+        functions = {x for x in candidates if isinstance(x, Closure | Bound) or _is_own_function(x)}
+        if not functions or spot in self._in_progress:
+            return set()
+        self._in_progress.add(spot)
+        others = (given | candidates) - functions
+        held = set().union(*[x.everything() for x in others if isinstance(x, Made) and x.kind == "container"])
+        results = self.call(functions, Arguments([], {ITEMS: others | held}), spot)
+        self._in_progress.remove(spot)
+        return results
+
+
+def _is_own_function(value: Any) -> bool:
+    target = getattr(value, "target", None)
+    target = target.func if isinstance(target, partial) else target
+    return isinstance(target, FunctionType | MethodType) and target.__module__ in ledger.module_names
