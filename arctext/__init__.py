@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from arctext.pytorch.build import build
     from arctext.pytorch.capture.arguments import with_batch_axis
     from arctext.pytorch.capture.describe import describe
-    from arctext.pytorch.codegen.program import code
+    from arctext.pytorch.codegen.by_blocks import block_weights, code
     from arctext.pytorch.verify import verify
     from arctext.units import ConvArcUnit, FullArcUnit, MFArcUnit, PoolArcUnit
 
@@ -41,7 +41,7 @@ _HOMES = {
     "pytorch.capture.arguments": ("with_batch_axis",),
     "pytorch.capture.describe": ("describe",),
     "learned.port": ("port",),
-    "pytorch.codegen.program": ("code",),
+    "pytorch.codegen.by_blocks": ("block_weights", "code"),
     "pytorch.verify": ("verify",),
     "learned.slots": ("load_weights", "save_weights", "weights"),
     "units": ("ConvArcUnit", "FullArcUnit", "MFArcUnit", "PoolArcUnit"),
@@ -49,9 +49,9 @@ _HOMES = {
 
 __all__ = [
     "ArcTextError", "Architecture", "ConvArcUnit", "FullArcUnit", "LimitError", "MFArcUnit", "ParseError",
-    "PoolArcUnit", "UnsupportedError", "blocks", "build", "canonical_graph", "canonical_order", "canonical_text",
-    "cells", "code", "describe", "diff", "draw", "load", "load_weights", "mining", "parse", "port", "resize",
-    "save_weights", "summary", "testing", "verify", "weights", "with_batch_axis",
+    "PoolArcUnit", "UnsupportedError", "block_weights", "blocks", "build", "canonical_graph", "canonical_order",
+    "canonical_text", "cells", "code", "describe", "diff", "draw", "load", "load_weights", "mining", "parse", "port",
+    "resize", "save_weights", "summary", "testing", "verify", "weights", "with_batch_axis",
 ]  # fmt: skip
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from arctext.analysis.flow import ACTIVATION, DEPTHWISE, NORM, POOLING, Bypass, MainPath, Piece, count_layers
+from arctext.analysis.flow import ACTIVATION, DEPTHWISE, NORM, POOLING, PRODUCT, Bypass, MainPath, Piece, count_layers
 from arctext.ops import ADD, CONCAT, Shape
 
 LONGEST_BLOCK = 40  # pieces
@@ -145,7 +145,12 @@ class _Matcher:
             if self.has_fork(first, middle) and self.has_fork(middle, after):
                 pair = self.letters(first, middle), self.letters(middle, after)
                 ends = {(half[0], half[-1]) for half in pair}
-                if len(ends) == 1 and min(map(count_layers, pair)) > 2 and likeness(*pair) >= _ALIKE:
+                if (
+                    len(ends) == 1
+                    and PRODUCT not in pair[0]
+                    and min(map(count_layers, pair)) > 2
+                    and likeness(*pair) >= _ALIKE
+                ):
                     return pair
         return ()
 

@@ -1,27 +1,54 @@
 import os
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
 
 import click
 
-from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options, output_option
+from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options, note, output_option
 from arctext.errors import ArcTextError
-from arctext.loading.network import open_network
-from arctext.loading.request import Options
+from arctext.loading.network import Options, open_network
 
 
 @click.command("code", epilog=NETWORK_HELP)
 @click.argument("network")
+@click.option("--blocks", "by_blocks", is_flag=True, help="Write a class for each kind of block, and loops.")
+@click.option(
+    "--weights",
+    "checkpoint",
+    type=click.Path(dir_okay=False),
+    help="Also write the model's weights for that code, to a .safetensors or .pt file.",
+)
 @model_options
 @output_option
-@click.option("--force", is_flag=True, help="Replace a file that this command did not write.")
-def command(network: str, options: Options, output: str | None, force: bool) -> None:
+@click.option("--force", is_flag=True, help="Replace a file that this command did not write, or a checkpoint.")
+def command(
+    network: str, by_blocks: bool, checkpoint: str | None, options: Options, output: str | None, force: bool
+) -> None:
     """Write a standalone PyTorch file for a network."""
+    from arctext.analysis.blocks import blocks
+    from arctext.pytorch.codegen.by_blocks import BlockProgram, code
+    from arctext.pytorch.codegen.program import HEADER
+
     check_options_apply(options, network)
-    arch = open_network(network, options).architecture
-
-    from arctext.pytorch.codegen.program import HEADER, code
-
     if output and os.path.isfile(output) and not force:
         with open(output, "rb") as file:
             if file.read(len(HEADER)) not in (HEADER.encode(), b""):
                 raise ArcTextError(f"{output} was not written by arctext code; --force replaces it")
-    emit(code(arch), output)
+    if checkpoint:
+        from arctext.learned.checkpoints import check_checkpoint_name, write_checkpoint
+
+        check_checkpoint_name(checkpoint)
+        if output and os.path.realpath(output) == os.path.realpath(checkpoint):
+            raise ArcTextError(f"the code and the weights cannot both go to {output}")
+        if os.path.exists(checkpoint) and not force:
+            raise ArcTextError(f"{checkpoint} exists, and --weights names the file to write; --force replaces it")
+    opened = open_network(network, replace(options, initialised=bool(checkpoint)))
+    program = BlockProgram(opened.architecture) if by_blocks else None
+    if checkpoint:
+        with redirect_stdout(sys.stderr):
+            state = opened.weights(options.training)
+        write_checkpoint(program.renamed(state) if program else state, checkpoint)
+    emit(program.source if program else code(opened.architecture), output)
+    if not by_blocks and blocks(opened.architecture).repeats:
+        note("this network repeats its blocks: --blocks writes each of them once, as a class")

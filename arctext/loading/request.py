@@ -14,7 +14,7 @@ from arctext.architecture import Architecture
 from arctext.errors import ArcTextError, suggestion
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
 
     from arctext.pytorch.capture.arguments import Arguments
 
@@ -82,6 +82,16 @@ class Network:
     architecture: Architecture
     model: nn.Module | None = None
     arguments: Arguments | None = None
+
+    def weights(self, training: bool = False) -> dict[str, Tensor]:
+        """Its learned values, with the keys of `arctext.weights`. `training` is the option that it was opened with."""
+        if self.model is None or self.arguments is None:
+            raise ArcTextError("a text holds no weights; name the model that it describes")
+
+        from arctext.learned.slots import weights
+
+        return weights(self.model, self.arguments.args, kwargs=self.arguments.kwargs, training=training)
+
     inputs: tuple[InputSpec, ...] = ()  # if the arguments were made from sizes
 
 

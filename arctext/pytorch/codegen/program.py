@@ -7,7 +7,6 @@ import textwrap
 from importlib.resources import files
 from typing import Any
 
-from arctext.analysis.graphs import check_architecture
 from arctext.analysis.labels import shape_text
 from arctext.architecture import Architecture
 from arctext.graph.shapes import batched
@@ -17,6 +16,7 @@ from arctext.pytorch.codegen.site import WRITERS, Site, literal
 from arctext.pytorch.codegen.wrapping import WIDTH, laid_out
 
 HEADER = '"""The network whose ArcText hash is '
+LIKE = 'self.register_buffer("like", torch.empty(0), persistent=False)  # follows dtype and device'
 
 # The helpers are read as text, because importing them would import torch.
 _RUNTIME = files(__package__).joinpath("runtime.py").read_text("utf-8")
@@ -34,18 +34,12 @@ _IMPORTS = {
 }
 
 
-def code(arch: Architecture) -> str:
-    """A standalone, readable PyTorch file that defines `Network`. It loads what `arctext.weights` gives."""
-    check_architecture(arch, "code")
-    return module_source(arch, readable=True)
-
-
 def module_source(arch: Architecture, readable: bool = False) -> str:
     """A standalone file that defines `Network`, whose `state_dict` has the keys of `arctext.weights`.
 
     `readable` adds sizes and paragraphs, and breaks long lines. It changes no statement.
     """
-    writer = _Writer(arch.nodes)
+    writer = FlatWriter(arch.nodes)
     if readable:
         for lines in writer.setup, writer.statements, writer.records:
             lines[:] = map(laid_out, lines)
@@ -53,13 +47,19 @@ def module_source(arch: Architecture, readable: bool = False) -> str:
     forward = "\n".join(writer.statements)
     setup = ["super().__init__()", *writer.setup]
     if "self.like" in forward:
-        setup.append('self.register_buffer("like", torch.empty(0), persistent=False)  # follows dtype and device')
+        setup.append(LIKE)
     network = (
         "class Network(nn.Module):\n"
         f"    def __init__(self) -> None:\n{textwrap.indent(chr(10).join(setup), ' ' * 8)}\n\n"
         f"    def forward({', '.join(['self', *writer.parameters])}):\n{textwrap.indent(forward, ' ' * 8)}\n"
     )
-    parts = [*(source for name, source in sorted(_HELPERS.items()) if f"{name}(" in network), *writer.records, network]
+    return file_source(arch, [*writer.records, network])
+
+
+def file_source(arch: Architecture, definitions: list[str]) -> str:
+    """The definitions, after the imports and helpers that they use."""
+    network = "".join(definitions)
+    parts = [*(source for name, source in sorted(_HELPERS.items()) if f"{name}(" in network), *definitions]
     body = "\n\n".join(parts)
     imports = "\n".join(line for use, line in _IMPORTS.items() if re.search(rf"(?<![\w.]){re.escape(use)}", body))
     return f'{HEADER}{arch.hash}."""\n\n{imports.strip()}\n\n\n{body}'
@@ -78,7 +78,7 @@ def _annotate(statements: list[str], written: list[tuple[int, Node]]) -> None:
         last_read = max(last_read, *[position.get(user, len(statements)) for user in node.users])
 
 
-class _Writer:
+class FlatWriter:
     """Writes one statement a node. A variable is reused once its value is dead, which also frees the tensor."""
 
     def __init__(self, nodes: list[Node]) -> None:
@@ -129,6 +129,10 @@ class _Writer:
         self.statements.append(f"batch = {self.names[sized]}.shape[{axis}]" + f" // {multiple}" * (multiple > 1))
         self.statements += [f"check_shape({self.names[node]}, {literal(node.shape)})" for node in inputs]
         return parameters + ["**named"] * any(isinstance(head, str) for head in heads)
+
+    def returned(self, output: Node, names: list[str]) -> str:
+        """The statement that returns the tensors of these names."""
+        return f"return {self._result(forms.read_form(output.attrs['form']), iter(names))}"
 
     def _result(self, form: Any, tensors: Any) -> str:
         if not isinstance(form, forms.Container):

@@ -6,11 +6,12 @@ WIDTH = 112  # 120 columns, less a method's indentation
 
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s'"()\[\]{}]+|\s+|.""")
 _STEP = "    "
+_MOVED = 30  # characters
 
 
-def laid_out(statement: str) -> str:
+def laid_out(statement: str, width: int = WIDTH) -> str:
     tokens = [_double_quoted(token) for token in _TOKEN.findall(statement)]
-    if len(text := "".join(tokens)) <= WIDTH:
+    if len(text := "".join(tokens)) <= width:
         return text
     words, depths = _words(tokens)
     start = 1 if words[0] == "return" else 2 if words[1:2] == ["="] else 0  # where the expression starts
@@ -18,7 +19,11 @@ def laid_out(statement: str) -> str:
         words[start], words[-1] = "(" + words[start], words[-1] + ")"
     lines = [" ".join(words[: start + 1])]
     for word in words[start + 1 :]:
-        if len(lines[-1]) + 1 + len(word) > WIDTH:
+        if len(lines[-1]) + 1 + len(word) > width:
+            # An argument such as `groups=6 * width` goes to the next line whole.
+            kept, comma, rest = lines[-1].rpartition(", ")
+            if comma and len(rest) < _MOVED and not rest.endswith(",") and not set(rest) & set("'\"()"):
+                lines[-1], word = kept + ",", f"{rest} {word}"
             lines.append(_STEP + word)
         else:
             lines[-1] += (" " if lines[-1][-1] != "(" else "") + word

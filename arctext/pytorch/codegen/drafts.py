@@ -1,0 +1,141 @@
+"""Writes the statements of one block, or of what lies outside all blocks, with the per-operation writers."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import count, groupby
+from typing import NamedTuple
+
+from arctext import ops
+from arctext.analysis.blocks import Block, Stage
+from arctext.analysis.flow import Flow
+from arctext.ops import Node
+from arctext.pytorch.codegen.layer_names import Roles
+from arctext.pytorch.codegen.templates import OWN, Code, Template, template
+
+Expression = Callable[[Node, list[str], list[str]], str]  # from a node, its operands' names and a list for its setup
+
+
+class Statement(NamedTuple):
+    stem: str  # the name of its layer, before numbering
+    template: Template
+    part: Node | Stage | None
+
+    @property
+    def form(self) -> tuple[str, str, str]:
+        return self.stem, self.template.setup, self.template.forward
+
+
+class Context:
+    """What the drafts of one file share."""
+
+    def __init__(self, flow: Flow, expression: Expression) -> None:
+        self.flow, self.expression = flow, expression
+        self.tables: dict[str, Code] = {}  # the name of each long table, by its text
+        self.constructors: dict[Stage, str] = {}
+        self._templates: dict[tuple[str, str], Template] = {}
+
+    def template(self, setup: str, forward: str) -> Template:
+        if (setup, forward) not in self._templates:
+            self._templates[setup, forward] = template(setup, forward, self.tables)
+        return self._templates[setup, forward]
+
+    def extras(self, block: Block) -> list[Node]:
+        """What a block reads besides its main input. It has its own copy of any constant."""
+        known = {block.entry, *block.nodes}
+        read = (x for part in block.parts for x in self.reads(part) if x not in known and x.op is not ops.CONSTANT)
+        return list(dict.fromkeys(read))
+
+    def reads(self, part: Node | Stage) -> list[Node]:
+        if isinstance(part, Node):
+            return self.flow.operands[part]
+        return [part.blocks[0].entry, *(x for block in part.blocks for x in self.extras(block))]
+
+
+class Draft:
+    """One statement a node. Variables go by role, not by count, so that a block with a step more differs only there.
+
+    `x` is a block's input and then its residual stream, `y` the branch, and `w` whatever does not depend on the input.
+    """
+
+    def __init__(self, context: Context, parts: list[Node | Stage], names: dict[Node, str], kept: list[Node]) -> None:
+        """`names` has the variables of the inputs. The values of `kept` stay in their variables to the end."""
+        self.context, self.flow, self.names = context, context.flow, dict(names)
+        self.is_block = not any(node.op is ops.INPUT for node in parts if isinstance(node, Node))
+        parts = list(self._with_constants(parts))
+        self.roles = Roles(self.flow, [part for part in parts if isinstance(part, Node)], self.is_block)
+        self.uses = Counter([*kept, *(x for part in parts for x in context.reads(part))])
+        self.busy = set(names.values())
+        self.statements: list[Statement] = []
+        for part in parts:
+            if isinstance(part, Stage):
+                self._stage(part)
+            else:
+                self._node(part)
+
+    def add(self, forward: str, stem: str = "", setup: str = "", part: Node | Stage | None = None) -> None:
+        self.statements.append(Statement(stem, self.context.template(setup, forward), part))
+
+    def _with_constants(self, parts: list[Node | Stage]) -> Iterator[Node | Stage]:
+        written: set[Node] = set()
+        for part in parts:
+            if isinstance(part, Stage):
+                yield part
+            elif part.op not in (ops.CONSTANT, ops.INPUT):
+                for x in self.flow.operands[part]:
+                    if x.op is ops.CONSTANT and x not in written:
+                        written.add(x)
+                        yield x
+                if part.op is not ops.OUTPUT:
+                    yield part
+
+    def _release(self, read: list[Node]) -> list[str]:
+        """Frees the variables whose last use this is, and returns them."""
+        self.uses.subtract(read)
+        dead = [self.names[x] for x in dict.fromkeys(read) if not self.uses[x]]
+        self.busy.difference_update(dead)
+        return dead
+
+    def _free(self, stem: str) -> str:
+        return next(name for number in count(1) if (name := stem + str(number) * (number > 1)) not in self.busy)
+
+    def _variable(self, node: Node, dead: list[str]) -> str:
+        if node not in self.flow.live:
+            return next((name for name in dead if name[0] == "w"), None) or self._free("w")
+        if (role := self.roles.variables.get(node)) and role not in self.busy:
+            return role
+        carries_on = node.op is ops.ADD and self.uses[node] > 1
+        if "x" in dead and (carries_on or node in self.roles.shortcut or not self.is_block):
+            return "x"
+        return next((name for name in dead if name[0] == "y"), None) or self._free("y")
+
+    def _node(self, node: Node) -> None:
+        operands, setup = self.flow.operands[node], list[str]()
+        expression = self.context.expression(node, [self.names[x] for x in operands], setup)
+        name = self.names[node] = self._variable(node, self._release(operands))
+        self.busy.add(name)
+        sources = [re.sub(rf"(?<=self\.){node.name}\b|(?<=\(\"){node.name}\b", OWN, x) for x in (*setup, expression)]
+        self.add(f"{name} = {sources[-1]}", self.roles.stem(node), "\n".join(sources[:-1]), node)
+
+    def _stage(self, stage: Stage) -> None:
+        read = self.context.reads(stage)
+        entry = self.names[read[0]]
+        extras = ["".join(f", {self.names[x]}" for x in self.context.extras(block)) for block in stage.blocks]
+        self.uses[read[0]] -= 1
+        name = entry if not self.uses[read[0]] and entry[0] in "xy" and entry.isidentifier() else self._free("y")
+        if name != entry and not self.uses[read[0]]:
+            self.busy.discard(entry)
+        self._release(read[1:])
+        self.busy.add(name)
+        self.names[stage.blocks[-1].exit] = name
+        if stage.count == 1:
+            lines = [f"{name} = self.{OWN}({entry}{extras[0]})"]
+        else:
+            lines, first = [f"{name} = {entry}"] * (name != entry), 0
+            for extra, run in groupby(extras):
+                stop = first + len(list(run))
+                some = f"[{first}:{stop}]" * (stop - first < stage.count)
+                loop = f"for block in self.{OWN}{some}:\n    {name} = block({name}{extra})"
+                lines.append(loop if stop - first > 1 else f"{name} = self.{OWN}[{first}]({name}{extra})")
+                first = stop
+        self.add("\n".join(lines), "stage", f"self.{OWN} = {self.context.constructors[stage]}", stage)

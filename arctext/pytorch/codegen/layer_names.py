@@ -1,0 +1,99 @@
+"""Names for a block's layers and tensors, by the role that each has."""
+
+from arctext import ops
+from arctext.analysis.flow import NORMS, Flow
+from arctext.analysis.graphs import is_depthwise
+from arctext.analysis.steps import MOVEMENT
+from arctext.ops import Node
+
+_SHORTCUT_NODES = 4
+_STEMS = {ops.LINEAR: "fc", ops.CONV_TRANSPOSE: "upconv", ops.DROPOUT: "drop", **dict.fromkeys(NORMS, "norm")}
+_PARAMETER_STEMS = {ops.MUL: "gamma", ops.CONCAT: "token", ops.INDEX: "lookup"}
+
+
+class Roles:
+    """What the nodes of one block, or those outside all blocks, are for."""
+
+    def __init__(self, flow: Flow, nodes: list[Node], is_block: bool) -> None:
+        self.flow, self.inside, self.is_block = flow, set(nodes), is_block
+        self.variables: dict[Node, str] = {}  # q, k and v
+        self.shortcut: set[Node] = set()
+        self.heads: int | None = None
+        self._stems: dict[Node, str] = {}
+        for node in nodes:
+            if node.op is ops.ATTENTION:
+                self._attention(node.inputs[:3], node)
+            elif node.op is ops.SOFTMAX:
+                self._attention_by_hand(node)
+            elif node.op is ops.ADD and is_block and len(node.inputs) == 2:
+                self._shortcut(flow.operands[node][1])
+
+    def stem(self, node: Node) -> str:
+        """Its name, before the layers of one role are numbered."""
+        op = node.op
+        if node in self._stems:
+            return self._stems[node]
+        if op is ops.PARAMETER or op is ops.STATISTIC:
+            return self._learned_stem(node)
+        if op is ops.CONSTANT:
+            return {ops.FLOAT: "constant", ops.INT: "index", ops.BOOL: "mask"}[node.dtype]
+        if op in (ops.CONV, ops.LINEAR) and not self.is_block and self._next(node).op is ops.OUTPUT:
+            return "head"
+        name = op.name.lower()
+        stem = "dwconv" if is_depthwise(node) else "act" if op.activation else "pool" if "pool" in name else name
+        return "shortcut_" * (node in self.shortcut) + _STEMS.get(op, stem)
+
+    def _next(self, node: Node) -> Node:
+        """Its first reader that does more than move it."""
+        node = self.flow.users[node][0]
+        while node.op in MOVEMENT:
+            node = self.flow.users[node][0]
+        return node
+
+    def _learned_stem(self, node: Node) -> str:
+        user = self._next(node)
+        if user.op.slots and (slot := dict(zip(user.inputs[user.op.operands[0] :], user.slots())).get(node)):
+            return slot
+        if node.op is ops.STATISTIC:
+            return "statistic"
+        if user.op is ops.ADD:
+            return "position" if sum(size > 1 for size in node.shape) > 1 else "bias"
+        return _PARAMETER_STEMS.get(user.op, "weight")
+
+    def _chain(self, node: Node) -> list[Node]:
+        """The node and those before it that nothing else reads, back to a fork."""
+        chain = []
+        while node in self.inside and node in self.flow.live and len(self.flow.users[node]) == 1:
+            chain.append(node)
+            if len(operands := [x for x in self.flow.operands[node] if x in self.flow.live]) != 1:
+                break
+            node = operands[0]
+        return chain
+
+    def _shortcut(self, operand: Node) -> None:
+        if len(chain := self._chain(operand)) <= _SHORTCUT_NODES and all(len(x.inputs) == 1 for x in chain):
+            self.shortcut.update(chain)
+
+    def _attention_by_hand(self, softmax: Node) -> None:
+        scores = next((x for x in self._chain(softmax) if x.op is ops.MATMUL), None)
+        mixed = self._next(softmax)
+        mixed = self._next(mixed) if mixed.op is ops.DROPOUT else mixed
+        if scores and mixed.op is ops.MATMUL and mixed in self.inside:
+            self._attention([*scores.inputs, mixed.inputs[1]], mixed)
+
+    def _attention(self, operands: list[Node], result: Node) -> None:
+        if len(result.shape) == 4 and self.heads is None:
+            self.heads = result.shape[1]
+        layers = []
+        for name, operand in zip("qkv", operands):
+            self.variables.update(dict.fromkeys(self._chain(operand), name))
+            node: Node | None = operand
+            while node in self.inside and node and not node.op.macs:
+                node = self.flow.main_operand(node)
+            layers.append(node)
+        for layer in filter(None, layers):
+            letters = "".join([name for name, other in zip("qkv", layers) if other is layer])
+            if layer.op is ops.LINEAR:
+                self._stems[layer] = letters + "_proj" * (len(letters) == 1)
+        if (after := self._next(result)).op is ops.LINEAR:
+            self._stems[after] = "proj"
