@@ -70,9 +70,11 @@ class Classifier(nn.Module):
         self.eval().to(device)
         return torch.cat([self(normalise(part.to(device))).softmax(1).cpu() for part in pixels.split(self.batch)])
 
-    def accuracy(self, images: Labelled, device: torch.device) -> float:
-        predicted = self.probabilities(images.pixels, device).argmax(1)
-        return float((predicted == images.labels.cpu()).double().mean())
+    def score(self, images: Labelled, device: torch.device) -> tuple[float, float]:
+        """The accuracy and the cross-entropy."""
+        probabilities, labels = self.probabilities(images.pixels, device), images.labels.cpu()
+        loss = nn.functional.nll_loss(probabilities.clamp(min=1e-9).log(), labels)
+        return float((probabilities.argmax(1) == labels).double().mean()), float(loss)
 
     def save(self, folder: Path, card: Card) -> None:
         self.architecture.save(folder / NETWORK)

@@ -1,6 +1,8 @@
-"""Independent branches of a forward pass, side by side on a GPU: one branch's kernels are too small to fill it."""
+"""Independent work side by side on a GPU: the kernels of one branch, or of one small network, do not fill it."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 
 import torch
@@ -39,3 +41,19 @@ class Lanes:
     def join(self) -> None:
         for stream in self.streams[: self.runs]:
             torch.cuda.current_stream().wait_stream(stream)
+
+
+def interleave(jobs: Sequence[Iterator[object]], device: torch.device) -> None:
+    """Runs each job to its end. On a GPU they take turns to queue a step, each on a stream of its own."""
+    if device.type != "cuda":
+        for job in jobs:
+            deque(job, maxlen=0)
+        return
+    torch.cuda.synchronize()
+    waiting = deque((job, torch.cuda.Stream()) for job in jobs)
+    while waiting:
+        job, stream = waiting.popleft()
+        with torch.cuda.stream(stream), suppress(StopIteration):
+            next(job)
+            waiting.append((job, stream))
+    torch.cuda.synchronize()

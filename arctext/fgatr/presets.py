@@ -38,15 +38,23 @@ class Search:
     decay: float = 1e-3
     architecture_rate: float = 6e-4
     architecture_decay: float = 1e-3
+    muon: Training | None = None  # if given, the supernet learns by this training's optimisers and not by SGD
     inherits: bool = True  # whether the weights pass from stage to stage
     augmented: bool = True
-    muon: Training | None = None
+    grouped: bool = True  # whether near-copies stay in one half
+    trial_epochs: int = 4  # of each training in the guided stage
 
+
+TRAININGS = {
+    "paper": Training(epochs=30, batch=48, rate=3e-3, kernel_rate=0.015, augmented=0.9),
+    "cpu": Training(epochs=12, batch=64, rate=8e-3, kernel_rate=0.04, augmented=0.6),
+    "smoke": Training(epochs=8, batch=16, rate=8e-3, kernel_rate=0.04, augmented=0.0),
+}
 
 SEARCHES = {
     "paper": Search(size=256, batch=12, channels=16, network_size=256, network_channels=48),
     "cpu": Search(
-        size=32, batch=32, channels=8, network_size=48, network_channels=16, share=0.5,
+        size=48, batch=64, channels=8, network_size=48, network_channels=16, muon=TRAININGS["cpu"], trial_epochs=8,
         blocks=(3, 4, 5), weight_epochs=3, joint_epochs=5, heating_epochs=2, architecture_rate=3e-3,
     ),
     "smoke": Search(
@@ -55,11 +63,12 @@ SEARCHES = {
     ),
 }  # fmt: skip
 
-TRAININGS = {
-    "paper": Training(epochs=30, batch=48, rate=3e-3, kernel_rate=0.015, augmented=0.9),
-    "cpu": Training(epochs=12, batch=64, rate=8e-3, kernel_rate=0.04, augmented=0.6),
-    "smoke": Training(epochs=8, batch=16, rate=8e-3, kernel_rate=0.04, augmented=0.0),
-}
+
+def first_release(preset: str) -> Search:
+    """The preset as it was in 0.1.0, so that a search begun then ends as it began."""
+    settings = replace(SEARCHES[preset], inherits=False, augmented=False, grouped=False)
+    return replace(settings, size=32, batch=32, share=0.5, muon=None) if preset == "cpu" else settings
+
 
 Settings = TypeVar("Settings", Search, Training)
 

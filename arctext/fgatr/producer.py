@@ -1,6 +1,8 @@
 """The FGATR-Net search as a producer. Torch is imported only once it runs."""
 
+import math
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import click
@@ -10,7 +12,7 @@ from arctext.cells import Cell
 from arctext.errors import ArcTextError
 from arctext.extras import needs_extra
 from arctext.fgatr import options
-from arctext.fgatr.presets import SEARCHES, Search, overridden
+from arctext.fgatr.presets import SEARCHES, TRAININGS, Search, first_release, overridden
 from arctext.files import write_text
 from arctext.producers import Producer, Record
 
@@ -41,34 +43,30 @@ def produce(
     batch: int | None = None,
     size: int | None = None,
     device: str = "auto",
+    trials: int | None = None,
 ) -> Iterator[Record]:
     with needs_extra("fgatr"):
         from arctext.fgatr import pictures
-        from arctext.fgatr.dataset import Dataset, choose
-        from arctext.fgatr.search import Searcher
+        from arctext.fgatr.dataset import Dataset
+        from arctext.fgatr.procedure import Procedure, began_in_first_release
         from arctext.fgatr.workers import team
 
-    settings = overridden(SEARCHES[preset], batch=batch, size=size, network_size=size)
     dataset = Dataset(data)
     train, _ = dataset.split(seed, groups)
-    subset = choose(train, settings.share, seed, {})
-    second = choose(subset, 0.5, seed + 1, dataset.groups)
-    first = sorted(set(subset) - set(second), key=lambda sample: sample.name)
-    # Every image is decoded, so that a corrupt one is named now and not after the search.
-    others = sorted(set(dataset.samples) - set(subset), key=lambda sample: sample.name)
-    halves = dataset.load([first, second, others], (3, settings.size, settings.size))[:2]
-    classes = len(dataset.classes)
     with team(device) as workers:
-        halves = [workers.keep(half) for half in halves]
-        searcher = Searcher(settings, halves, classes, seed, workers, folder, dataset.identify(first, second))
-        for finding in searcher.run():
-            found = network(finding.cell, settings, classes)
-            if finding.provenance["stage"] == "final" and workers.rank == 0:
+        settings = first_release(preset) if began_in_first_release(folder, workers) else SEARCHES[preset]
+        settings = overridden(settings, batch=batch, size=size, network_size=size)
+        network_of = partial(network, settings=settings, classes=len(dataset.classes))
+        procedure = Procedure(dataset, train, settings, seed, workers, folder)
+        for finding in procedure.run(trials or 0, TRAININGS[preset], network_of):
+            found = network_of(finding.cell)
+            if finding.provenance["stage"] == ("refined" if trials else "final") and workers.rank == 0:
                 found.save(folder / NETWORK)
                 write_text(folder / "genotype.txt", f"{finding.cell}\n")
                 pictures.draw_cells(finding.cell, folder / "cells.png")
-                pictures.draw_operation_weights(searcher.history, folder / "operations.png")
+                pictures.draw_operation_weights(procedure.searcher.history, folder / "operations.png")
             metrics = {"accuracy": finding.accuracy, "parameters": found.parameters}
+            metrics |= {"loss": finding.loss} if math.isfinite(finding.loss) else {}
             yield Record(found, str(finding.cell), metrics, finding.provenance)
 
 
@@ -79,5 +77,10 @@ producer = Producer(
         options.DATA,
         *options.SHARED,
         click.Option(["--size"], type=click.IntRange(16, 4096), help="The side to which images are resized."),
+        click.Option(
+            ["--trials"],
+            type=click.IntRange(1),
+            help="Then spend this many short trainings on a guided search. It needs the mining extra.",
+        ),
     ],
 )

@@ -13,9 +13,14 @@ Step = Callable[..., Tensor]
 
 
 @cache
-def _capture_stream() -> torch.cuda.Stream:
-    """Graphs can share memory only if they were captured on one stream."""
+def _spare_stream() -> torch.cuda.Stream:
     return torch.cuda.Stream()
+
+
+def _capture_stream() -> torch.cuda.Stream:
+    """The default stream cannot capture. Graphs of one stream share cuBLAS's workspace, so they must not overlap."""
+    current = torch.cuda.current_stream()
+    return _spare_stream() if current == torch.cuda.default_stream() else current
 
 
 class Replayed:

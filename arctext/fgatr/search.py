@@ -24,15 +24,17 @@ from arctext.fgatr.pruning import SHAPE, decode, mixture, prune
 from arctext.fgatr.workers import Team, seed_for
 
 GREEDY, EXPLORING, SEARCHED = "greedy", "epsilon-greedy", "searched"
+LEFT = "left"  # in a checkpoint: the weights that finished stages leave to later ones
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A genotype, the supernet's accuracy on the architecture half when it was decoded, and its place in the search."""
+    """A genotype, the accuracy of the supernet or the trial that gave it, and its place in the search."""
 
     cell: DartsCell
     accuracy: float
     provenance: dict[str, Any]
+    loss: float = math.nan  # of a trial alone
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,8 @@ class Searcher:
         self.settings = replace(settings, batch=team.batch_size(fewest, settings.batch))
         self.steps = fewest // self.settings.batch
         self.checkpoint = team.restore(folder, fingerprint)
-        self.checkpoint.setdefault("left", {})  # the weights that finished stages leave to later ones
+        if settings.inherits:
+            self.checkpoint.setdefault(LEFT, {})
         self.checked = False
         self.logged = 0  # how much of the log this process has gone through
         self.history: list[tuple[int, Tensor]] = []  # the phase and the mixture of each epoch
@@ -127,7 +130,7 @@ class Searcher:
                 accuracy = self._train(learner, stage, epoch)
                 log.append((learner.alpha.detach().to("cpu", copy=True), accuracy))
                 if self.settings.inherits and epoch + 1 == stage.epochs:
-                    self.checkpoint["left"][left] = learner.supernet.parts()
+                    self.checkpoint[LEFT][left] = learner.supernet.parts()
                 self.team.save(self.folder, self.checkpoint | {"learner": learner.state()})
             alpha, accuracy = log[self.logged]
             self.logged += 1
@@ -141,9 +144,10 @@ class Searcher:
             size = 3, settings.size, settings.size
             check_gradients(learner.supernet, size, self.team.device, mixture(alpha, alive))
             self.checked = True
-        learner.supernet.inherit(self.checkpoint["left"].get(inherited, {}))
-        if stage.name == "search":
-            self.checkpoint["left"] = {}  # from now on the checkpoint holds this learner
+        if settings.inherits:
+            learner.supernet.inherit(self.checkpoint[LEFT].get(inherited, {}))
+            if stage.name == "search":
+                self.checkpoint[LEFT] = {}  # from now on the checkpoint holds this learner
         return learner
 
     def _train(self, learner: Bilevel, stage: Stage, epoch: int) -> float:

@@ -1,8 +1,9 @@
 """Training a network from scratch, from its text."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from arctext.fgatr.classifier import Card, Classifier
 from arctext.fgatr.dataset import Dataset
 from arctext.fgatr.gradients import check_gradients
 from arctext.fgatr.images import Labelled
+from arctext.fgatr.lanes import interleave
 from arctext.fgatr.optimisers import Optimisers
 from arctext.fgatr.presets import Training
 from arctext.fgatr.replay import Replayed, Step
@@ -56,7 +58,7 @@ def train(
         model.save(
             folder, Card(classes=dataset.classes, fingerprint=dataset.fingerprint, test=paths, losses=checkpoint["log"])
         )
-        return model.accuracy(test, workers.device)
+        return model.score(test, workers.device)[0]
 
 
 def fresh_model(architecture: Architecture, classes: list[str], seed: int) -> Classifier:
@@ -92,8 +94,8 @@ class Trainer:
 
         return step
 
-    def run_epoch(self, epoch: int, after_step: Callable[[], object] = lambda: None) -> float:
-        """Returns the mean loss."""
+    def run_epoch(self, epoch: int) -> Iterator[Tensor]:
+        """Yields each step's loss, which lasts until the next step."""
         settings, workers, device = self.settings, self.workers, self.workers.device
         own_seed = seed_for(self.seed, "epoch", epoch, workers.rank)
         torch.manual_seed(own_seed)  # for dropout
@@ -101,23 +103,32 @@ class Trainer:
         shares = torch.minimum(done / settings.warm_up, (1 + torch.cos(math.pi * done)) / 2)
         batches = workers.batches(len(self.images), self.batch, seed_for(self.seed, "order", epoch))
         turns = draw_turns(batches, int((done < settings.augmented).sum()), own_seed)
-        total = torch.zeros((), device=device)
         for indices, coins, share in zip(batches.to(self.images.pixels.device), turns.to(device), shares.to(device)):
-            total += self.step(*self.images.batch(indices, device), coins, share)
-            after_step()
-        return float(workers.total(total)) / self.steps / workers.size
+            yield self.step(*self.images.batch(indices, device), coins, share)
+
+
+def train_together(
+    models: Sequence[Classifier], seeds: Sequence[int], images: Labelled, settings: Training, workers: Team
+) -> None:
+    """Trains each model with its seed, without checkpoints. One GPU trains them all at once."""
+    trainers = [Trainer(model, images, settings, seed, workers) for model, seed in zip(models, seeds, strict=True)]
+    interleave([chain.from_iterable(map(each.run_epoch, range(settings.epochs))) for each in trainers], workers.device)
 
 
 def _fit(trainer: Trainer, folder: Path, checkpoint: dict[str, Any]) -> None:
-    losses, epochs = checkpoint["log"], trainer.settings.epochs
+    losses, epochs, workers = checkpoint["log"], trainer.settings.epochs, trainer.workers
     if losses:
         trainer.model.load_state_dict(checkpoint["model"])
         trainer.optimisers.restore(checkpoint["optimisers"])
-    with trainer.workers.progress((epochs - len(losses)) * trainer.steps) as bar:
+    with workers.progress((epochs - len(losses)) * trainer.steps) as bar:
         for epoch in range(len(losses), epochs):
             bar.set_description_str(f"epoch {epoch + 1}/{epochs}" + (f", loss {losses[-1]:.3f}" if losses else ""))
-            losses.append(trainer.run_epoch(epoch, bar.update))
+            total = torch.zeros((), device=workers.device)
+            for loss in trainer.run_epoch(epoch):
+                total += loss
+                bar.update()
+            losses.append(float(workers.total(total)) / trainer.steps / workers.size)
             if not math.isfinite(losses[-1]):
                 raise ArcTextError(f"the training diverged in epoch {epoch + 1}: the loss is {losses[-1]}")
             state = {"model": trainer.model.state_dict(), "optimisers": trainer.optimisers.state()}
-            trainer.workers.save(folder, checkpoint | state)
+            workers.save(folder, checkpoint | state)

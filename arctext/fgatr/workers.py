@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
@@ -23,6 +23,8 @@ from arctext.producers.folder import FORMAT
 
 CHECKPOINT = "checkpoint.pt"
 LARGE_BATCH = 2**19  # values
+
+Value = TypeVar("Value")
 
 
 def seed_for(*place: object) -> int:
@@ -43,6 +45,13 @@ class Team:
         if self.size > 1:
             distributed.all_reduce(value)
         return value
+
+    def agreed(self, value: Value) -> Value:
+        """The first process's value, on every process."""
+        values = [value]
+        if self.size > 1:
+            distributed.broadcast_object_list(values)
+        return values[0]
 
     def keep(self, images: Labelled) -> Labelled:
         """Moves decoded images to the GPU if they take less than a quarter of its free memory."""
@@ -92,20 +101,21 @@ class Team:
             with replacing(folder / CHECKPOINT) as scratch:
                 scratch.write_bytes(content.getbuffer())
 
-    def restore(self, folder: Path, fingerprint: str) -> dict[str, Any]:
-        """The last checkpoint, or an empty one. The first process reads it, so machines need no shared disk."""
+    def read(self, folder: Path) -> dict[str, Any] | None:
+        """The last checkpoint, if any. The first process reads it, so machines need no shared disk."""
         path = folder / CHECKPOINT
-        content = [path.read_bytes() if self.rank == 0 and path.exists() else None]
-        if self.size > 1:
-            distributed.broadcast_object_list(content)
-        if content[0] is None:
-            return {"fingerprint": fingerprint, "log": []}
+        if (content := self.agreed(path.read_bytes() if self.rank == 0 and path.exists() else None)) is None:
+            return None
         try:
-            state = torch.load(io.BytesIO(content[0]), map_location="cpu", weights_only=True)
-            same = state["fingerprint"] == fingerprint
+            state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+            return state | {"fingerprint": state["fingerprint"], "log": list(state["log"])}
         except Exception:  # torch's reader raises many types
             raise ArcTextError(f"{path} is damaged, or is not a checkpoint: choose another folder") from None
-        if not same:
+
+    def restore(self, folder: Path, fingerprint: str) -> dict[str, Any]:
+        """The last checkpoint, which must be of the same images, or an empty one."""
+        state = self.read(folder) or {"fingerprint": fingerprint, "log": []}
+        if state["fingerprint"] != fingerprint:
             raise ArcTextError(
                 f"the images or their split have changed since {folder} was begun: choose another folder"
             )

@@ -1,4 +1,4 @@
-"""Mining architectures: a corpus, vectors, motifs and a predictor.
+"""Mining architectures: a corpus, vectors, motifs, a predictor and the search that it guides.
 
 Names are imported on first use: `Corpus` needs no extra, and scikit-learn is slow to import.
 """
@@ -13,18 +13,19 @@ if TYPE_CHECKING:
     from arctext.mining.motif_search import find_motifs
     from arctext.mining.predictor import Predictor
     from arctext.mining.query import select, similar
+    from arctext.mining.search import Search
     from arctext.mining.tokens import from_tokens, to_tokens
     from arctext.mining.vectors import Vectorizer
 
 _HOMES = {
     "Corpus": "corpus", "Motif": "motif", "Predictor": "predictor", "Vectorizer": "vectors", "add_sources": "adding",
     "find_motifs": "motif_search", "from_tokens": "tokens", "select": "query", "similar": "query",
-    "to_tokens": "tokens",
+    "to_tokens": "tokens", "Search": "search",
 }  # fmt: skip
 
 __all__ = [
-    "Corpus", "Motif", "Predictor", "Vectorizer", "add_sources", "find_motifs", "from_tokens", "select", "similar",
-    "to_tokens",
+    "Corpus", "Motif", "Predictor", "Search", "Vectorizer", "add_sources", "find_motifs", "from_tokens", "select",
+    "similar", "to_tokens",
 ]  # fmt: skip
 
 

@@ -1,38 +1,39 @@
 """A Gaussian process that learns how much each family of features, and each feature in it, matters.
 
 scikit-learn's own holds a samples x samples x features array to do so, which thousands of features rule out.
+Products over the features keep their precision, which may be single; the factorisations are in double.
 """
 
+import copy
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from arctext.extras import needs_extra
 
 with needs_extra("mining"):
-    from scipy.linalg import cho_solve, cholesky, solve_triangular
+    from scipy.linalg import cho_solve, cholesky, lapack
 
 MOST_SAMPLES = 5_000
 _SAMPLES_PER_STEP = 500
-_STEPS, _RATE = 25, 0.25
+_STEPS = 25
+_TRAVEL = 6.25  # Adam's rate times the number of its steps
 _LEAST_NOISE = 2e-3
 _START = np.array([0.7, -3.5, -2.5])  # logarithms of the signal's variance, the noise's, and the overall relevance
 
-# From squared distances to the covariances and their derivatives.
-Kernel = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+# From squared distances to the covariances and, if asked for, their derivatives.
+Kernel = Callable[[np.ndarray, bool], np.ndarray]
 
 
-def matern(squared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def matern(squared: np.ndarray, derivative: bool = False) -> np.ndarray:
     distance = np.sqrt(3 * squared)
-    decay = np.exp(-distance)
-    return (1 + distance) * decay, -1.5 * decay
+    return np.exp(-distance) * (-1.5 if derivative else 1 + distance)
 
 
-def exponential(squared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def exponential(squared: np.ndarray, derivative: bool = False) -> np.ndarray:
     distance = np.sqrt(squared + 1e-3)
-    decay = np.exp(-distance)
-    return decay, -decay / (2 * distance)
+    return np.exp(-distance) / (-2 * distance) if derivative else np.exp(-distance)
 
 
 class Prior(NamedTuple):
@@ -45,70 +46,107 @@ class GaussianProcess:
     """`X` is centred, with a total variance of 1 in each family; `y` is standardised. Family -1 is left out."""
 
     def __init__(
-        self, prior: Prior, X: np.ndarray, y: np.ndarray, families: np.ndarray, chance: np.random.Generator
+        self,
+        prior: Prior,
+        X: np.ndarray,
+        y: np.ndarray,
+        families: np.ndarray,
+        chance: np.random.Generator,
+        steps: int = _STEPS,
     ) -> None:
         self.columns = np.flatnonzero(families >= 0)
-        X, families = X[:, self.columns], np.unique(families[self.columns], return_inverse=True)[1]
+        X, families = X.take(self.columns, 1), np.unique(families[self.columns], return_inverse=True)[1]
         self.kernel, self._families, self._count = prior.kernel, families, families.max() + 1
         spreads = np.r_[[2.0] * 3, [prior.family_spread] * self._count, [prior.feature_spread] * len(families)]
         settings = start = np.r_[_START, np.zeros(self._count + len(families))]
         momentum, energy = np.zeros((2, len(start)))
-        for step in range(1, _STEPS + 1):  # Adam, stopped early: converging overfits a few hundred labels
+        for step in range(1, steps + 1):  # Adam, stopped early: converging overfits a few hundred labels
             self._take(settings)
             rows = chance.permutation(len(y))[:_SAMPLES_PER_STEP]
             gradient = self._gradient(X[rows], y[rows]) * len(y) / len(rows) + (settings - start) / spreads**2
             momentum, energy = 0.7 * momentum + 0.3 * gradient, 0.95 * energy + 0.05 * gradient**2
-            settings = settings - _RATE * momentum / (1 - 0.7**step) / (np.sqrt(energy / (1 - 0.95**step)) + 0.05)
+            direction = momentum / (1 - 0.7**step) / (np.sqrt(energy / (1 - 0.95**step)) + 0.05)
+            settings = settings - _TRAVEL / steps * direction
         self._take(settings)
-        self.rows = rows = np.sort(chance.permutation(len(y))[:MOST_SAMPLES])
-        self._points = X[rows] * self.scales
-        self._factor = self._factorised(self._covariance(self._points))
-        self._weights = cho_solve((self._factor, True), y[rows])
+        self.rows = np.sort(chance.permutation(len(y))[:MOST_SAMPLES])
+        self._learn(X[self.rows] * self.scales.astype(X.dtype), y[self.rows])
 
     def mean(self, X: np.ndarray) -> np.ndarray:
-        return self._covariance(X[:, self.columns] * self.scales) @ self._weights
+        return self._correlations(self._placed(X)) @ self._weights
 
-    def variance(self, X: np.ndarray) -> np.ndarray:
-        """Of a new measurement, so noise included."""
-        explained = solve_triangular(
-            self._factor, self._covariance(X[:, self.columns] * self.scales).T, lower=True, check_finite=False
-        )
-        own = self.signal * self.kernel(np.zeros(1))[0]
-        return (own - (explained**2).sum(0)).clip(min=0) + self.noise + _LEAST_NOISE
+    def predict(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean, and the variance of a new measurement, so noise included."""
+        correlations = self._correlations(self._placed(X))
+        explained = correlations @ self._whitening
+        own = self.signal * self.kernel(np.zeros(1), False)
+        variance = (own - _squared_lengths(explained)).clip(min=0) + self.noise + _LEAST_NOISE
+        return correlations @ self._weights, variance
 
-    def error(self) -> float:
-        """The mean squared error of leaving out one sample at a time."""
-        inverse = solve_triangular(self._factor, np.eye(len(self._factor)), lower=True)
-        return float(np.mean((self._weights / (inverse**2).sum(0)) ** 2))
+    def expecting(self, X: np.ndarray) -> Self:
+        """A copy that has seen its own predictions at `X` come true: the same means, and less variance near them."""
+        other = copy.copy(self)
+        other._learn(np.vstack([self._points, self._placed(X)]), np.r_[self._targets, self.mean(X)])
+        return other
+
+    def _learn(self, points: np.ndarray, y: np.ndarray) -> None:
+        self._points, self._targets = points, y
+        factor = self._factorised(self.kernel(_distances_among(points), False))
+        weights, whitening = cho_solve((factor, True), y), lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+        # The mean squared error of leaving out one sample at a time.
+        self.error = float(np.mean((weights / _squared_lengths(whitening.T)) ** 2))
+        self._weights = (self.signal * weights).astype(points.dtype)
+        self._whitening = (self.signal * whitening.T).astype(points.dtype)
 
     def _take(self, settings: np.ndarray) -> None:
         by_family, by_feature = np.split(settings[3:], [self._count])
-        self.signal, self.noise = np.exp(settings[:2])
+        self.signal, self.noise = np.exp(settings[:2]).tolist()
         self.scales = np.sqrt(np.exp(settings[2] + by_family[self._families] + by_feature) / self._count)
 
-    def _covariance(self, points: np.ndarray) -> np.ndarray:
-        return self.signal * self.kernel(_squared_distances(points, self._points))[0]
+    def _placed(self, X: np.ndarray) -> np.ndarray:
+        return (X if len(self.columns) == X.shape[1] else X.take(self.columns, 1)) * self.scales.astype(X.dtype)
 
-    def _factorised(self, covariance: np.ndarray) -> np.ndarray:
+    def _correlations(self, points: np.ndarray) -> np.ndarray:
+        squared = (-2 * points) @ self._points.T
+        squared += _squared_lengths(points)[:, None]
+        squared += _squared_lengths(self._points)
+        return self.kernel(squared.clip(min=0, out=squared), False)
+
+    def _factorised(self, correlation: np.ndarray) -> np.ndarray:
+        covariance = np.multiply(correlation, self.signal, dtype=float)
         covariance[np.diag_indices(len(covariance))] += self.noise + _LEAST_NOISE
-        return cholesky(covariance, lower=True, overwrite_a=True)
+        return cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
 
     def _gradient(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Of the negative log marginal likelihood, in the order of the settings."""
-        points = X * self.scales
-        correlation, slope = self.kernel(_squared_distances(points, points))
-        inverse = cho_solve((self._factorised(self.signal * correlation), True), np.eye(len(y)))
-        by_covariance = (inverse - np.outer(inverse @ y, inverse @ y)) / 2
-        by_distance = by_covariance * slope * self.signal
-        by_feature = 2 * (by_distance.sum(1) @ points**2 - (by_distance @ points * points).sum(0))
+        points = X * self.scales.astype(X.dtype)
+        squared = _distances_among(points)
+        correlation = self.kernel(squared, False)
+        factor = self._factorised(correlation).astype(X.dtype)
+        whitening = lapack.get_lapack_funcs("trtri", [factor])(factor, lower=True, overwrite_c=True)[0]
+        inverse = whitening.T @ whitening
+        weights = inverse @ y.astype(X.dtype)
+        by_covariance = (inverse - np.outer(weights, weights)) / 2
+        by_distance = by_covariance * self.kernel(squared, True) * self.signal
+        # The sum over pairs of by_distance * (a - b)^2, for each feature, through the graph Laplacian.
+        np.fill_diagonal(by_distance, by_distance.diagonal() - by_distance.sum(1))
+        by_feature = -2 * np.einsum("ij,ij->j", by_distance @ points, points)
         overall = (
-            (by_covariance * correlation).sum() * self.signal,
+            np.vdot(by_covariance, correlation) * self.signal,
             by_covariance.trace() * self.noise,
             by_feature.sum(),
         )
         return np.r_[overall, np.bincount(self._families, by_feature), by_feature]
 
 
-def _squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    lengths = np.einsum("ij,ij->i", first, first)[:, None] + np.einsum("ij,ij->i", second, second)
-    return (lengths - 2 * (first @ second.T)).clip(min=0)
+def _squared_lengths(rows: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+def _distances_among(points: np.ndarray) -> np.ndarray:
+    """Squared."""
+    products = points @ points.T
+    lengths = products.diagonal().copy()
+    products *= -2
+    products += lengths
+    products += lengths[:, None]
+    return products.clip(min=0, out=products)

@@ -109,3 +109,22 @@ def plot_validation(path: StrPath, scores: np.ndarray, predicted: np.ndarray, sp
         axes.errorbar(scores, predicted, spread, fmt="o", markersize=2.5, elinewidth=0.6, ecolor="#b7cde6")
         hidden = "" if shown.all() else f" ({(~shown).sum()} outliers not shown)"
         axes.set(xlim=span, ylim=span, xlabel=f"measured{hidden}", ylabel="predicted", title=_shown(title))
+
+
+def plot_progress(path: StrPath, scores: Sequence[float | None], minimise: bool) -> None:
+    """A search's scores in order, and the best so far. None is a failed trial. Very poor scores are off the axes."""
+    values, trials = np.array(scores, float), np.arange(1, len(scores) + 1)
+    best = (np.fmin if minimise else np.fmax).accumulate(values)
+    reach = 4 * abs(best[-1] - np.nanmedian(values))
+    shown = abs(values - best[-1]) <= (reach or np.inf)
+    with _axes(path, (7, 4)) as axes:
+        axes.plot(trials[shown], values[shown], "o", markersize=3, color="#99a1ab", label="a trial")
+        axes.margins(y=0.08)
+        axes.plot(trials, best, drawstyle="steps-post", scaley=False, label="the best so far")
+        axes.set_ylim(axes.get_ylim())
+        if (failed := np.isnan(values)).any():
+            axes.plot(trials[failed], 0 * trials[failed], "rx", transform=axes.get_xaxis_transform(), label="failed")
+        hidden = f" ({count} poor ones not shown)" if (count := (~shown & ~failed).sum()) else ""
+        axes.set(xlabel=f"trial{hidden}", ylabel="score", title=f"best score {best[-1]:.6g}")
+        axes.locator_params("x", integer=True)
+        axes.legend()

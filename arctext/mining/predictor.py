@@ -10,6 +10,7 @@ from arctext.errors import ArcTextError
 from arctext.extras import needs_extra
 from arctext.mining.gaussian import GaussianProcess, Prior, exponential, matern
 from arctext.mining.inputs import checked, checked_scores
+from arctext.mining.scaling import Scaling
 from arctext.mining.vectors import Vectorizer
 
 with needs_extra("mining"):
@@ -67,8 +68,10 @@ class Predictor(RegressorMixin, BaseEstimator):
         targets = np.bincount(index, self.ranks_.forward(scores)) / np.bincount(index)
         self.vectorizer_ = Vectorizer()
         features = self.vectorizer_.fit_transform(distinct)
-        families = self._fit_scaling(features)
-        features = self._scaled(features)
+        self.scaling_ = Scaling.of(features, [family for family, _ in self.vectorizer_.vocabulary_])
+        features, families = self.scaling_.apply(features), self.scaling_.families
+        if not len(families):
+            raise ArcTextError("the networks do not differ in any feature, so there is nothing to learn from")
 
         seed = check_random_state(self.random_state).randint(2**31)
         chance = np.random.default_rng(seed)
@@ -80,7 +83,7 @@ class Predictor(RegressorMixin, BaseEstimator):
                 part = chance.permutation(families.max() + 1)[families] % _PARTS
                 for seen in (np.where(part == each, families, -1) for each in set(part)):
                     self.processes_.append(GaussianProcess(PRIORS[number % 2], features, targets, seen, chance))
-            trust = np.array([1 / (process.error() + 1e-4) for process in self.processes_])
+            trust = np.array([1 / (process.error + 1e-4) for process in self.processes_])
         self.tree_columns_ = np.argsort(-relevance, kind="stable")[:_TREE_FEATURES]
         self.trees_ = [
             trees.fit(features[:, self.tree_columns_], targets)
@@ -122,35 +125,19 @@ class Predictor(RegressorMixin, BaseEstimator):
 
     def predict_vectors(self, vectors: np.ndarray, with_std: bool) -> np.ndarray:
         """For rows of `vectorizer_`: a row of scores, and one of uncertainties, which are NaN unless asked for."""
-        features = self._scaled(vectors)
+        features = self.scaling_.apply(vectors)
+        doubting = [process.predict(features) for process in self.processes_[: len(PRIORS) * with_std]]
         opinions = np.array(
-            [process.mean(features) for process in self.processes_]
-            + [trees.predict(features[:, self.tree_columns_]) for trees in self.trees_]
+            [mean for mean, _ in doubting]
+            + [process.mean(features) for process in self.processes_[len(doubting) :]]
+            + [trees.predict(features.take(self.tree_columns_, 1)) for trees in self.trees_]
         )
         mean, spread = self.weights_ @ opinions, np.nan
         if with_std:
-            doubt = np.mean([process.variance(features) for process in self.processes_[: len(PRIORS)]], 0)
+            doubt = np.mean([variance for _, variance in doubting], 0)
             spread = np.sqrt(doubt + self.weights_ @ (opinions - mean) ** 2)
         low, middle, high = (self.ranks_.inverse(ranks) for ranks in (mean - spread, mean, mean + spread))
         return np.array([middle, (high - low) / 2])
-
-    def _fit_scaling(self, features: np.ndarray) -> np.ndarray:
-        """Drops the constant columns and gives each family a variance of 1. Returns the kept columns' families."""
-        mean, spread = features.mean(0), features.std(0)
-        self.columns_ = np.flatnonzero(spread > 1e-6 * (1 + abs(mean)))
-        if not len(self.columns_):
-            raise ArcTextError("the networks do not differ in any feature, so there is nothing to learn from")
-        names = np.array([family for family, _ in self.vectorizer_.vocabulary_])[self.columns_]
-        families = np.unique(names, return_inverse=True)[1]
-        spread = spread[self.columns_]
-        # Counts of patterns share a unit; standardising them would inflate the rare ones.
-        unit = np.where([name.startswith("subtree") or name.endswith("pair") for name in names], 1, spread)
-        self.centre_ = mean[self.columns_]
-        self.scale_ = unit * np.sqrt(np.bincount(families, (spread / unit) ** 2))[families]
-        return families
-
-    def _scaled(self, features: np.ndarray) -> np.ndarray:
-        return (features[:, self.columns_] - self.centre_) / self.scale_
 
 
 def cross_validate(

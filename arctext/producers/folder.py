@@ -1,5 +1,6 @@
 """A run's folder. `run.json` says whose it is, so that the same command resumes it and no other overwrites it."""
 
+import inspect
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -68,6 +69,8 @@ def _visible(folder: Path) -> set[str]:
 
 
 def _plain(setting: object) -> str:
+    if inspect.isfunction(setting):  # whose own text holds an address that differs in each process
+        return f"{setting.__module__}:{setting.__qualname__}"
     return str(setting.resolve() if isinstance(setting, Path) else setting)
 
 

@@ -46,7 +46,7 @@ def read_run(folder: StrPath) -> Iterator[StoredRecord]:
 def write_run(name: str, producer: Producer, folder: StrPath, settings: Mapping[str, Any]) -> Iterator[Record]:
     """Runs a producer into `folder`, or resumes it there, yielding each record once it is stored."""
     folder = Path(folder)
-    with claim(folder, name, settings):
+    with claim(folder, name, {key: value for key, value in settings.items() if key not in producer.adjustable}):
         records = producer.produce(folder, **settings)
         if not is_leader():
             deque(records, maxlen=0)

@@ -8,7 +8,7 @@ from arctext.fgatr import presets
 CLASSES = {"=$^[red]^$": (200, 40, 40), "blue": (40, 40, 200), "green": (40, 200, 40)}
 TINY_SEARCH = presets.Search(
     size=16, batch=11, channels=2, network_size=16, network_channels=8, max_parameters=4000,
-    blocks=(1, 1, 1), weight_epochs=1, joint_epochs=1, heating_epochs=1, epsilon=0.5,
+    blocks=(1, 1, 1), weight_epochs=1, joint_epochs=1, heating_epochs=1, epsilon=0.5, trial_epochs=1,
 )  # fmt: skip
 
 

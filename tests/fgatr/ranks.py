@@ -29,6 +29,6 @@ class Watched(search.Bilevel):
 
 
 search.Bilevel = Watched
-main(["fgatr", "search", data, "--preset", "smoke", "-o", f"{folder}/run"], standalone_mode=False)
+main(["fgatr", "search", data, "--preset", "smoke", "--trials", "2", "-o", f"{folder}/run"], standalone_mode=False)
 main(["fgatr", "train", network, data, "--preset", "smoke", "-o", f"{folder}/model"], standalone_mode=False)
 Path(folder, f"rank{os.environ['RANK']}.json").write_text(json.dumps(seen))

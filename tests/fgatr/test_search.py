@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 from collections import Counter
@@ -17,10 +18,12 @@ import arctext
 from arctext import cells, producers
 from arctext.cells.operations import DARTS_CANDIDATES
 from arctext.cli import main
-from arctext.fgatr import pictures, presets, search, workers
+from arctext.fgatr import pictures, presets, procedure, search, workers
 from arctext.fgatr.dataset import Dataset
 from arctext.fgatr.images import Labelled
+from arctext.fgatr.procedure import Procedure
 from arctext.fgatr.pruning import SHAPE, decode, prune
+from arctext.mining import search as guided
 from tests.fgatr.conftest import TINY_SEARCH
 
 ALL = torch.ones(SHAPE, dtype=torch.bool)
@@ -88,10 +91,24 @@ def test_the_papers_schedule_and_judgments(tmp_path, monkeypatch):
     assert judged == [(0.6, 0, False), (0.6, 0.1, True), (0.9, 0, True), (0.8, 0.09, False)]
 
 
-def run_search(data, folder):
+def run_search(data, folder, *options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(presets.SEARCHES, "smoke", TINY_SEARCH)
-        return CliRunner().invoke(main, ["fgatr", "search", str(data), "--preset", "smoke", "-o", str(folder)])
+        return CliRunner().invoke(
+            main, ["fgatr", "search", str(data), "--preset", "smoke", "-o", str(folder), *options]
+        )
+
+
+def interrupted(monkeypatch, when):
+    save = workers.Team.save
+
+    def interrupting(self, folder, state):
+        save(self, folder, state)
+        if when(state):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(workers.Team, "save", interrupting)
+    monkeypatch.setattr(pictures, "_save", lambda *_: None)
 
 
 def learned(folder):
@@ -125,20 +142,49 @@ def test_interruptions_and_other_test_images_leave_the_result_alone(searched, co
     train, test = Dataset(data).split(0, None)
     for sample in test:
         shutil.copy(data / train[0].name, data / sample.name)
-    save, stops = workers.Team.save, [1, 2, 3, 4, 9]
-
-    def interrupting(self, folder, state):
-        save(self, folder, state)
-        if len(state["log"]) in stops:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(workers.Team, "save", interrupting)
-    monkeypatch.setattr(pictures, "_save", lambda *_: None)
+    interrupted(monkeypatch, lambda state: len(state["log"]) in (1, 2, 3, 4, 9))
     assert [run_search(data, tmp_path / "run").exit_code for _ in range(6)] == [130] * 5 + [0]
     assert list(producers.read_run(tmp_path / "run")) == list(producers.read_run(searched))
     torch.testing.assert_close(learned(tmp_path / "run"), learned(searched), atol=0, rtol=0)
     shutil.copy(data / train[0].name, data / train[1].name)
     assert "have changed" in run_search(data, tmp_path / "run").stderr
+
+
+def test_the_guided_stage_starts_from_the_search_and_resumes(searched, colours, tmp_path, monkeypatch):
+    monkeypatch.setattr(guided, "RANDOM_TRIALS", 2)
+    interrupted(monkeypatch, lambda state: len(state.get("trials", ())) == 4)
+    assert [run_search(colours, tmp_path, "--trials", "6").exit_code for _ in range(2)] == [130, 0]
+    records, emitted = list(producers.read_run(tmp_path)), list(producers.read_run(searched))
+    *trials, chosen = records[len(emitted) :]
+    assert records[: len(emitted)] == emitted
+    assert [record.provenance for record in trials] == [{"stage": "trial", "trial": n} for n in range(1, 7)]
+    assert trials[0].hash == emitted[-1].hash and len({record.hash for record in trials}) == 6
+    assert chosen.provenance["stage"] == "refined" and chosen.hash == trials[chosen.provenance["trial"] - 1].hash
+    assert chosen.metrics["loss"] < statistics.median(record.metrics["loss"] for record in trials)
+    assert arctext.load(tmp_path / "network.arc").hash == chosen.hash
+
+
+def test_near_copies_stay_on_one_side_of_every_split(colours, tmp_path, monkeypatch):
+    dataset, splits = Dataset(colours), []
+    rows = [f"{sample.path},{number // 2}" for number, sample in enumerate(dataset.samples)]
+    (tmp_path / "groups.csv").write_text("\n".join(["path,group", *rows]))
+    train, test = dataset.split(0, tmp_path / "groups.csv")
+    load = dataset.load
+    monkeypatch.setattr(dataset, "load", lambda parts, size: splits.append(parts[:2]) or load(parts, size))
+    Procedure(dataset, train, TINY_SEARCH, 0, workers.Team(torch.device("cpu")), tmp_path)._trial_images()
+    assert len(splits) == 2
+    for parts in splits:
+        groups = [{dataset.groups[sample] for sample in part} for part in (*parts, test)]
+        assert all(groups) and sum(map(len, groups)) == len(set().union(*groups)) == 15
+
+
+def test_a_search_of_the_first_release_ends_as_it_began(colours, tmp_path, monkeypatch):
+    interrupted(monkeypatch, lambda state: len(state["log"]) == 1 and not (tmp_path / "whole").exists())
+    with monkeypatch.context() as patch:
+        patch.setattr(procedure, "began_in_first_release", lambda *_: True)
+        assert [run_search(colours, tmp_path / name).exit_code for name in ("resumed", "whole")] == [130, 0]
+    assert run_search(colours, tmp_path / "resumed").exit_code == 0
+    torch.testing.assert_close(learned(tmp_path / "resumed"), learned(tmp_path / "whole"), atol=0, rtol=0)
 
 
 def test_two_processes_agree_on_every_pruning(searched, colours, tmp_path):
@@ -150,6 +196,6 @@ def test_two_processes_agree_on_every_pruning(searched, colours, tmp_path):
     assert len(first) == 10
     assert all(ours.pop("images") != theirs.pop("images") for ours, theirs in zip(first, second))
     assert first == second
-    assert len(list(producers.read_run(tmp_path / "run"))) == 8
+    assert len(list(producers.read_run(tmp_path / "run"))) == 11
     losses = json.loads((tmp_path / "model" / "model.json").read_text())["losses"]
     assert losses[-1] < losses[0] / 2

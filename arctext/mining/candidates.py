@@ -1,0 +1,152 @@
+"""What a search may propose, and what it works out about each candidate."""
+
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arctext.architecture import Architecture
+from arctext.cells import Cell
+from arctext.cells.spaces import enumerate_space, sample_space
+from arctext.errors import ArcTextError, suggestion
+from arctext.mining.batch import batches
+from arctext.mining.features import blocks
+from arctext.mining.layers import layer_graph
+
+Candidate = Cell | Architecture
+
+# A cell's features come from its network at this depth, which has every kind of block once and is quick to make.
+SHALLOW = {"darts": 3, "nasbench101": 1, "nasbench201": 1}
+COLUMNS_PER_FAMILY = 400
+
+
+class Facts(NamedTuple):
+    """Of a candidate's whole network."""
+
+    hash: str
+    parameters: int
+    macs: int
+
+
+class FeatureTable:
+    """A row for each network, and a column for each feature that one of them has. Both are added as they come."""
+
+    def __init__(self) -> None:
+        self.rows: dict[str, int] = {}
+        self.families: list[str] = []  # of each column
+        self._columns: dict[str, dict[object, int]] = {}  # by family and name
+        self._values = np.zeros((0, 0), np.float32)
+
+    def add(self, keys: Sequence[str], networks: Iterable[Architecture]) -> None:
+        first = len(self.rows)
+        for batch in batches(layer_graph(network.text) for network in networks):
+            last = first + len(batch.graphs)
+            for family, names, values in blocks(batch):
+                columns = self._place(family, names, np.count_nonzero(values, axis=0))
+                self._make_room(last)
+                self._values[first:last, columns[columns >= 0]] = values[:, columns >= 0]
+            first = last
+        self.rows.update(zip(keys, range(len(self.rows), first), strict=True))
+
+    def of(self, keys: Iterable[str]) -> np.ndarray:
+        return self._values[[self.rows[key] for key in keys], : len(self.families)]
+
+    def _place(self, family: str, names: Sequence[object], support: np.ndarray) -> np.ndarray:
+        """Each name's column, or -1 if its family is full. The commonest names are placed first."""
+        known = self._columns.setdefault(family, {})
+        for index in np.argsort(-support, kind="stable").tolist():
+            if names[index] not in known and len(known) < COLUMNS_PER_FAMILY:
+                known[names[index]] = len(self.families)
+                self.families.append(family)
+        return np.array([known.get(name, -1) for name in names], int)
+
+    def _make_room(self, rows: int) -> None:
+        sizes = zip((rows, len(self.families)), self._values.shape)
+        missing = [(0, wanted * 3 // 2 - held if wanted > held else 0) for wanted, held in sizes]
+        if np.any(missing):
+            self._values = np.pad(self._values, missing)
+
+
+class Space:
+    """A published space or a list. Several searches can share one, and then share what it has worked out."""
+
+    def __init__(
+        self,
+        source: str | Iterable[Candidate],
+        skeleton: Mapping[str, Any] | None = None,
+        network: Callable[[Cell], Architecture] | None = None,
+    ) -> None:
+        """`skeleton` holds arguments of `Cell.network`. `network` replaces it for the whole networks, if given."""
+        self.skeleton, self._network = dict(skeleton or {}), network
+        self.name = source.lower() if isinstance(source, str) else None
+        self.members: dict[str, Candidate] = {}  # of a list, by key
+        self._table, self._keys = FeatureTable(), dict[str, str]()
+        self._facts: dict[str, Facts] = {}
+        if self.name is None:
+            self._take_list(source)
+        elif self.name not in SHALLOW:
+            hint = suggestion(self.name, SHALLOW) or f": name one of {', '.join(SHALLOW)}, or give a list of networks"
+            raise ArcTextError(f"there is no space called {source!r}{hint}")
+
+    def _take_list(self, source: Any) -> None:
+        if not isinstance(source, Iterable):
+            raise ArcTextError(f"a space is a name or a list of networks, not {type(source).__name__}")
+        for candidate in source:
+            self.members.setdefault(self.key(candidate), candidate)
+        if not self.members:
+            raise ArcTextError("the list of networks is empty")
+        self._describe(self.members)
+
+    def key(self, candidate: Candidate) -> str:
+        """The candidate's own hash: a cell's is much quicker to find than its network's."""
+        if isinstance(candidate, Architecture) and self.name is None:
+            return candidate.hash
+        if not isinstance(candidate, Cell) or candidate.space != (self.name or candidate.space):
+            wanted = f"a {self.name} cell" if self.name else "an Architecture or a cell"
+            given = f"a {candidate.space} cell" if isinstance(candidate, Cell) else type(candidate).__name__
+            raise ArcTextError(f"expected {wanted}, not {given}")
+        if (notation := str(candidate)) not in self._keys:
+            self._keys[notation] = candidate.hash
+        return self._keys[notation]
+
+    def network(self, candidate: Candidate) -> Architecture:
+        if isinstance(candidate, Architecture):
+            return candidate
+        return self._network(candidate) if self._network else candidate.network(**self.skeleton)
+
+    def facts(self, candidate: Candidate) -> Facts:
+        # Equal NAS-Bench-101 cells can give different networks, so a cell is remembered by its notation.
+        if (name := candidate.hash if isinstance(candidate, Architecture) else str(candidate)) not in self._facts:
+            network = self.network(candidate)
+            graph = layer_graph(network.text)
+            self._facts[name] = Facts(network.hash, graph.parameters, graph.macs)
+        return self._facts[name]
+
+    def features(self, candidates: Mapping[str, Candidate]) -> tuple[np.ndarray, list[str]]:
+        """A row for each candidate, which come by key, and each column's family."""
+        self._describe(candidates)
+        return self._table.of(candidates), self._table.families
+
+    def _describe(self, candidates: Mapping[str, Candidate]) -> None:
+        new = [key for key in candidates if key not in self._table.rows]
+        self._table.add(new, (self._shallow(candidates[key]) for key in new))
+
+    def _shallow(self, candidate: Candidate) -> Architecture:
+        if isinstance(candidate, Architecture) or candidate.space not in SHALLOW:
+            return self.network(candidate)
+        skeleton: dict[str, Any] = self.skeleton | {"depth": SHALLOW[candidate.space]}
+        return candidate.network(**skeleton)
+
+    @property
+    def can_be_listed(self) -> bool:
+        return self.name in (None, "nasbench201")
+
+    def sample(self, chance: random.Random) -> Cell:
+        return sample_space(str(self.name), chance)
+
+    def shuffled(self, chance: random.Random) -> Iterator[Candidate]:
+        """Every candidate of a space that can be listed."""
+        everything = list(enumerate_space(self.name) if self.name else self.members.values())
+        chance.shuffle(everything)
+        yield from everything

@@ -1,0 +1,136 @@
+"""The `search` producer: a guided search whose trials are calls of the user's function."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from tqdm import tqdm
+
+from arctext import cells
+from arctext.architecture import Architecture, load
+from arctext.cells.lists import read_cells
+from arctext.cells.options import NETWORK_OPTIONS
+from arctext.errors import ArcTextError
+from arctext.files import write_text
+from arctext.producers.objective import SCORE, absolute, find
+from arctext.producers.protocol import Producer, Record
+from arctext.producers.run import network_path, read_run
+
+if TYPE_CHECKING:
+    from arctext.mining import Search
+
+BEST, PLOT = "best.arc", "progress.png"
+TRIALS_PER_PLOT = 10
+
+
+def produce(
+    folder: Path,
+    space: str | Iterable[Architecture | cells.Cell],
+    objective: str | Callable[..., Any],
+    trials: int = 100,
+    jobs: int = 1,
+    backend: str | None = None,
+    start_from: Path | None = None,
+    **options: Any,
+) -> Iterator[Record]:
+    """Yields the trials that `folder` holds, and then new ones until there are `trials`. `options` go to the Search."""
+    from arctext.mining import Search
+    from arctext.producers.trials import Trials
+
+    if isinstance(objective, str):
+        find(objective := absolute(objective))
+    given = {name: value for name, value in options.items() if value is not None}
+    search = Search(_listed(space) if isinstance(space, str) else space, corpus=start_from, **given)
+    earlier, scores = list(_stored_trials(folder)), list[float | None]()
+    for record in earlier:
+        candidate = cells.parse(record.genotype) if record.genotype else record.architecture
+        search.tell(candidate, record.metrics.get(SCORE))
+        scores.append(record.metrics.get(SCORE))
+        yield record
+    with ExitStack() as stack:
+        bar = stack.enter_context(tqdm(total=max(trials, len(earlier)), initial=len(earlier), unit="trial"))
+        stack.callback(_summarise, folder, search, scores)
+        for record in Trials(search, objective, jobs, backend).run(trials - len(earlier)):
+            yield record
+            scores.append(record.metrics.get(SCORE))
+            if SCORE in record.metrics:
+                bar.set_postfix(best=search.best.score, refresh=False)
+            else:
+                bar.write(f"trial {len(scores)} failed: {record.provenance['error']}", sys.stderr)
+            bar.update()
+            if len(scores) % TRIALS_PER_PLOT == 0:
+                _summarise(folder, search, scores)
+    if len(scores) < trials:
+        click.echo(f"the space has no network left after {len(scores)} trials", err=True)
+    if any(score is not None for score in scores):
+        click.echo(f"the best score is {search.best.score:.6g}, of {folder / BEST}", err=True)
+
+
+def _listed(space: str) -> str | list[Architecture] | list[cells.Cell]:
+    """The networks of a folder, or the cells of a file. Anything else is the name of a space."""
+    if os.path.isdir(space):
+        if not (paths := sorted(path for path in Path(space).rglob("*.[aA][rR][cC]") if path.name[0] != ".")):
+            raise ArcTextError(f"{space} holds no .arc file")
+        return list(map(load, paths))
+    if not os.path.exists(space):
+        return space
+    table, found = read_cells(space), []
+    for row in table.table.rows:
+        try:
+            found.append(table.cell(row))
+        except ArcTextError as error:
+            raise ArcTextError(f"{space}:{row.line}: {error}") from None
+    return found
+
+
+def _stored_trials(folder: Path) -> Iterator[Record]:
+    for stored in read_run(folder):
+        yield Record(load(network_path(folder, stored.hash)), stored.genotype, stored.metrics, stored.provenance)
+
+
+def _summarise(folder: Path, search: "Search", scores: list[float | None]) -> None:
+    from arctext.mining.plots import plot_progress
+
+    if any(score is not None for score in scores):
+        best = search.best.candidate
+        search.network(best).save(folder / BEST)
+        if isinstance(best, cells.Cell):
+            write_text(folder / "best.txt", f"{best}\n")
+        plot_progress(folder / PLOT, scores, search.minimise)
+
+
+def _space(_: click.Context, __: click.Parameter, text: str) -> str:
+    from arctext.mining.candidates import SHALLOW
+
+    return text.lower() if text.lower() in SHALLOW or not os.path.exists(text) else os.path.abspath(text)
+
+
+producer = Producer(
+    "Search SPACE (nasbench101, nasbench201, darts, a folder of networks or a file of cells) for the network that "
+    "OBJECTIVE (FILE.py:FUNCTION) scores best.",
+    produce,
+    [
+        click.Argument(["space"], callback=_space),
+        click.Argument(["objective"], callback=lambda _, __, name: absolute(name)),
+        click.Option(["--trials"], type=click.IntRange(1), default=100, show_default=True, help="Trainings in all."),
+        click.Option(["--seed"], default=0, show_default=True),
+        click.Option(["--minimise", "--minimize"], is_flag=True, help="A lower score is better."),
+        click.Option(["--max-parameters"], type=float, metavar="N", help="Try no larger network."),
+        click.Option(["--max-macs"], type=float, metavar="N", help="Likewise, for the MACs of one sample."),
+        click.Option(["-j", "--jobs"], default=1, show_default=True, help="Trials at once; -1 for one a core."),
+        click.Option(["--backend"], help="The joblib backend that runs them, such as loky or threading."),
+        click.Option(
+            ["--start-from"],
+            type=click.Path(exists=True, dir_okay=False, path_type=Path),
+            metavar="CORPUS",
+            help="Learn from its scores first, and repeat none of its trainings.",
+        ),
+        click.Option(["--metric"], default=SCORE, show_default=True, help="That corpus's name for the score."),
+        *NETWORK_OPTIONS,
+    ],
+    adjustable=("trials", "jobs", "backend"),
+)

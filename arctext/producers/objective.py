@@ -1,0 +1,69 @@
+"""The user's function that trains and scores a network: finding it, and calling it so that a failure is a result."""
+
+import importlib
+import inspect
+import math
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from arctext.architecture import Architecture
+from arctext.cells import Cell
+from arctext.errors import ArcTextError, suggestion
+
+SCORE = "score"
+
+
+class Outcome(NamedTuple):
+    metrics: dict[str, float]  # with a finite score, unless there is an error
+    error: str | None = None
+
+
+def absolute(name: str) -> str:
+    """`train.py:score` with the file's whole path, and `package.module:score` as it is."""
+    place, _, function = name.rpartition(":")
+    if not place or not function.isidentifier():
+        raise ArcTextError(f"name the function as FILE.py:FUNCTION or MODULE:FUNCTION, not {name!r}")
+    return f"{Path(place).resolve()}:{function}" if place.endswith(".py") else name
+
+
+def find(name: str) -> Callable[..., Any]:
+    """Imports the function's file or module, as Python would when run in its folder."""
+    place, _, function = name.rpartition(":")
+    path = Path(place) if place.endswith(".py") else None
+    if path and not path.is_file():
+        raise ArcTextError(f"{path} does not exist")
+    if (folder := str(path.parent if path else Path.cwd())) not in sys.path:
+        sys.path.insert(0, folder)
+    try:
+        module = importlib.import_module(path.stem if path else place)
+    except (Exception, SystemExit) as error:
+        raise ArcTextError(f"cannot import {place}: {_described(error)}") from None
+    if path and module.__file__ != str(path):
+        raise ArcTextError(f"another module is already called {path.stem}: rename {path}")
+    if not callable(found := getattr(module, function, None)):
+        raise ArcTextError(f"{place} has no function {function}{suggestion(function, dir(module))}")
+    return found
+
+
+def evaluate(objective: str | Callable[..., Any], network: Architecture, cell: Cell | None) -> Outcome:
+    """Runs in a worker. The function gets the cell too, if it has a parameter of that name."""
+    function = find(objective) if isinstance(objective, str) else objective
+    try:
+        result = function(network, cell=cell) if "cell" in inspect.signature(function).parameters else function(network)
+    except (Exception, SystemExit) as error:
+        return Outcome({}, _described(error))
+    try:
+        named = result if isinstance(result, Mapping) else {SCORE: result}
+        metrics = {str(name): float(value) for name, value in named.items()}
+        return Outcome(metrics) if math.isfinite(metrics[SCORE]) else Outcome({}, f"the score is {metrics[SCORE]}")
+    except (KeyError, TypeError, ValueError, RuntimeError):
+        return Outcome({}, f"it must return a number, or a dict of numbers with {SCORE!r} in it, not {result!r:.80}")
+
+
+def _described(error: BaseException) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = "" if frame.filename.startswith("<") else f" ({frame.filename}:{frame.lineno})"
+    return f"{type(error).__name__}: {error!s:.500}{place}"

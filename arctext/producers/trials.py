@@ -1,0 +1,80 @@
+"""Running a search's trials in rounds, on any joblib backend."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor
+from typing import Any
+
+from arctext.architecture import Architecture
+from arctext.cells import Cell
+from arctext.errors import ArcTextError
+from arctext.extras import needs_extra
+from arctext.mining import Search
+from arctext.producers.objective import SCORE, Outcome, evaluate
+from arctext.producers.protocol import Record
+
+with needs_extra("mining"):
+    from joblib import Parallel, delayed, effective_n_jobs, parallel_config
+    from joblib.parallel import get_active_backend
+
+MOST_EARLY_FAILURES = 5
+
+Task = tuple[Architecture, Cell | None]
+
+
+class Trials:
+    def __init__(self, search: Search, objective: str | Callable[..., Any], jobs: int, backend: str | None) -> None:
+        """Without a `backend`, `joblib.parallel_config` chooses one."""
+        self.search, self.objective = search, objective
+        try:
+            with parallel_config(**{"backend": backend} if backend else {}):
+                self.backend, self.jobs = get_active_backend()[0], effective_n_jobs(jobs)
+        except ValueError as error:
+            raise ArcTextError(f"joblib cannot run the trials: {error}") from None
+
+    def run(self, count: int) -> Iterator[Record]:
+        """Each trial as it ends, once the search has its score.
+
+        Failures are held back until one trial has worked, so that a run whose function is broken stores nothing.
+        """
+        held: list[Record] = []
+        works = any(trial.score is not None for trial in self.search.trials)
+        while count > 0 and (candidates := self._ask(min(self.jobs, count))):
+            count -= len(candidates)
+            tasks = [(self.search.network(each), each if isinstance(each, Cell) else None) for each in candidates]
+            for index, outcome in self._outcomes(dict(enumerate(tasks))):
+                self.search.tell(candidates[index], outcome.metrics.get(SCORE))
+                held.append(_record(*tasks[index], outcome))
+                if works := works or not outcome.error:
+                    yield from held
+                    held = []
+            if len(held) >= MOST_EARLY_FAILURES:
+                break
+        if held:
+            raise ArcTextError(f"each of the first {len(held)} trials failed: {held[-1].provenance['error']}")
+
+    def _ask(self, count: int) -> list[Any]:
+        """A search that cannot propose even its first network says why."""
+        return self.search.ask(count) or ([] if self.search.trials else [self.search.ask()])
+
+    def _outcomes(self, tasks: dict[int, Task]) -> Iterator[tuple[int, Outcome]]:
+        """If a worker dies, the unfinished tasks are tried one by one to find which killed it."""
+        waiting = dict(tasks)
+        form = "generator_unordered" if self.backend.supports_return_generator and self.jobs > 1 else "list"
+        parallel = Parallel(self.jobs, backend=self.backend, return_as=form, batch_size=1)
+        try:
+            for index, outcome in parallel(delayed(_numbered)(key, self.objective, tasks[key]) for key in tasks):
+                del waiting[index]
+                yield index, outcome
+        except BrokenExecutor:
+            for index, task in waiting.items():
+                died = Outcome({}, "its worker process died, perhaps for lack of memory")
+                yield from self._outcomes({index: task}) if len(tasks) > 1 else [(index, died)]
+
+
+def _numbered(index: int, objective: str | Callable[..., Any], task: Task) -> tuple[int, Outcome]:
+    return index, evaluate(objective, *task)
+
+
+def _record(network: Architecture, cell: Cell | None, outcome: Outcome) -> Record:
+    metrics = {**outcome.metrics, "parameters": network.parameters, "macs": network.macs}
+    return Record(network, str(cell) if cell else None, metrics, {"error": outcome.error} if outcome.error else {})

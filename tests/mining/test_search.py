@@ -1,0 +1,148 @@
+import math
+import random
+
+import numpy as np
+import pytest
+
+from arctext import ArcTextError, cells
+from arctext.cells.spaces import MOST_EDGES, MOST_VERTICES, sample_space
+from arctext.mining import Search, add_sources
+from arctext.mining.mutation import mutated
+from tests.cells.tables import rows
+from tests.mining.networks import conv, notations, plain, stack
+
+
+def chains(count, seed=0):
+    """Networks of three layers that differ in their widths alone, and a score for each."""
+    widths = np.unique(np.random.default_rng(seed).integers(1, 9, (count, 3)) * 8, axis=0)
+    networks = [stack(*[lambda x, _, w=int(w): conv(x, w, 3) for w in row]) for row in widths]
+    return dict(zip(networks, (np.log(widths) @ [2, -1, 0.5]).tolist()))
+
+
+def spend(search, score, trials):
+    for _ in range(trials):
+        search.tell(candidate := search.ask(), score(candidate))
+    return search
+
+
+def test_it_finds_one_of_the_best_real_cells_in_forty_trainings():
+    scores = {row["arch"]: float(row["cifar10_valid"]) for row in rows("nb201")}
+    search = spend(Search("nasbench201", seed=7), lambda cell: scores[str(cell)], 40)
+    assert search.best.score >= sorted(scores.values())[-15]  # chance would do so one time in thirty
+
+
+@pytest.mark.parametrize("minimise", [False, True])
+def test_it_finds_the_best_of_a_list_and_survives_failures(minimise):
+    scores = chains(300)
+    best = (min if minimise else max)(scores, key=scores.get)
+    failing = dict(zip([each for each in scores if each != best][::4], [None, math.nan, math.inf, -math.inf] * 99))
+    search = spend(Search(scores, minimise=minimise), (scores | failing).get, 30)
+    assert search.best == (best, scores[best])
+    assert None in [trial.score for trial in search.trials]
+
+
+def test_no_network_is_proposed_twice():
+    spellings = [cell for cell in map(cells.parse, notations("nasbench201", 14)) for _ in range(2)]
+    search = Search([*spellings, spellings[0].network(depth=1), spellings[2].network(depth=1)], depth=1)
+    search.tell(spellings[0], 1.0)
+    proposed = search.ask(9)
+    for score, candidate in enumerate(proposed):
+        search.tell(candidate, score)
+    proposed += search.ask(99)
+    assert len(proposed) == len({search.network(each).hash for each in proposed}) == 13
+    assert search.ask(2) == []
+    with pytest.raises(ArcTextError, match="every network has been proposed"):
+        search.ask()
+
+
+@pytest.mark.parametrize("space", ["nasbench101", "nasbench201", "darts"])
+def test_a_tight_budget_is_kept_and_the_seed_decides(space):
+    skeleton, chance = {"depth": 1, "channels": 8}, random.Random(0)
+    sizes = [sample_space(space, chance).network(**skeleton) for _ in range(20)]
+    budgets = {"max_parameters": sorted(net.parameters for net in sizes)[2], "max_macs": max(net.macs for net in sizes)}
+    first, again, other = (Search(space, seed=seed, **budgets, **skeleton) for seed in (0, 0, 1))
+    for search in first, again:
+        spend(search, lambda cell: cell.network(**skeleton).parameters, 10)
+    assert first.trials == again.trials and other.ask(3) != [trial.candidate for trial in first.trials[:3]]
+    assert max(trial.score for trial in first.trials) <= budgets["max_parameters"]
+
+
+def test_a_budget_that_nothing_meets_is_explained():
+    search = Search([stack(plain), stack(plain, plain)], max_macs=10)
+    with pytest.raises(ArcTextError, match=f"the nearest has {stack(plain).parameters:,} parameters"):
+        search.ask()
+    search.tell(stack(plain), 1)
+    with pytest.raises(ArcTextError, match="no network within the budgets"):
+        _ = search.best
+
+
+def test_a_trial_in_training_makes_its_likes_less_promising():
+    scores = chains(60)
+    search = spend(Search(scores), scores.get, 12)
+    untried = {net.hash: net for net in scores if net not in dict(search.trials)}
+    model, (features, _) = search._fitted(), search.space.features(untried)
+    before = model.promise(features, features[:0])
+    after = model.promise(features, features[[before.argmax()]])
+    assert (after <= before + 1e-5).all() and after[before.argmax()] < 0.9 * before.max()
+
+
+def test_it_starts_from_a_corpus_of_cells(corpus, tmp_path):
+    known = notations("nasbench201", 12)
+    sizes = [cells.parse(notation).network().parameters for notation in known]
+    (tmp_path / "runs.csv").write_text("\n".join(["arch,size", *map("{},{}".format, known, sizes)]))
+    add_sources(corpus, tmp_path / "runs.csv")
+    search = Search("nasbench201", corpus=corpus.path, metric="size")
+    assert len(search.trials) == 12 and search.best.score == max(sizes)
+    assert np.mean([cell.network().parameters for cell in search.ask(3)]) > 1.5 * np.mean(sizes)
+    with pytest.raises(ArcTextError, match=r"none of the 12 networks .* is a darts cell"):
+        Search("darts", corpus=corpus, metric="size")
+
+
+def test_it_starts_from_a_corpus_of_networks(corpus):
+    scores = chains(30)
+    *known, last = scores
+    for network in known:
+        corpus.add(network, metrics={"score": scores[network]})
+    assert Search(scores, corpus=corpus).ask(5) == [last]
+
+
+def test_equal_scores_and_repeated_results_are_no_trouble():
+    search = spend(Search(chains(30)), lambda _: 0.1, 12)
+    first = search.trials[0].candidate
+    search.tell(first, 0.5)
+    assert search.best == (first, pytest.approx(0.3)) and search.ask() != first
+
+
+@pytest.mark.parametrize("space", ["nasbench101", "nasbench201", "darts"])
+def test_mutants_stay_in_their_space(space):
+    chance = random.Random(0)
+    walk = [sample_space(space, chance)]
+    for _ in range(200):
+        walk.append(mutated(walk[-1], chance))
+    assert len(set(map(str, walk))) > 80
+    for cell in walk:
+        assert cells.parse(str(cell)) == cell
+        if space == "nasbench101":
+            assert len(cell.ops) <= MOST_VERTICES and np.sum(cell.matrix) <= MOST_EDGES
+        if space == "darts":
+            assert len({edge[1:] for edge in cell.normal.edges}) == 8
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda: Search("nasbench202"), "did you mean"),
+        (lambda: Search([]), "is empty"),
+        (lambda: Search(stack(plain)), "a name or a list"),
+        (lambda: Search(["net.arc"]), "an Architecture or a cell, not str"),
+        (lambda: Search("darts", minimize=True), "no argument 'minimize'.*minimise"),
+        (lambda: Search("darts", max_parameters=0), "positive number"),
+        (lambda: Search("darts", corpus="absent.db"), "absent.db"),
+        (lambda: Search("darts").ask(-1), "number of trials"),
+        (lambda: Search("darts").tell(Search("nasbench101").ask(), 1), "a darts cell, not a nasbench101 cell"),
+        (lambda: Search([stack(plain)]).tell(stack(plain), [1, 2]), "one number"),
+    ],
+)
+def test_misuse_is_named(misuse, message):
+    with pytest.raises(ArcTextError, match=message):
+        misuse()
