@@ -62,15 +62,14 @@ def train(
 
 def _searched_network(folder: Path, seed: int, groups: Path | None) -> Path:
     from arctext.errors import ArcTextError
-    from arctext.fgatr.producer import NETWORK
     from arctext.producers.folder import read_manifest
 
     searched = read_manifest(folder)["settings"]
-    if not (folder / NETWORK).exists():
-        raise ArcTextError(f"{folder} has no {NETWORK}: only a finished search has one")
+    if not (folder / options.NETWORK).exists():
+        raise ArcTextError(f"{folder} has no {options.NETWORK}: only a finished search has one")
     if (searched.get("seed"), searched.get("groups")) != (seed, groups and str(groups.resolve())):
         note("warning: the search had another --seed or --groups, so it may have seen some of these test images")
-    return folder / NETWORK
+    return folder / options.NETWORK
 
 
 @command.command(params=[options.DEVICE])

@@ -13,7 +13,7 @@ from arctext.errors import ArcTextError
 from arctext.fgatr.depthwise import speed_up_depthwise
 from arctext.fgatr.gradients import guard_poolings
 from arctext.fgatr.images import Labelled, Size, normalise
-from arctext.fgatr.producer import NETWORK
+from arctext.fgatr.options import NETWORK
 from arctext.files import read_text, write_text
 from arctext.graph.shapes import batch_first, size_text
 from arctext.ops import FLOAT

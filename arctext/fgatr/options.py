@@ -6,6 +6,8 @@ import click
 
 from arctext.fgatr.presets import SEARCHES
 
+NETWORK = "network.arc"  # in the folder of a search, and of a model
+
 DATA = click.Argument(["data"], type=click.Path(exists=True, path_type=Path))
 DEVICE = click.Option(
     ["--device"],

@@ -12,11 +12,10 @@ from arctext.cells import Cell
 from arctext.errors import ArcTextError
 from arctext.extras import needs_extra
 from arctext.fgatr import options
+from arctext.fgatr.options import NETWORK
 from arctext.fgatr.presets import SEARCHES, TRAININGS, Search, first_release, overridden
 from arctext.files import write_text
 from arctext.producers import Producer, Record
-
-NETWORK = "network.arc"
 
 
 def network(cell: Cell, settings: Search, classes: int) -> Architecture:
