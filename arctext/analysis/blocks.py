@@ -12,11 +12,11 @@ from arctext import ops
 from arctext.analysis.flow import DEPTHWISE, Flow, MainPath, count_layers
 from arctext.analysis.graphs import check_architecture
 from arctext.analysis.labels import module_name, shape_text
-from arctext.analysis.repeats import Span, find_spans, likeness
+from arctext.analysis.repeats import PLAIN_RUN, Span, find_spans, likeness
 from arctext.analysis.roles import block_name
 from arctext.architecture import Architecture, collector_paused, mac_count, parameter_count
 from arctext.graph.shapes import has_batch
-from arctext.ops import Node, Shape
+from arctext.ops import Node
 
 _DEEPEST_SEARCH = 12  # branches of branches, and repeats of repeats
 _SEARCHED_LAYERS = 4
@@ -54,7 +54,7 @@ class Block(Group):
     """Operations with one result. `entry` is its main input, and `parts` are its own nodes and its stages in order."""
 
     kind: str
-    size: Shape
+    last: Node  # its last layer or join, which gives it its size
     entry: Node
     exit: Node
     nodes: list[Node]
@@ -174,7 +174,10 @@ def _stages_among(flow: Flow, nodes: list[Node], level: int) -> list[Stage]:
     path = MainPath(flow, nodes)
     spans = _joined_up(path, find_spans(path))
     found = [block for span in spans if (block := _block(path, span, level))]
-    stages = [Stage(run) for run in _runs(flow, found) if len(run) > 1 or (not level and count_layers(run[0].kind) > 1)]
+    # Beside larger blocks, a few single layers in a row are a stem or a head.
+    plain = PLAIN_RUN if any(count_layers(block.kind) > 1 for block in found) else 2
+    runs = _runs(flow, found)
+    stages = [Stage(run) for run in runs if len(run) >= (plain if count_layers(run[0].kind) < 2 else 1 + bool(level))]
     taken = {node for stage in stages for node in stage.nodes}
     for branch in path.branches.values() if level < _DEEPEST_SEARCH else ():
         left = [node for node in branch if node not in taken]
@@ -191,7 +194,7 @@ def _joined_up(path: MainPath, spans: list[Span]) -> list[Span]:
         between = "".join(path.letters[stop:limit])
         # So a lone depthwise convolution, which encodes positions after a stage's first block, does not split it.
         bare = not between or (between == DEPTHWISE and count_layers(span.kind) > 3)
-        if following and bare and span.size == following.size:
+        if following and bare and span.last.shape == following.last.shape:
             tail, stop = [] if between else nodes[stop:limit], limit
         else:
             for model in tail:
@@ -218,7 +221,7 @@ def _block(path: MainPath, span: Span, level: int) -> Block | None:
     nodes.reverse()
     nested = span.nests and level < _DEEPEST_SEARCH
     stages = _stages_among(flow, [node for node in nodes if node in flow.live], level + 1) if nested else []
-    return Block(span.kind, span.size, entry, last, nodes, _in_order(flow, nodes, stages, [last]))
+    return Block(span.kind, span.last, entry, last, nodes, _in_order(flow, nodes, stages, [last]))
 
 
 def _runs(flow: Flow, found: list[Block]) -> Iterator[list[Block]]:
@@ -226,12 +229,12 @@ def _runs(flow: Flow, found: list[Block]) -> Iterator[list[Block]]:
     chains: list[list[Block]] = []
     for before, block in zip([None, *found], found):
         follows = before and block.entry is before.exit and set(block.nodes).issuperset(flow.users[block.entry])
-        if not (before and follows and (before.kind == block.kind or likeness(before.kind, block.kind) >= _ONE_STAGE)):
+        if not (before and follows and _alike(before, block)):
             chains.append([])
         chains[-1].append(block)
     for chain in chains:
         growing: list[Block] = []
-        for _, group in groupby(chain, lambda block: block.size):
+        for _, group in groupby(chain, lambda block: block.last.shape):
             run = list(group)
             if growing and (len(run) > 1 or not _only_wider(growing[-1], run[0])):
                 yield from _grown(growing)
@@ -243,8 +246,18 @@ def _runs(flow: Flow, found: list[Block]) -> Iterator[list[Block]]:
         yield from _grown(growing)
 
 
+def _alike(first: Block, second: Block) -> bool:
+    """Blocks of two kinds share a stage if they are similar, or if one is the other with attention before it."""
+    shorter, longer = sorted((first.kind, second.kind), key=len)
+    if (first.last.op is ops.CONCAT) != (second.last.op is ops.CONCAT):
+        return False
+    if longer.endswith(shorter):
+        return shorter == longer or count_layers(shorter) > 1
+    return likeness(shorter, longer) >= _ONE_STAGE
+
+
 def _only_wider(first: Block, second: Block) -> bool:
-    old, new = first.size, second.size
+    old, new = first.last.shape, second.last.shape
     return len(old) == len(new) and sum(a != b for a, b in zip(old, new)) == 1 and old[2:3] == new[2:3]
 
 
@@ -263,7 +276,7 @@ def _paired(flow: Flow, run: list[Block]) -> list[Block]:
     for first, second in list(pairwise(run))[::2]:
         nodes = first.nodes + second.nodes
         parts = _in_order(flow, nodes, [], [second.exit])
-        pairs.append(Block(first.kind + second.kind, second.size, first.entry, second.exit, nodes, parts))
+        pairs.append(Block(first.kind + second.kind, second.last, first.entry, second.exit, nodes, parts))
     return pairs
 
 

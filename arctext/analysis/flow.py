@@ -28,6 +28,7 @@ _LAYER_WEIGHT = 1000
 _WEIGHTS = dict.fromkeys(LAYER_LETTERS, _LAYER_WEIGHT) | {SPATIAL: 1100, DEPTHWISE: 1050, OTHER: 1000, NORM: 10}
 _APPENDED = 4  # how many tensors a concatenation may add to an earlier one
 _MANY_READERS = 4
+_GATE_NODES = 12
 
 
 def _letter(node: Node, live: set[Node]) -> str:
@@ -57,6 +58,7 @@ class Flow:
         joined = {(node.attrs["axis"], *node.inputs): node for node in nodes if node.op is ops.CONCAT}
         self.operands = {node: _nested(node, joined) if node.op is ops.CONCAT else node.inputs for node in nodes}
         self.nodes = ops.topological(nodes, self.operands.__getitem__) if joined else nodes
+        gates = {x for node in nodes if node.op is ops.MUL for operand in node.inputs for x in _gate(operand, node)}
         for node in self.nodes:
             operands = self.operands[node]
             if node.op.commutative and len(operands) > 1:
@@ -64,7 +66,7 @@ class Flow:
             for x in operands:
                 self.users[x].append(node)
             if node in self.live:
-                letter = self.letter[node] = _letter(node, self.live)
+                letter = self.letter[node] = "" if node in gates else _letter(node, self.live)
                 self.depth[node] = max(map(self.depth.__getitem__, operands), default=0) + _WEIGHTS.get(letter, 1)
             else:
                 self.letter[node], self.depth[node] = "", 0
@@ -77,6 +79,17 @@ class Flow:
         """Whether the nodes beside the main path only fit a block's input to the sum that ends it."""
         letters = "".join([self.letter[node] for node in branch])
         return join.op is ops.ADD and count_layers(letters.replace(DEPTHWISE, "")) <= 1 and PRODUCT not in letters
+
+
+def _gate(node: Node, product: Node) -> list[Node]:
+    """The operations of a squeeze-and-excitation gate, which a block may have or lack, from the last to its pooling."""
+    chain: list[Node] = []
+    while len(node.inputs) == len(node.users) == 1 and len(chain) < _GATE_NODES:
+        chain.append(node)
+        if node.inputs[0] in product.inputs:
+            return chain if node.op in (ops.MEAN, ops.AVG_POOL, ops.ADAPTIVE_AVG_POOL) else []
+        node = node.inputs[0]
+    return []
 
 
 def _nested(concat: Node, joined: dict[tuple[object, ...], Node]) -> list[Node]:

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from arctext.analysis.flow import ACTIVATION, DEPTHWISE, NORM, POOLING, PRODUCT, Bypass, MainPath, Piece, count_layers
-from arctext.ops import ADD, CONCAT, Shape
+from arctext.ops import ADD, CONCAT, Node, Shape
 
 LONGEST_BLOCK = 40  # pieces
 _CANDIDATES = 64
@@ -17,7 +17,7 @@ _COMPARED_LETTERS = 120
 _OPENED_LAYERS = 4  # a piece with fewer cannot hold a repeat of blocks, and is too small to be a block alone
 _LONE_LAYERS = 16  # a piece with more is opened even without a repeat, as a U-Net is
 _SMALL_NETWORK = 10  # layers
-_PLAIN_RUN = 4  # beside larger blocks, so many single layers in a row are a repeat, and fewer are a stem or a head
+PLAIN_RUN = 4  # beside larger blocks, so many single layers in a row are a repeat, and fewer are a stem or a head
 
 
 class Span(NamedTuple):
@@ -26,7 +26,7 @@ class Span(NamedTuple):
     start: int
     stop: int
     kind: str  # the letters of the blocks that it is one of
-    size: Shape  # after its last layer or join
+    last: Node  # its last layer or join, before any reshaping
     nests: bool = False  # it has a repeat inside
 
 
@@ -38,28 +38,51 @@ def likeness(first: str, second: str) -> float:
     return SequenceMatcher(None, first, second, autojunk=False).ratio()
 
 
+def _is_periodic(word: str) -> bool:
+    return word in (word + word)[1:-1]
+
+
 def find_spans(path: MainPath) -> list[Span]:
     """The blocks along a path, in order."""
-    pieces = _opened(path, 1, len(path.nodes), path.bypasses, set())
-    return _Matcher(path, [piece for piece in pieces if piece.letters]).spans()
+    closed: dict[str, bool] = {}
+    pieces = _opened(path, 1, len(path.nodes), path.bypasses, closed)
+    return _Matcher(path, pieces).spans({letters for letters, nests in closed.items() if nests})
 
 
-def _opened(path: MainPath, start: int, stop: int, bypasses: list[Bypass], closed: set[str]) -> list[Piece]:
-    """The pieces. One whose long skip connections pass over a repeat gives way to the pieces under them."""
+def _opened(path: MainPath, start: int, stop: int, bypasses: list[Bypass], closed: dict[str, bool]) -> list[Piece]:
+    """The pieces. One whose long skip connections pass over a repeat gives way to the pieces under them, unless it
+    comes again at the same size. `closed` has the letters of those that stay whole, and whether they hold a repeat."""
     pieces, whole = [], path.cut(start, stop, bypasses)
-    times = Counter(piece.letters for piece, _ in whole)
+    times = Counter((piece.letters, path.nodes[piece.stop - 1].shape) for piece, _ in whole if piece.forks)
+    repeated = {letters for (letters, _), count in times.items() if count > 1}
     for piece, inside in whole:
-        if inside and piece.letters not in closed and count_layers(piece.letters) >= _OPENED_LAYERS:
+        if inside and piece.letters not in closed and (layers := count_layers(piece.letters)) >= _OPENED_LAYERS:
             longest = max(bypass.reach for bypass in inside)
             shorter = [bypass for bypass in inside if 2 * bypass.reach <= longest]
             smaller = _opened(path, piece.start, piece.stop, shorter, closed)
-            vast = times[piece.letters] == 1 and count_layers(piece.letters) > _LONE_LAYERS
-            if vast or _Matcher(path, [x for x in smaller if x.letters]).has_repeat():
+            nests = _Matcher(path, smaller).has_repeat()
+            if piece.letters not in repeated and (nests or layers > _LONE_LAYERS):
                 pieces += smaller
                 continue
-            closed.add(piece.letters)
+            closed[piece.letters] = nests
         pieces.append(piece)
     return pieces
+
+
+def _with_letters(path: MainPath, pieces: list[Piece]) -> list[Piece]:
+    """Attention and the perceptron after it become one piece, so that no block ends between them."""
+    kept: list[Piece] = []
+    waiting = False
+    for piece in pieces:
+        if not piece.letters:
+            continue
+        is_perceptron = piece.forks and PRODUCT not in piece.letters and count_layers(piece.letters) > 1
+        if waiting and is_perceptron and path.nodes[piece.stop - 1].op is ADD:
+            kept[-1] = kept[-1]._replace(stop=piece.stop, letters=kept[-1].letters + piece.letters)
+        else:
+            kept.append(piece)
+        waiting = piece.forks and PRODUCT in piece.letters and path.nodes[piece.stop - 1].op is ADD
+    return kept
 
 
 class _Matcher:
@@ -67,7 +90,8 @@ class _Matcher:
     be cut differently: a shortcut makes one piece of what is otherwise several."""
 
     def __init__(self, path: MainPath, pieces: list[Piece]) -> None:
-        self.path, self.pieces = path, pieces
+        self.path = path
+        self.pieces = pieces = _with_letters(path, pieces)
         self.text = "".join([piece.letters for piece in pieces])
         self.offsets = [0, *accumulate(len(piece.letters) for piece in pieces)]
         self.piece_at = {offset: index for index, offset in enumerate(self.offsets)}
@@ -81,8 +105,11 @@ class _Matcher:
     def has_fork(self, first: int, after: int) -> bool:
         return self.forks[after] > self.forks[first]
 
-    def shape(self, after: int) -> tuple[int, ...]:
-        return self.path.nodes[self.pieces[after - 1].stop - 1].shape
+    def last(self, after: int) -> Node:
+        return self.path.nodes[self.pieces[after - 1].stop - 1]
+
+    def shape(self, after: int) -> Shape:
+        return self.last(after).shape
 
     def doubled(self, first: int) -> list[tuple[int, int]]:
         """Where the runs from this piece end that come again at once, and where their second coming ends."""
@@ -106,7 +133,7 @@ class _Matcher:
                 layers = count_layers(word := self.letters(start, after))
                 if again <= last and layers >= 2 and self.has_fork(start, after) and self.has_fork(after, again):
                     return True
-                if layers and self.text.startswith(word * 2 * _PLAIN_RUN, self.offsets[start], self.offsets[last]):
+                if layers and self.text.startswith(word * 2 * PLAIN_RUN, self.offsets[start], self.offsets[last]):
                     return True
         return False
 
@@ -117,46 +144,24 @@ class _Matcher:
         known: dict[tuple[int, ...], list[tuple[int, int]]] = {}  # equal surroundings give equal answers
         weights: Counter[str] = Counter()
         traits: dict[str, tuple[bool, bool]] = {}
-        halves: dict[str, tuple[str, ...]] = {}
         for first in range(len(codes) - 1):
             if (window := tuple(codes[first : first + 2 * LONGEST_BLOCK])) not in known:
                 known[window] = [(after - first, again - first) for after, again in self.doubled(first)]
             for length, both in known[window]:
                 after, again = first + length, min(first + both, len(codes))
-                if (word := self.letters(first, after)) not in halves:
-                    halves[word] = self.halves(first, after)
-                for half in halves[word]:
-                    traits.setdefault(half, (True, False))
-                    weights[half] += len(half)
-                if halves[word]:
-                    continue
-                if word not in traits:
+                if (word := self.letters(first, after)) not in traits:
                     traits[word] = False, length > 1 and self.has_repeat(first, after)
                 if self.has_fork(first, again):
                     traits[word] = True, traits[word][1]
                 # A downsampling and two blocks, twice, are two stages and not a repeat of repeats.
-                if not traits[word][1] or self.shape(after) == self.shape(again):
+                is_short = not traits[word][1] and self.forks[after] - self.forks[first] <= 2
+                if is_short or (self.shape(after) == self.shape(again) and not _is_periodic(word)):
                     weights[word] += len(word)
         return {word: traits[word] for word, _ in weights.most_common(_CANDIDATES) if count_layers(word)}
 
-    def halves(self, first: int, after: int) -> tuple[str, ...]:
-        """Two blocks that take turns and are nearly equal, as when only every other one has a gate, are two blocks."""
-        for middle in range(first + 1, after):
-            if self.has_fork(first, middle) and self.has_fork(middle, after):
-                pair = self.letters(first, middle), self.letters(middle, after)
-                ends = {(half[0], half[-1]) for half in pair}
-                if (
-                    len(ends) == 1
-                    and PRODUCT not in pair[0]
-                    and min(map(count_layers, pair)) > 2
-                    and likeness(*pair) >= _ALIKE
-                ):
-                    return pair
-        return ()
-
     def occurrences(self, word: str, forks: bool) -> list[tuple[int, int]]:
         found, offset = [], self.text.find(word)
-        periodic = word in (word + word)[1:-1]
+        periodic = _is_periodic(word)
         while offset >= 0:
             first, after = self.piece_at.get(offset), self.piece_at.get(offset + len(word))
             fits = first is not None and after is not None and 1 not in self.taken[first:after]
@@ -173,14 +178,15 @@ class _Matcher:
                 runs.append([])
             runs[-1].append((first, after))
         larger = any(count_layers(kind) > 1 for _, kind in self.found.values())
-        shortest = _PLAIN_RUN if larger or count_layers(self.text) < _SMALL_NETWORK else 2
+        shortest = PLAIN_RUN if larger or count_layers(self.text) < _SMALL_NETWORK else 2
         return [x for run in runs if len(run) >= shortest or self.has_fork(run[0][0], run[-1][1]) for x in run]
 
     def take(self, first: int, after: int, kind: str) -> None:
         self.taken[first:after] = b"\1" * (after - first)
         self.found[first] = after, kind
 
-    def spans(self) -> list[Span]:
+    def spans(self, nesting: set[str]) -> list[Span]:
+        """`nesting` has the letters of the pieces that hold a repeat."""
         traits = self.candidates()
         # The kind that covers most goes first. Of two ways to cut the same repeat, the one wins that starts with a
         # layer, and then the later one: a norm or an activation belongs to what precedes it. A depthwise
@@ -192,8 +198,8 @@ class _Matcher:
                 continue
             piece = self.pieces[found[-1][0]]
             trails = not piece.forks and piece.letters in (NORM, ACTIVATION, POOLING)
-            unmixed = not traits[word][0] and word.rstrip(NORM + ACTIVATION).endswith(DEPTHWISE)
-            rank = (-len(found) * len(word) / (1 + unmixed), trails, -found[-1][0], word)
+            unmixed = word.rstrip(NORM + ACTIVATION).endswith(DEPTHWISE)
+            rank = (-len(found) * len(word) / (1 + unmixed / 2), trails, -found[-1][0], word)
             if queue and rank > queue[0]:
                 heapq.heappush(queue, rank)
                 continue
@@ -202,9 +208,10 @@ class _Matcher:
         self.add_neighbours()
         self.add_lone_blocks()
         self.add_neighbours()
-        nesting = {word for word, (_, nests) in traits.items() if nests}
+        kinds = {kind for _, kind in self.found.values()}
+        nesting = {x for x in kinds if traits.get(x, (False, False))[1] or any(word in x for word in nesting)}
         return [
-            Span(self.pieces[first].start, self.pieces[after - 1].stop, kind, self.shape(after), kind in nesting)
+            Span(self.pieces[first].start, self.pieces[after - 1].stop, kind, self.last(after), kind in nesting)
             for first, (after, kind) in sorted(self.found.items())
         ]
 

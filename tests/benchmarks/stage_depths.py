@@ -9,18 +9,20 @@ import arctext
 
 
 def described_with_modules(model, size):
-    """The architecture, and the class and output shape of each module that ran, by its path in running order.
+    """The architecture, and the class, output shape and input of each module that ran, by its path in running order.
 
     The model is left on the meta device.
     """
-    arch, modules = arctext.describe(model, input_size=size), {}
+    arch, modules, kept = arctext.describe(model, input_size=size), {}, []
 
-    def note(path, module, output):
+    def note(path, module, inputs, output):
         first = output[0] if isinstance(output, tuple | list) and output else output
-        modules.setdefault(path, (type(module).__name__, tuple(first.shape) if torch.is_tensor(first) else ()))
+        kept.append(inputs)  # so that no id comes twice
+        shape = tuple(first.shape) if torch.is_tensor(first) else ()
+        modules.setdefault(path, (type(module).__name__, shape, id(inputs[0]) if inputs else path))
 
     hooks = [
-        module.register_forward_hook(lambda module, _, output, path=path: note(path, module, output))
+        module.register_forward_hook(lambda module, inputs, output, path=path: note(path, module, inputs, output))
         for path, module in model.named_modules()
     ]
     with torch.no_grad():
@@ -34,6 +36,7 @@ def authors_depths(arch, modules):
     """The lengths, from two up, of the runs of blocks in the model's lists.
 
     A run is the numbered neighbours in one container that share a class and have two layers or more each on average.
+    Branches that read one tensor side by side are no run.
     A list that spans several resolutions is a run for each. Modules that hold lists of blocks themselves, of different
     lengths or at different resolutions, are stages, and only their blocks count.
     """
@@ -62,6 +65,7 @@ def authors_depths(arch, modules):
             names = [member.rpartition(".")[2] for member in members]
             numbered = all(name.isdigit() if listed_only else name[-1].isdigit() for name in names)
             is_run = name and numbered and len(members) > 1 and sum(map(layers.get, members)) >= 2 * len(members)
+            is_run = is_run and len({modules[member][2] for member in members}) == len(members)
             if is_run and (any(word in name for word in ("Stage", "Level")) or any(depths(x, True) for x in members)):
                 is_run = len({(layers[x], modules[x][1]) for x in members}) == 1 and "Stage" not in name
             found += split(members) if is_run else [depth for x in members for depth in depths(x, listed_only)]
