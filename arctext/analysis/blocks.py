@@ -249,8 +249,11 @@ def _runs(flow: Flow, found: list[Block]) -> Iterator[list[Block]]:
 def _alike(first: Block, second: Block) -> bool:
     """Blocks of two kinds share a stage if they are similar, or if one is the other with attention before it."""
     shorter, longer = sorted((first.kind, second.kind), key=len)
-    if (first.last.op is ops.CONCAT) != (second.last.op is ops.CONCAT):
-        return False
+    joining = [block for block in (first, second) if block.last.op is ops.CONCAT]
+    if len(joining) == 1:  # branches that reduce the size are not one of the residual blocks after them
+        adding = [block for block in (first, second) if any(node.op is ops.ADD for node in block.nodes)]
+        if adding and joining[0] not in adding:
+            return False
     if longer.endswith(shorter):
         return shorter == longer or count_layers(shorter) > 1
     return likeness(shorter, longer) >= _ONE_STAGE

@@ -1,4 +1,7 @@
+import csv
+import io
 import json
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -8,7 +11,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import arctext
 from arctext.loading.zoos import zoo_model
+from tests.analysis import stacks
 from tests.analysis.models import Function, conv, described, run
+from tests.analysis.test_blocks import BUILT
 
 CASES = {
     "grouped": lambda: (conv(4, 6, 3, groups=2, stride=2, dilation=2), (4, 11, 9)),
@@ -55,3 +60,53 @@ def test_the_command(tmp_path):
 
 def test_a_model_gives_its_module_names():
     assert [row.module for row in arctext.summary(described(conv(), nn.Sequential(conv()))).rows] == ["0", "1.0"]
+
+
+@pytest.mark.parametrize("case", BUILT)
+def test_the_lines_of_each_depth_add_up_to_the_totals(case):
+    make, size, _ = BUILT[case]
+    arch = described(model := make(), size=size)
+    for depth in None, 1, 2, 3, 5:
+        lines = list(csv.DictReader(io.StringIO(arctext.summary(arch, depth=depth).csv())))
+        numbers = [line["number"] for line in lines]
+        leaves = [x for x in lines if not x["section"] and f"{x['number']}.1" not in numbers]
+        assert sum(int(line["parameters"]) for line in leaves) == sum(x.numel() for x in model.parameters())
+        assert sum(int(line["macs"]) for line in leaves) == arch.macs
+
+
+def test_each_block_is_shown_once_and_a_long_network_fits_a_screen():
+    text = arctext.summary(described(stacks.resnet(5, 9))).text()
+    assert ("ResidualBlock x5" in text, "ResidualBlock x9" in text, text.count("Conv 3x3")) == (True, True, 2)
+    layers = [
+        layer for width in range(3, 90) for layer in (conv(width, width + 1, 1), nn.MaxPool2d(3, 1, 1))[: 1 + width % 2]
+    ]
+    assert len(arctext.summary(described(*layers)).text().splitlines()) <= 40
+
+
+def test_frozen_parameters_and_totals_by_module():
+    model = stacks.resnet(2, 3)
+    model[1].requires_grad_(False)
+    table = arctext.summary(described(model), model, by="modules", depth=2)
+    sizes = {name: sum(x.numel() for x in module.parameters()) for name, module in model.named_modules()}
+    assert (table.frozen, table.trainable) == (sizes["1"], sizes[""] - sizes["1"])
+    assert f"frozen {sizes['1']:,}" in table.text()
+    lines = {line["module"]: int(line["parameters"]) for line in csv.DictReader(io.StringIO(table.csv()))}
+    assert lines == {name: size for name, size in sizes.items() if name and size and name.count(".") < 2}
+    with pytest.raises(arctext.ArcTextError, match="a text does not name them"):
+        arctext.summary(arctext.parse(table.architecture.text), by="modules")
+
+
+def test_activation_memory():
+    """The input has 3 maps, and the results 8, 8 and 2. Flattening makes no copy."""
+    memory = arctext.summary(described(conv(3, 8), nn.Tanh(), conv(8, 2), nn.Flatten())).activations
+    assert memory == (18 * 12 * 16 * 4, 16 * 12 * 16 * 4)
+
+
+def test_names_stay_text_in_csv_and_markdown(tmp_path):
+    table = arctext.summary(described(nn.Sequential(OrderedDict({"=cmd|<b>": conv()}))))
+    assert next(csv.DictReader(io.StringIO(table.csv())))["module"] == "'=cmd|<b>"
+    assert r"| =cmd\|\<b\> |" in table.markdown()
+    table.architecture.save(net := tmp_path / "net.arc")
+    assert run("summary", net, "--markdown").stdout.startswith("| # | layers |")
+    assert run("summary", net, "--csv", "--units").stdout.startswith("id,sources,")
+    assert run("summary", net, "--csv", "--json").exit_code == 2

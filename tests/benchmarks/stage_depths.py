@@ -19,7 +19,9 @@ def described_with_modules(model, size):
         first = output[0] if isinstance(output, tuple | list) and output else output
         kept.append(inputs)  # so that no id comes twice
         shape = tuple(first.shape) if torch.is_tensor(first) else ()
-        modules.setdefault(path, (type(module).__name__, shape, id(inputs[0]) if inputs else path))
+        modules.setdefault(
+            path, (type(module).__name__, shape, id(inputs[0]) if inputs and torch.is_tensor(inputs[0]) else path)
+        )
 
     hooks = [
         module.register_forward_hook(lambda module, inputs, output, path=path: note(path, module, inputs, output))

@@ -90,7 +90,7 @@ class BlockProgram:
                 self.class_names[stem] += 1
                 name = stem + str(self.class_names[stem]) * (self.class_names[stem] > 1)
                 writer = self._noted(ClassWriter(family, shapes))
-                self.classes.append(writer.source(name, parameters, [], [], []))
+                self.classes.append(writer.source(name, parameters))
                 for index, draft in enumerate(writer.drafts):
                     instances[block_of[draft]] = Instance(name, writer.signature.arguments, index)
         for stage in stages:

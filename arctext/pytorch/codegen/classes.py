@@ -6,6 +6,7 @@ The class's statements are a supersequence of each block's, so its switches sele
 import re
 import textwrap
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
@@ -21,6 +22,7 @@ from arctext.pytorch.codegen.program import LIKE
 from arctext.pytorch.codegen.templates import SIZE, WIDTH
 from arctext.pytorch.codegen.wrapping import laid_out
 
+Lines = Sequence[str]
 Form = tuple[str, str, str]
 
 _SHARED = 0.6  # of its statements, a block must have so many in common with a class to join it
@@ -112,7 +114,6 @@ class ClassWriter:
                 self.forward.append(Line(statement, test(True), is_layer, nests and not method))
             if node and not self.shapes and node in self.drafts[0].flow.live and shape_text(node.shape) != size:
                 self.forward[-1].size = size = shape_text(node.shape)
-        self.forward = joined(self.forward)
 
     def _switch_name(self, present: tuple[bool, ...]) -> str:
         firsts = [first for first, row in zip(self.firsts, self.rows) if tuple(map(bool, row)) == present]
@@ -176,10 +177,10 @@ class ClassWriter:
         )
         return [f"batch = x.shape[{axis}]" + f" // {by}" * (by != "1")]
 
-    def source(self, name: str, parameters: list[str], before: list[str], after: list[str], last: list[str]) -> str:
+    def source(self, name: str, parameters: list[str], before: Lines = (), after: Lines = (), last: Lines = ()) -> str:
         """`before` and `after` are further statements of `forward`, and `last` those of `__init__`."""
         derived = [f"{name} = {source}" for source, name in self.signature.locals.items()]
-        body = "\n".join([*before, *written(self.forward), *after])
+        body = "\n".join([*before, *written(joined(self.forward, _names(" ".join(after)))), *after])
         body = "\n".join([*self._sizes(body), *derived, body]) if self.shapes else body
         arguments = sorted(self.signature.arguments, key=lambda x: (not x.required, x.hint == "heads"))
         declared = [x.name if x.required else f"{x.name}={x.default!r}" for x in arguments]

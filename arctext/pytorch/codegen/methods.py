@@ -3,7 +3,7 @@
 import ast
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -66,11 +66,14 @@ def filled(form: str, sources: dict[str, str], attribute: str) -> list[ast.stmt]
     return _Filler(names, attribute).visit(ast.parse(form)).body
 
 
-def joined(lines: list[Line]) -> list[Line]:
-    """`y = f(x)` and `y = g(y)` become `y = g(f(x))`, where nothing else reads the first result."""
+def joined(lines: list[Line], kept: Iterable[str]) -> list[Line]:
+    """`y = f(x)` and `y = g(y)` become `y = g(f(x))`, where nothing else reads the first result.
+
+    The variables of `kept` are read after the last line.
+    """
     result: list[Line] = []
     alive: list[set[str]] = []
-    for line, live in zip(lines, _live_after(lines)):
+    for line, live in zip(lines, _live_after(lines, kept)):
         while result and _can_join(before := result[-1], line, live):
             assert isinstance(before.statement, ast.Assign)
             line.statement = _Filler({before.target: before.statement.value}).visit(line.statement)
@@ -83,9 +86,9 @@ def joined(lines: list[Line]) -> list[Line]:
     return result
 
 
-def _live_after(lines: list[Line]) -> list[set[str]]:
+def _live_after(lines: list[Line], kept: Iterable[str]) -> list[set[str]]:
     """For each line, which of the variables that it reads may be read again before they are set."""
-    wanted: dict[str, set[str]] = {}  # the conditions under which each variable is read
+    wanted = {name: {""} for name in kept}  # the conditions under which each variable is read
     found = []
     for line in reversed(lines):
         reads = line.reads()

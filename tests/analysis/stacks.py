@@ -1,0 +1,104 @@
+"""Networks whose stages are known, because they are built from them here."""
+
+import random
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from tests.analysis.models import Function, conv
+from tests.core.programs import Program, mutated, random_steps
+
+TOKENS = (6, 16)
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs, width, stride=1, rate=0.0, activation=nn.ReLU):
+        super().__init__()
+        self.body = nn.Sequential(
+            conv(inputs, width, stride=stride),
+            nn.BatchNorm2d(width),
+            activation(),
+            conv(width, width),
+            nn.Dropout(rate),
+        )
+        self.shortcut = conv(inputs, width, 1, stride=stride) if (inputs, stride) != (width, 1) else nn.Identity()
+
+    def forward(self, x):
+        return F.relu(self.body(x) + self.shortcut(x))
+
+
+def resnet(*depths):
+    stages, inputs = [], 4
+    for number, depth in enumerate(depths):
+        width = 4 << number
+        rest = [Residual(width, width) for _ in range(depth - 1)]
+        stages.append(nn.Sequential(Residual(inputs, width, 2 if number else 1), *rest))
+        inputs = width
+    return nn.Sequential(conv(3, 4, 5), *stages, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, 5))
+
+
+def encoder_layers(depth, **options):
+    return [nn.TransformerEncoderLayer(16, 2, 24, 0.0, batch_first=True, **options) for _ in range(depth)]
+
+
+def transformer(depth, **options):
+    return nn.Sequential(nn.Linear(16, 16), *encoder_layers(depth, **options), nn.LayerNorm(16))
+
+
+def _in_turn(x, layers, *others):
+    for layer in layers:
+        x = layer(x, *others)
+    return x
+
+
+def densenet(depth):
+    layers = [nn.Sequential(conv(3 + 2 * at, 8, 1), nn.ReLU(), conv(8, 2)) for at in range(depth)]
+    return nn.Sequential(*[Function(lambda x, body: torch.cat([x, body(x)], 1), layer) for layer in layers])
+
+
+def under_a_skip(depth):
+    inner = nn.Sequential(*[Residual(3, 3) for _ in range(depth)])
+    return Function(lambda x, inner, join: join(torch.cat([inner(x), x], 1)), inner, conv(6, 3, 1))
+
+
+def with_taps():
+    """The results of the second and the fifth block are both returned."""
+    early, late = (nn.Sequential(*[Residual(3, 3) for _ in range(depth)]) for depth in (2, 3))
+    return Function(lambda x, early, late: {"early": (y := early(x)), "late": late(y)}, early, late)
+
+
+def decoder(depth):
+    """Every layer reads the memory, which is computed from the second input."""
+    layers = [nn.TransformerDecoderLayer(16, 2, 24, 0.0, batch_first=True) for _ in range(depth)]
+    return Function(lambda x, other, embed, *layers: _in_turn(x, layers, embed(other)), nn.Linear(16, 16), *layers)
+
+
+def masked(depth):
+    def forward(x, other, *layers):
+        return _in_turn(x, layers, None, other[:, :, 0] > 100)
+
+    return Function(forward, *encoder_layers(depth))
+
+
+def shared(depth):
+    return Function(lambda x, layer: _in_turn(x, [layer] * depth), *encoder_layers(1))
+
+
+def groups(count, depth):
+    """A repeat of repeats."""
+    pairs = [[*[Residual(3, 3) for _ in range(depth)], conv(kernel=1), nn.Tanh()] for _ in range(count)]
+    return nn.Sequential(*[layer for pair in pairs for layer in pair])
+
+
+def rising_rates(depth):
+    return nn.Sequential(*[Residual(3, 3, rate=0.3 * at / (depth - 1)) for at in range(depth)])
+
+
+def random_stack(seed):
+    """A random program several times over, in which some copies have one step changed."""
+    rng = random.Random(seed)
+    steps = random_steps(rng, 10)
+    copies = [mutated(steps, rng) if rng.random() < 0.3 else steps for _ in range(rng.randint(2, 9))]
+    wrapped = rng.choice([lambda x, body, a: a(body(x)) + x, lambda x, body, a: a(body(x))])
+    return nn.Sequential(*[Function(wrapped, Program(copy, 0), conv()) for copy in copies])

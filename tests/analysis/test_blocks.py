@@ -1,0 +1,121 @@
+import pickle
+
+import pytest
+from torch import nn
+
+import arctext
+from tests.analysis import stacks
+from tests.analysis.models import SIZE, conv, described, zoo
+from tests.analysis.stacks import TOKENS
+
+BUILT = {
+    "resnet": (lambda: stacks.resnet(2, 3, 1, 4), SIZE, [2, 3, 1, 4]),
+    "post-norm": (lambda: stacks.transformer(5), TOKENS, [5]),
+    "pre-norm": (lambda: stacks.transformer(4, norm_first=True), TOKENS, [4]),
+    "dense": (lambda: stacks.densenet(5), SIZE, [5]),
+    "under a skip": (lambda: stacks.under_a_skip(4), SIZE, [4]),
+    "taps": (stacks.with_taps, SIZE, [2, 3]),
+    "decoder": (lambda: stacks.decoder(6), [TOKENS, TOKENS], [6]),
+    "masked": (lambda: stacks.masked(3), [TOKENS, TOKENS], [3]),
+    "shared": (lambda: stacks.shared(4), TOKENS, [4]),
+    "groups": (lambda: stacks.groups(3, 4), SIZE, [3]),
+    "rates": (lambda: stacks.rising_rates(8), SIZE, [8]),
+    "no repeat": (lambda: nn.Sequential(conv(), nn.ReLU(), conv(kernel=1)), SIZE, []),
+}
+
+
+def counts(holder):
+    return [stage.count for stage in holder.stages]
+
+
+@pytest.mark.parametrize("case", BUILT)
+def test_the_stages_are_those_that_were_built(case):
+    make, size, depths = BUILT[case]
+    arch = described(make(), size=size)
+    assert counts(arctext.blocks(arch)) == counts(arctext.blocks(arctext.parse(arch.text))) == depths
+
+
+@pytest.mark.parametrize(
+    ("name", "depths", "kind"),
+    [
+        ("torchvision:resnet50", [3, 4, 6, 3], "Bottleneck"),
+        ("torchvision:mobilenet_v2", [2, 3, 4, 3, 3, 1], "InvertedResidual"),
+        ("torchvision:densenet121", [6, 12, 24, 16], "DenseLayer"),
+        ("torchvision:swin_t", [2, 2, 6, 2], "TransformerBlock"),
+        ("torchvision:shufflenet_v2_x0_5", [4, 8, 4], "InvertedResidual"),
+    ],
+)
+def test_published_depths_and_one_screen(name, depths, kind):
+    arch = arctext.parse(zoo(name).text)
+    tree = arctext.blocks(arch)
+    assert counts(tree) == depths
+    assert {block.name for stage in tree.stages for block in stage.blocks} == {kind}
+    assert len(arctext.summary(arch).text().splitlines()) <= 40
+    assert len(arctext.draw(arch).boxes) <= 20
+
+
+def test_a_block_has_its_modules_parameters_and_name():
+    model = stacks.resnet(2, 3)
+    for arch in described(model), pickle.loads(pickle.dumps(described(model))):
+        stages = arctext.blocks(arch).stages
+        assert [[block.module for block in stage.blocks] for stage in stages] == [
+            ["1.0.body", "1.1.body"],
+            ["2.0", "2.1.body", "2.2.body"],
+        ]
+        for stage, modules in zip(stages, model[1:]):
+            assert [x.parameters for x in stage.blocks] == [sum(x.numel() for x in m.parameters()) for m in modules]
+
+
+def test_repeats_of_repeats():
+    (stage,) = arctext.blocks(described(stacks.groups(3, 4))).stages
+    assert [counts(block) for block in stage.blocks] == [[4]] * 3
+
+
+def test_a_model_is_refused():
+    with pytest.raises(arctext.ArcTextError, match="blocks takes an Architecture"):
+        arctext.blocks(conv())
+
+
+def changed(*places):
+    """A network, and the same with another activation in these blocks, by stage and place."""
+    models = stacks.resnet(3, 4), stacks.resnet(3, 4)
+    for stage, place in places:
+        models[1][stage][place - 1].body[2] = nn.Tanh()
+    return arctext.diff(*(arctext.parse(described(model).text) for model in models))
+
+
+@pytest.mark.parametrize(
+    ("places", "phrase"),
+    [
+        ([(2, 3)], "in block 3 of stage 2"),
+        ([(1, 1), (2, 1)], "in block 1 of stages 1 and 2"),
+        ([(2, 1), (2, 2), (2, 3), (2, 4)], "in all 4 blocks of stage 2"),
+        ([(1, 2), (2, 1), (2, 4)], "in 3 of 7 blocks"),
+        ([(stage, place + 1) for stage in (1, 2) for place in range(stage + 2)], "in all 7 blocks"),
+    ],
+)
+def test_a_diff_names_its_blocks(places, phrase):
+    assert changed(*places).text().splitlines()[0].endswith(f", {phrase}")
+
+
+def test_a_diffs_picture_opens_only_the_changed_block():
+    picture = arctext.draw(changed((2, 3)))
+    closed = [box.label.split("\n")[:2] for box in picture.boxes.values() if box.inside]
+    assert closed == [
+        ["ResidualBlock x3", "stage 1"],
+        ["ResidualBlock x2", "stage 2, blocks 1 to 2"],
+        ["ResidualBlock", "stage 2, block 4"],
+    ]
+    assert [box.label.split("\n")[1] for box in picture.boxes.values() if "replaced" in box.details] == [
+        "BatchNorm, Tanh"
+    ]
+    assert {arrow.target for arrow in picture.arrows} == picture.boxes.keys() - {0}
+
+
+def test_a_picture_has_each_block_once_and_no_box_for_movement():
+    picture = arctext.draw(described(stacks.transformer(5), size=TOKENS))
+    assert [box.label.split("\n")[0] for box in picture.boxes.values() if box.inside] == ["TransformerBlock x5"]
+    (inset,) = picture.insets
+    labels = " ".join(box.label for box in inset.boxes.values())
+    assert (labels.count("Linear"), labels.count("Attention"), labels.count("+")) == (4, 1, 2)
+    assert not any(word in labels for word in ("Reshape", "Permute", "Slice"))
