@@ -1,5 +1,6 @@
 """A model that was given to us behaves as if it never had been, and its batch may be on any axis."""
 
+import functools
 import types
 
 import loralib
@@ -25,6 +26,11 @@ class Restless(nn.Module):
         self.config = types.SimpleNamespace(seen={"sizes": []})
         self.steps, self.counts = torch.zeros(1), np.zeros(2)
         self.hooked = False
+        self.generator = np.random.default_rng(0)
+
+    @functools.cache  # noqa: B019
+    def offset(self):
+        return self.fc.bias.exp()
 
     def forward(self, x):
         if not self.hooked:
@@ -36,7 +42,8 @@ class Restless(nn.Module):
         self.steps += 1
         self.counts += 1
         self.fc.extra = x
-        return self.fc(x)
+        self.generator.random()
+        return self.fc(x) + self.offset()
 
 
 def refused_port(model, x):
@@ -51,6 +58,8 @@ def test_nothing_is_left_behind(use):
     assert (model.hooked, model.fc._forward_hooks, model.config.seen) == (False, {}, {"sizes": []})
     assert (Restless.made, CALLS, model.steps.item(), model.counts.sum()) == (0, [], 0, 0)
     assert not hasattr(model.fc, "extra")
+    assert model.generator.random() == np.random.default_rng(0).random()
+    assert torch.equal(model.offset(), model.fc.bias.exp())
 
 
 def test_gradients_may_be_taken_from_a_borrowed_model():

@@ -2,9 +2,10 @@
 
 import argparse
 import operator
+import random
 import sys
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from itertools import chain, filterfalse
 from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -23,6 +24,7 @@ _UNSAVED_BUFFERS_OF = operator.itemgetter("_non_persistent_buffers_set")
 _DEPTH = 5
 _LARGEST_ARRAY = 1 << 20
 _ABSENT = object()
+_CACHE: Any = type(lru_cache(len))
 
 
 class Snapshot:
@@ -35,6 +37,8 @@ class Snapshot:
         self._dict_copies: list[dict[Any, Any]] = []
         self._collections: list[tuple[Any, list[Any]]] = []
         self._arrays: list[tuple[np.ndarray, np.ndarray]] = []
+        self._generators: list[Callable[[], Any]] = []  # each puts a generator of random numbers back
+        self._caches: list[tuple[Any, int]] = []  # a `functools.lru_cache`, and how often it had missed
         self._cells: list[tuple[CellType, Any]] = []
         self._globals: list[tuple[dict[str, Any], str, Any]] = []
         self._classes: list[tuple[type, dict[str, Any]]] = []
@@ -79,6 +83,14 @@ class Snapshot:
         elif isinstance(value, np.ndarray):
             if value.flags.writeable and value.size <= _LARGEST_ARRAY:
                 self._arrays.append((value, value.copy()))
+        elif isinstance(value, torch.Generator | np.random.RandomState):
+            self._generators.append(partial(value.set_state, value.get_state()))  # type: ignore[arg-type]
+        elif isinstance(value, np.random.Generator):
+            self._generators.append(partial(setattr, value.bit_generator, "state", value.bit_generator.state))
+        elif type(value) is random.Random:
+            self._generators.append(partial(value.setstate, value.getstate()))
+        elif isinstance(value, _CACHE):
+            self._caches.append((value, value.cache_info().misses))
         elif isinstance(value, FunctionType):
             self._add_function(value, depth)
         elif isinstance(value, MethodType):
@@ -108,6 +120,7 @@ class Snapshot:
         self._add_all(held, depth)
 
     def _add_class(self, cls: type) -> None:
+        self._add_all(_cached_methods(cls), _DEPTH)
         for base in cls.__mro__:
             if id(base) not in self._seen and not _is_foreign(base.__module__):
                 self._classes.append((base, dict(vars(base))))
@@ -145,6 +158,11 @@ class Snapshot:
                 (collection.update if isinstance(collection, set) else collection.extend)(items)
         for array, values in self._arrays:
             array[...] = values
+        for put_back in self._generators:
+            put_back()
+        for cache, misses in self._caches:
+            if cache.cache_info().misses != misses:  # it may hold one of our tensors, and cannot lose just that one
+                cache.cache_clear()
         for cell, value in self._cells:
             if value is not _ABSENT:
                 cell.cell_contents = value
@@ -179,6 +197,15 @@ def _is_foreign(module_name: str | None) -> bool:
 def _only_reads_itself(cls: type) -> bool:
     """torch's own layers keep nothing in their attributes, but for a recurrent layer's list of weights."""
     return cls.__module__.startswith("torch.nn.modules.") and not issubclass(cls, nn.RNNBase)
+
+
+@lru_cache(maxsize=1024)
+def _cached_methods(cls: type) -> list[Any]:
+    """The caches on a class's methods, also those that another decorator holds."""
+    members = [member for base in cls.__mro__ for member in vars(base).values()]
+    cells = [cell for x in members if isinstance(x, FunctionType) for cell in x.__closure__ or ()]
+    wrapped = [x.__func__ for x in members if isinstance(x, staticmethod | classmethod)]
+    return [x for x in (*members, *wrapped, *map(_contents, cells)) if isinstance(x, _CACHE)]
 
 
 def _contents(cell: CellType) -> Any:
