@@ -7,6 +7,7 @@ statement may have changed is marked in the ledger, and a statement that reads a
 import ast
 import copy
 import importlib.util
+import linecache
 import os
 import sys
 from types import FunctionType, ModuleType
@@ -38,6 +39,7 @@ class _Returned(BaseException):
 
 
 def run_file(module: ModuleType, tree: ast.Module, filename: str) -> None:
+    linecache.checkcache(filename)  # so that messages quote the file as it is now
     ledger.trees[filename] = tree
     ledger.module_names.add(module.__name__)
     checked_modules.add(module.__name__)
