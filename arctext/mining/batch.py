@@ -1,10 +1,8 @@
-"""Many layer graphs as one set of arrays, so that a sweep costs a few numpy calls for each level of depth."""
+"""Many layer graphs as one set of arrays, so that a question about all of them costs a few numpy calls."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from hashlib import blake2b
-from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,22 +11,38 @@ from arctext.mining.layers import Layer, LayerGraph
 VERTICES_PER_BATCH = 20_000
 
 
-class Level(NamedTuple):
-    """The edges that arrive at one depth, grouped by target."""
+class LayerArrays:
+    """Vertices that each are a row of a table of layers, and the edges between them."""
 
-    edges: slice
-    starts: np.ndarray  # where each target's edges begin, for `reduceat`
-    targets: np.ndarray
+    table: list[Layer]
+    rows: np.ndarray
+    source: np.ndarray
+    target: np.ndarray
+
+    def each(self, read: Callable[[Layer], object], dtype: type = float) -> np.ndarray:
+        return np.array([read(layer) for layer in self.table], dtype)[self.rows]
+
+    def keys(self, read: Callable[[Layer], str]) -> np.ndarray:
+        return self.each(lambda layer: key_of(read(layer)), np.uint64)
+
+    def subtrees(self, labels: np.ndarray, rounds: int) -> Iterator[np.ndarray]:
+        """Weisfeiler-Lehman labels: each round, a vertex's label takes in those of its sources and its targets."""
+        for _ in range(rounds):
+            refined = mix(labels)
+            np.add.at(refined, self.target, mix(labels + np.uint64(1))[self.source])
+            np.add.at(refined, self.source, mix(labels + np.uint64(2))[self.target])
+            labels = mix(refined)
+            yield labels
 
 
-class Batch:
+class Batch(LayerArrays):
     """Arrays have one entry a vertex, apart from `source` and `target` (an edge) and `first` and `last` (a network)."""
 
     def __init__(self, graphs: Sequence[LayerGraph]) -> None:
         self.graphs = graphs
         table: dict[Layer, int] = {}
-        self._rows = np.array([table.setdefault(layer, len(table)) for graph in graphs for layer in graph.layers])
-        self._table = list(table)
+        self.rows = np.array([table.setdefault(layer, len(table)) for graph in graphs for layer in graph.layers])
+        self.table = list(table)
         sizes = np.array([len(graph.layers) for graph in graphs])
         self.last = np.cumsum(sizes) - 1
         self.first = self.last - sizes + 1
@@ -42,38 +56,8 @@ class Batch:
         order = np.argsort(self.depth[target], kind="stable")
         self.source, self.target = (source + self.first[self.network[target]])[order], target[order]
 
-    def each(self, read: Callable[[Layer], object], dtype: type = float) -> np.ndarray:
-        return np.array([read(layer) for layer in self._table], dtype)[self._rows]
-
-    def keys(self, read: Callable[[Layer], str]) -> np.ndarray:
-        return self.each(lambda layer: key_of(read(layer)), np.uint64)
-
-    def total(self, values: np.ndarray) -> np.ndarray:
-        """For each network, the sum over its vertices."""
-        return np.add.reduceat(values, self.first, dtype=float)
-
     def largest(self, values: np.ndarray) -> np.ndarray:
         return np.maximum.reduceat(values, self.first)
-
-    def shares(self, weights: np.ndarray) -> np.ndarray:
-        """Each edge's weight as a share of all that arrives at its target."""
-        return weights / np.bincount(self.target, weights, self.size)[self.target]
-
-    def levels(self) -> list[Level]:
-        levels = []
-        for start, stop in pairwise(np.flatnonzero(np.diff(self.depth[self.target], prepend=-1, append=-1))):
-            targets, starts = np.unique(self.target[start:stop], return_index=True)
-            levels.append(Level(slice(start, stop), starts, targets))
-        return levels
-
-    def subtrees(self, labels: np.ndarray, rounds: int) -> Iterator[np.ndarray]:
-        """Weisfeiler-Lehman labels: each round, a vertex's label takes in those of its sources and its targets."""
-        for _ in range(rounds):
-            refined = mix(labels)
-            np.add.at(refined, self.target, mix(labels + np.uint64(1))[self.source])
-            np.add.at(refined, self.source, mix(labels + np.uint64(2))[self.target])
-            labels = mix(refined)
-            yield labels
 
 
 def _depths(graph: LayerGraph) -> list[int]:

@@ -10,9 +10,9 @@ from arctext.architecture import Architecture
 from arctext.cells import Cell
 from arctext.cells.spaces import enumerate_space, sample_space
 from arctext.errors import ArcTextError, suggestion
-from arctext.mining.batch import batches
 from arctext.mining.features import blocks
 from arctext.mining.layers import layer_graph
+from arctext.mining.levels import Levels, in_batches
 
 Candidate = Cell | Architecture
 
@@ -40,8 +40,8 @@ class FeatureTable:
 
     def add(self, keys: Sequence[str], networks: Iterable[Architecture]) -> None:
         first = len(self.rows)
-        for batch in batches(layer_graph(network.text) for network in networks):
-            last = first + len(batch.graphs)
+        for batch in map(Levels, in_batches(network.text for network in networks)):
+            last = first + batch.count
             for family, names, values in blocks(batch):
                 columns = self._place(family, names, np.count_nonzero(values, axis=0))
                 self._make_room(last)
@@ -56,7 +56,7 @@ class FeatureTable:
         """Each name's column, or -1 if its family is full. The commonest names are placed first."""
         known = self._columns.setdefault(family, {})
         for index in np.argsort(-support, kind="stable").tolist():
-            if names[index] not in known and len(known) < COLUMNS_PER_FAMILY:
+            if support[index] and names[index] not in known and len(known) < COLUMNS_PER_FAMILY:
                 known[names[index]] = len(self.families)
                 self.families.append(family)
         return np.array([known.get(name, -1) for name in names], int)

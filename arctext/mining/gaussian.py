@@ -16,8 +16,6 @@ with needs_extra("mining"):
     from scipy.linalg import cho_solve, cholesky, lapack
 
 MOST_SAMPLES = 5_000
-_SAMPLES_PER_STEP = 500
-_STEPS = 25
 _TRAVEL = 6.25  # Adam's rate times the number of its steps
 _LEAST_NOISE = 2e-3
 _START = np.array([0.7, -3.5, -2.5])  # logarithms of the signal's variance, the noise's, and the overall relevance
@@ -40,19 +38,15 @@ class Prior(NamedTuple):
     kernel: Kernel
     family_spread: float  # standard deviations of the logarithms of relevance
     feature_spread: float
+    steps: int = 25  # of learning the relevances
+    samples_per_step: int = 500
 
 
 class GaussianProcess:
     """`X` is centred, with a total variance of 1 in each family; `y` is standardised. Family -1 is left out."""
 
     def __init__(
-        self,
-        prior: Prior,
-        X: np.ndarray,
-        y: np.ndarray,
-        families: np.ndarray,
-        chance: np.random.Generator,
-        steps: int = _STEPS,
+        self, prior: Prior, X: np.ndarray, y: np.ndarray, families: np.ndarray, chance: np.random.Generator
     ) -> None:
         self.columns = np.flatnonzero(families >= 0)
         X, families = X.take(self.columns, 1), np.unique(families[self.columns], return_inverse=True)[1]
@@ -60,13 +54,13 @@ class GaussianProcess:
         spreads = np.r_[[2.0] * 3, [prior.family_spread] * self._count, [prior.feature_spread] * len(families)]
         settings = start = np.r_[_START, np.zeros(self._count + len(families))]
         momentum, energy = np.zeros((2, len(start)))
-        for step in range(1, steps + 1):  # Adam, stopped early: converging overfits a few hundred labels
+        for step in range(1, prior.steps + 1):  # Adam, stopped early: converging overfits a few hundred labels
             self._take(settings)
-            rows = chance.permutation(len(y))[:_SAMPLES_PER_STEP]
+            rows = chance.permutation(len(y))[: prior.samples_per_step]
             gradient = self._gradient(X[rows], y[rows]) * len(y) / len(rows) + (settings - start) / spreads**2
             momentum, energy = 0.7 * momentum + 0.3 * gradient, 0.95 * energy + 0.05 * gradient**2
             direction = momentum / (1 - 0.7**step) / (np.sqrt(energy / (1 - 0.95**step)) + 0.05)
-            settings = settings - _TRAVEL / steps * direction
+            settings = settings - _TRAVEL / prior.steps * direction
         self._take(settings)
         self.rows = np.sort(chance.permutation(len(y))[:MOST_SAMPLES])
         self._learn(X[self.rows] * self.scales.astype(X.dtype), y[self.rows])

@@ -73,7 +73,7 @@ def layer_graph(text: str) -> LayerGraph:
 
     for unit in ordered:
         ids = operands[unit]
-        merge, layer, shapes[unit] = _layer_of(lines[unit], tuple([shapes[operand] for operand in ids]))
+        merge, layer, shapes[unit] = layer_of(lines[unit], tuple([shapes[operand] for operand in ids]))
         sources = tuple([vertex_of[operand] for operand in ids if operand in vertex_of])
         if merge and (len(sources) > 1 or not ids):
             if (key := (merge, tuple(ids))) not in merges:
@@ -90,7 +90,7 @@ def layer_graph(text: str) -> LayerGraph:
 
 
 @lru_cache(maxsize=8192)
-def _layer_of(line: str, operands: tuple[Shape, ...]) -> tuple[Layer | None, Layer, Shape]:
+def layer_of(line: str, operands: tuple[Shape, ...]) -> tuple[Layer | None, Layer, Shape]:
     """The merge or input that the line implies, the line's own layer, and its result's shape."""
     body, in_size, out_size = read_line(line)
     before = in_size or ()

@@ -11,6 +11,7 @@ from arctext.extras import needs_extra
 from arctext.mining.gaussian import GaussianProcess, Prior, exponential, matern
 from arctext.mining.inputs import checked, checked_scores
 from arctext.mining.scaling import Scaling
+from arctext.mining.threads import allowed_threads, in_threads
 from arctext.mining.vectors import Vectorizer
 
 with needs_extra("mining"):
@@ -57,8 +58,6 @@ class Predictor(RegressorMixin, BaseEstimator):
     def __init__(self, random_state: int | None = 0) -> None:
         self.random_state = random_state
 
-    # NumPy and SciPy each bring a pool of threads, and on small matrices the two mostly wait for each other.
-    @threadpool_limits.wrap(limits=1, user_api="blas")
     def fit(self, X: Iterable[Architecture], y: Iterable[float]) -> Self:
         """A network that is given several times counts once, with the mean of its scores' ranks."""
         distinct: dict[Architecture, int] = {}
@@ -74,26 +73,18 @@ class Predictor(RegressorMixin, BaseEstimator):
             raise ArcTextError("the networks do not differ in any feature, so there is nothing to learn from")
 
         seed = check_random_state(self.random_state).randint(2**31)
-        chance = np.random.default_rng(seed)
-        self.processes_ = [GaussianProcess(prior, features, targets, families, chance) for prior in PRIORS]
-        relevance = sum(process.scales**2 for process in self.processes_) * features.var(0)
-        trust = np.ones(len(PRIORS))
-        if len(targets) <= _FEW_LABELS:  # then the relevances are unsure, and opinions from parts of the features help
-            for number in range(_SPLITS):
-                part = chance.permutation(families.max() + 1)[families] % _PARTS
-                for seen in (np.where(part == each, families, -1) for each in set(part)):
-                    self.processes_.append(GaussianProcess(PRIORS[number % 2], features, targets, seen, chance))
-            trust = np.array([1 / (process.error + 1e-4) for process in self.processes_])
+        self.processes_ = _processes(features, targets, families, np.random.default_rng(seed))
+        relevance = sum(process.scales**2 for process in self.processes_[: len(PRIORS)]) * features.var(0)
+        few = len(targets) <= _FEW_LABELS
+        trust = np.array([1 / (process.error + 1e-4) if few else 1 for process in self.processes_])
         self.tree_columns_ = np.argsort(-relevance, kind="stable")[:_TREE_FEATURES]
         self.trees_ = [
             trees.fit(features[:, self.tree_columns_], targets)
             for trees in (
-                ExtraTreesRegressor(
-                    100, max_features=0.3, min_samples_leaf=1 + len(targets) // 2000, random_state=seed
-                ),
+                ExtraTreesRegressor(64, max_features=0.3, min_samples_leaf=1 + len(targets) // 2000, random_state=seed),
                 GradientBoostingRegressor(
-                    n_estimators=200,
-                    learning_rate=0.04,
+                    n_estimators=160,
+                    learning_rate=0.05,
                     max_depth=3 + int(np.log2(1 + len(targets) / 400)),
                     max_features=0.15,
                     subsample=0.6,
@@ -119,7 +110,9 @@ class Predictor(RegressorMixin, BaseEstimator):
                 if index[-1] == known:
                     yield architecture
 
-        parts = [self.predict_vectors(part, return_std) for part in self.vectorizer_.transform_in_parts(unseen())]
+        vectors = self.vectorizer_.transform_in_parts(unseen(), allowed_threads())
+        with threadpool_limits(1, "blas"):
+            parts = [self.predict_vectors(part, return_std) for part in vectors]
         scores, spread = np.hstack([np.zeros((2, 0)), *parts])[:, index]
         return (scores, spread) if return_std else scores
 
@@ -138,6 +131,32 @@ class Predictor(RegressorMixin, BaseEstimator):
             spread = np.sqrt(doubt + self.weights_ @ (opinions - mean) ** 2)
         low, middle, high = (self.ranks_.inverse(ranks) for ranks in (mean - spread, mean, mean + spread))
         return np.array([middle, (high - low) / 2])
+
+
+def _processes(
+    features: np.ndarray, targets: np.ndarray, families: np.ndarray, chance: np.random.Generator
+) -> list[GaussianProcess]:
+    """One for each prior, on all the features.
+
+    With few labels the relevances are unsure. More opinions, from parts of the features, then help more than steps.
+    """
+    plans = [(prior, families) for prior in PRIORS]
+    if len(targets) <= _FEW_LABELS:
+        plans = [(prior._replace(steps=12), families) for prior in PRIORS]
+        for number in range(_SPLITS):
+            prior = PRIORS[number % 2]._replace(steps=12, samples_per_step=200)
+            part = chance.permutation(families.max() + 1)[families] % _PARTS
+            plans += [(prior, np.where(part == each, families, -1)) for each in set(part)]
+
+    chances, threads = chance.spawn(len(plans)), allowed_threads()
+
+    def fitted(number: int) -> GaussianProcess:
+        prior, seen = plans[number]
+        return GaussianProcess(prior, features, targets, seen, chances[number])
+
+    # NumPy and SciPy each bring a pool of threads, and on small matrices the two mostly wait for each other.
+    with threadpool_limits(1, "blas"):
+        return list(in_threads(fitted, range(len(plans)), threads))
 
 
 def cross_validate(

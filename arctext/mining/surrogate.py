@@ -12,8 +12,7 @@ with needs_extra("mining"):
     from scipy.special import ndtr, ndtri
     from scipy.stats import rankdata
 
-PRIOR = Prior(matern, 2.0, 0.5)
-STEPS = 12
+PRIOR = Prior(matern, 2.0, 0.5, steps=12, samples_per_step=300)
 
 
 class Surrogate:
@@ -25,9 +24,7 @@ class Surrogate:
         targets = ndtri(rankdata(scores) / (len(scores) + 1))
         targets = (targets - targets.mean()) / (targets.std() or 1)
         scaled = self.scaling.apply(features)
-        self.process = GaussianProcess(
-            PRIOR, scaled, targets, self.scaling.families, np.random.default_rng(seed), STEPS
-        )
+        self.process = GaussianProcess(PRIOR, scaled, targets, self.scaling.families, np.random.default_rng(seed))
         self.smoothed = self.process.mean(scaled)  # the known networks' scores without their noise
 
     def promise(self, features: np.ndarray, pending: np.ndarray) -> np.ndarray:

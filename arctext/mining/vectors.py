@@ -1,7 +1,7 @@
 """The scikit-learn transformer from architectures to features."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -9,14 +9,16 @@ import numpy as np
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
 from arctext.extras import needs_extra
-from arctext.mining.batch import Batch, batches
-from arctext.mining.features import blocks
+from arctext.mining.features import Block, blocks
 from arctext.mining.inputs import checked
-from arctext.mining.layers import layer_graph
+from arctext.mining.levels import Levels, in_batches
+from arctext.mining.threads import allowed_threads, in_threads
 
 with needs_extra("mining"):
     from sklearn.base import BaseEstimator, TransformerMixin
     from sklearn.utils.validation import check_is_fitted
+
+KEPT_BATCHES = 4  # `fit_transform` keeps the features of this many, and works out those of more twice
 
 
 class Vectorizer(TransformerMixin, BaseEstimator):
@@ -29,11 +31,38 @@ class Vectorizer(TransformerMixin, BaseEstimator):
         self.per_family = per_family
 
     def fit(self, X: Iterable[Architecture], y: object = None) -> Self:
+        return self._fit(map(_features, _text_batches(X)))
+
+    def fit_transform(self, X: Iterable[Architecture], y: object = None) -> np.ndarray:
+        batches = list(_text_batches(X))
+        if len(batches) > KEPT_BATCHES:
+            return np.vstack(list(map(self._fit(map(_features, batches))._transform_texts, batches)))
+        features = list(map(_features, batches))
+        return np.vstack(list(map(self._fit(features)._matrix, features)))
+
+    def transform(self, X: Iterable[Architecture]) -> np.ndarray:
+        return np.vstack(
+            [np.zeros((0, len(self.get_feature_names_out()))), *self.transform_in_parts(X, allowed_threads())]
+        )
+
+    def transform_in_parts(self, X: Iterable[Architecture], threads: int = 1) -> Iterator[np.ndarray]:
+        """The rows of `transform`, a few hundred at a time, for more networks than fit in memory.
+
+        With several `threads`, the next parts are worked out while the caller uses one.
+        """
+        check_is_fitted(self)
+        return in_threads(self._transform_texts, _text_batches(X), threads)
+
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
+        check_is_fitted(self)
+        return np.array([f"{family}:{name}" for family, name in self.vocabulary_], object)
+
+    def _fit(self, batches: Iterable[list[Block]]) -> Self:
         support: dict[str, Counter[str]] = defaultdict(Counter)
         networks = 0
-        for batch in _batches(X):
-            networks += len(batch.graphs)
-            for family, names, values in blocks(batch):
+        for features in batches:
+            networks += len(features[0][2])
+            for family, names, values in features:
                 support[family].update(dict(zip(map(str, names), np.count_nonzero(values, axis=0).tolist())))
         if not networks:
             raise ArcTextError("there is no network to fit")
@@ -46,27 +75,21 @@ class Vectorizer(TransformerMixin, BaseEstimator):
         self.vocabulary_ = {feature: column for column, feature in enumerate(sorted(kept))}
         return self
 
-    def fit_transform(self, X: Iterable[Architecture], y: object = None) -> np.ndarray:
-        architectures = list(checked(X))
-        return self.fit(architectures).transform(architectures)
+    def _transform_texts(self, texts: Sequence[str]) -> np.ndarray:
+        subtrees = [name for family, name in self.vocabulary_ if family.startswith("subtree")]
+        return self._matrix(list(blocks(Levels(texts), subtrees)))
 
-    def transform(self, X: Iterable[Architecture]) -> np.ndarray:
-        return np.vstack([np.zeros((0, len(self.get_feature_names_out()))), *self.transform_in_parts(X)])
-
-    def transform_in_parts(self, X: Iterable[Architecture]) -> Iterator[np.ndarray]:
-        """The rows of `transform`, a few hundred at a time, for more networks than fit in memory."""
-        check_is_fitted(self)
-        for batch in _batches(X):
-            matrix = np.zeros((len(batch.graphs), len(self.vocabulary_)))
-            for family, names, values in blocks(batch):
-                columns = np.array([self.vocabulary_.get((family, str(name)), -1) for name in names], int)
-                matrix[:, columns[columns >= 0]] = values[:, columns >= 0]
-            yield matrix
-
-    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
-        check_is_fitted(self)
-        return np.array([f"{family}:{name}" for family, name in self.vocabulary_], object)
+    def _matrix(self, features: list[Block]) -> np.ndarray:
+        by_feature = np.zeros((len(self.vocabulary_), len(features[0][2])))
+        for family, names, values in features:
+            columns = np.array([self.vocabulary_.get((family, str(name)), -1) for name in names], int)
+            by_feature[columns[columns >= 0]] = values.T[columns >= 0]
+        return np.ascontiguousarray(by_feature.T)
 
 
-def _batches(architectures: Iterable[Architecture]) -> Iterator[Batch]:
-    return batches(layer_graph(architecture.text) for architecture in checked(architectures))
+def _text_batches(architectures: Iterable[Architecture]) -> Iterator[list[str]]:
+    return in_batches(architecture.text for architecture in checked(architectures))
+
+
+def _features(texts: Sequence[str]) -> list[Block]:
+    return list(blocks(Levels(texts)))

@@ -12,9 +12,9 @@ from arctext.graph.shapes import Shape
 from arctext.graph.sorting import topological
 from arctext.text.read import Body, read_body
 
-_LINE = re.compile(r"id:\d+(.*);connect_to:([^;\n]+)(.*)")
-_OPERANDS = re.compile(r";operands:([\d-]+)")
-_VALUES = re.compile(";values:[^;]*")
+LINE = re.compile(r"id:\d+(.*);connect_to:([^;\n]+)(.*)")
+OPERANDS = re.compile(r";operands:([\d-]+)")
+VALUES = re.compile(";values:[^;]*")
 _SIZES = re.compile(r";(in|out)_size:([^;]*)")
 _SIZE_FIELDS = re.compile(r";(?:in_size|out_size|padding|groups|input_mode|values|start|stop):[^;]*")
 _read_body = lru_cache(maxsize=1024)(read_body)
@@ -27,7 +27,7 @@ class Skimmed(NamedTuple):
 
 
 def skim(text: str) -> Skimmed:
-    found = _LINE.findall(text)
+    found = LINE.findall(text)
     lines: dict[int, str] = {}
     operands: dict[int, list[int]] = {unit: [] for unit in range(1, len(found) + 1)}
     for unit, (head, connect_to, tail) in enumerate(found, 1):
@@ -36,10 +36,10 @@ def skim(text: str) -> Skimmed:
             for target in connect_to.split("-"):
                 operands[int(target)].append(unit)
     if ";values:" in text:
-        lines = {unit: _VALUES.sub(";values:0", line) for unit, line in lines.items()}
+        lines = {unit: VALUES.sub(";values:0", line) for unit, line in lines.items()}
     if ";operands:" in text:
         for unit, line in lines.items():
-            if listed := _OPERANDS.search(line):
+            if listed := OPERANDS.search(line):
                 operands[unit], lines[unit] = list(map(int, listed[1].split("-"))), line.replace(listed[0], "")
     return Skimmed(lines, operands, topological(lines, operands.__getitem__))
 

@@ -1,5 +1,7 @@
 import math
 from collections import Counter
+from functools import reduce
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -13,7 +15,10 @@ import arctext
 from arctext import ArcTextError, ops
 from arctext.mining import Vectorizer, from_tokens, to_tokens
 from arctext.mining.layers import layer_graph
+from arctext.mining.levels import Levels
 from tests.mining.networks import bottleneck, conv, excited, inverted, plain, sampled, stack
+
+GOLDEN = Path(__file__).parents[1] / "golden"
 
 
 class Mixed(nn.Module):
@@ -54,6 +59,31 @@ def test_the_quick_reader_agrees_with_the_parser(networks):
         found = Counter(layer.kind.split()[0] for layer in layer_graph(network.text).layers)
         expected = Counter(node.op.name for node in network.nodes)
         assert all(found[name] == expected[name] for name in ("Conv", "Add", "Concat", "Mul", "MaxPool"))
+
+
+def test_the_reader_of_many_networks_agrees_with_the_reader_of_one(networks):
+    golden = [arctext.load(path) for path in sorted(GOLDEN.rglob("*.arc"))]
+    levels = Levels([network.text for network in networks + golden])
+    layers, contents = [levels.table[row] for row in levels.rows], Counter(zip(*levels.contents))
+    labels = [hash(layer) for layer in layers]  # each takes in those of all that it is computed from
+    for vertices, operands in levels.levels:
+        for edges in operands:
+            for vertex, source in zip(range(vertices.start, vertices.stop), levels.source[edges]):
+                labels[vertex] = hash((labels[vertex], labels[source]))
+    for number, network in enumerate(networks + golden):
+        graph, expected = layer_graph(network.text), []
+        for layer, sources in zip(graph.layers, graph.sources):
+            expected.append(reduce(lambda label, source: hash((label, expected[source])), sources, hash(layer)))
+        assert sorted(labels[vertex] for vertex in np.flatnonzero(levels.network == number)) == sorted(expected)
+        found = {levels.table[row]: count for (owner, row), count in contents.items() if owner == number}
+        assert found == Counter([*graph.layers, *(layer for _, layer in graph.riders)])
+
+
+def test_threads_and_small_batches_change_no_row(networks, monkeypatch):
+    expected = (vectorizer := Vectorizer()).fit_transform(networks)
+    monkeypatch.setattr("arctext.mining.levels.CHARACTERS_PER_BATCH", 20_000)
+    assert np.allclose(np.vstack(list(vectorizer.transform_in_parts(networks, threads=3))), expected, atol=1e-6)
+    assert np.allclose(Vectorizer().fit_transform(networks), expected, atol=1e-6)
 
 
 def test_path_features_agree_with_listing_the_paths(networks):

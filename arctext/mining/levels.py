@@ -1,0 +1,166 @@
+"""Many networks' layer graphs, read straight into arrays that are sorted by depth.
+
+They are the graphs of `layer_graph`, and a test holds the two readers together. This one is six times faster on
+hundreds of networks, and in its order a sweep from the inputs to the outputs works on whole slices.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from arctext.mining.batch import LayerArrays, mix
+from arctext.mining.layers import INPUT, Layer, layer_of
+from arctext.text.skim import read_line
+from arctext.text.skim_many import SkimmedMany, runs, skim_many
+
+CHARACTERS_PER_BATCH = 10_000_000  # about 60,000 units
+
+
+class Level(NamedTuple):
+    """The vertices of one depth, those with the most operands first."""
+
+    vertices: slice
+    operands: list[slice]  # the edges to their first operands, then to the second ones of those that have two, ...
+
+
+class Levels(LayerArrays):
+    """Arrays have one entry a vertex, apart from `source` and `target` (an edge) and `last` (a network)."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        units = skim_many(texts)
+        self.table, unit_layer, merge_layer, operands_key = _layers(units)
+        rows, network, source, target, merges = _vertices(units, self.table, unit_layer, merge_layer, operands_key)
+        self.count, self.size = len(texts), len(rows)
+        # Every layer of each network, as a network and a row of the table: those that only ride on a vertex too.
+        self.contents = np.r_[units.text, network[merges]], np.r_[unit_layer, rows[merges]]
+
+        fan_in = np.bincount(target, minlength=self.size)
+        depth = _depths(source, target, fan_in)
+        order = np.argsort(depth * (fan_in.max() + 1) - fan_in, kind="stable")
+        self.rows, self.network, self.depth, self.fan_in = rows[order], network[order], depth[order], fan_in[order]
+        number = np.empty_like(order)
+        number[order] = np.arange(self.size)
+        self.last = np.zeros(self.count, int)
+        np.maximum.at(self.last, self.network, np.arange(self.size))
+
+        group = depth[target] * fan_in.max() + _positions(target)
+        edges = np.argsort(group * self.size + number[target])
+        self.source, self.target = number[source[edges]], number[target[edges]]
+        self.levels: list[Level] = []
+        for start, stop in pairwise(np.flatnonzero(np.diff(group[edges], prepend=-1, append=-1)).tolist()):
+            first = int(self.target[start])
+            if not self.levels or self.levels[-1].vertices.start != first:
+                self.levels.append(Level(slice(first, first + stop - start), []))
+            self.levels[-1].operands.append(slice(start, stop))
+
+    def largest(self, values: np.ndarray) -> np.ndarray:
+        """For each network, the largest of its vertices' values."""
+        largest = np.full(self.count, -np.inf)
+        np.maximum.at(largest, self.network, values)
+        return largest
+
+    def places_among(self, chosen: np.ndarray) -> np.ndarray:
+        """For each chosen vertex, how many chosen ones of its network come before it."""
+        order = np.argsort(self.network[chosen], kind="stable")
+        places = np.empty_like(order)
+        places[order] = _positions(self.network[chosen][order])
+        return places
+
+    def shares(self, weights: np.ndarray) -> np.ndarray:
+        """Each edge's weight as a share of all that arrives at its target."""
+        return weights / np.bincount(self.target, weights, self.size)[self.target]
+
+
+def in_batches(texts: Iterable[str]) -> Iterator[list[str]]:
+    held, characters = [], 0
+    for text in texts:
+        held.append(text)
+        characters += len(text)
+        if characters >= CHARACTERS_PER_BATCH:
+            yield held
+            held, characters = [], 0
+    if held:
+        yield held
+
+
+def _positions(target: np.ndarray) -> np.ndarray:
+    """Which operand of its target each edge is, for edges in the order of their targets."""
+    counts = np.bincount(target)
+    return runs(np.zeros_like(counts), counts)
+
+
+def _operands_key(units: SkimmedMany, values: np.ndarray) -> np.ndarray:
+    """For each unit, a hash of its operands' values, in order. `values` has one for each edge."""
+    keys = np.zeros(len(units.line), np.uint64)
+    np.add.at(keys, units.target, mix(mix((values + 1).astype(np.uint64)) + _positions(units.target).astype(np.uint64)))
+    return keys
+
+
+def _layers(units: SkimmedMany) -> tuple[list[Layer], np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct layers; each unit's own and the merge that it implies, or -1; and a hash of its operands."""
+    shapes = [out_size or in_size or () for _, in_size, out_size in map(read_line, units.lines)]
+    shape_number = np.array(list(map({shape: n for n, shape in enumerate(shapes)}.__getitem__, shapes)))
+    keys = _operands_key(units, shape_number[units.line[units.source]]) + units.line.astype(np.uint64)
+    _, examples, alike = np.unique(keys, return_index=True, return_inverse=True)
+    table: dict[Layer, int] = {}
+    found = []
+    for unit, start, stop in zip(examples, *np.searchsorted(units.target, [examples, examples + 1])):
+        operands = tuple([shapes[line] for line in units.line[units.source[start:stop]].tolist()])
+        merge, layer, _ = layer_of(units.lines[units.line[unit]], operands)
+        found.append((table.setdefault(layer, len(table)), table.setdefault(merge, len(table)) if merge else -1))
+    unit_layer, merge_layer = np.array(found)[alike].T
+    return list(table), unit_layer, merge_layer, _operands_key(units, units.source)
+
+
+def _vertices(
+    units: SkimmedMany, table: list[Layer], unit_layer: np.ndarray, merge_layer: np.ndarray, operands_key: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, slice]:
+    """Each vertex's layer and network; the edges, in the order of their targets; and which vertices are merges."""
+    count, has_operands = len(unit_layer), np.bincount(units.target, minlength=len(unit_layer)) > 0
+    reads_input = np.array([layer.kind == INPUT for layer in table])[unit_layer] | (merge_layer >= 0) & ~has_operands
+    varies, settled = has_operands | reads_input, False
+    while not settled:  # a unit whose operands are all constant is constant too, and has no vertex
+        sources = np.bincount(units.target[varies[units.source]], minlength=count)
+        settled = np.array_equal(varies, varies := (sources > 0) | reads_input)
+    source, target = (ends[varies[units.source]] for ends in (units.source, units.target))
+
+    merged = np.flatnonzero((merge_layer >= 0) & ((sources > 1) | ~has_operands))
+    keys = operands_key[merged] + mix((units.text[merged] * len(table) + merge_layer[merged]).astype(np.uint64))
+    _, firsts, alike = np.unique(keys, return_index=True, return_inverse=True)
+    mergers = np.sort(merged[firsts])  # units that merge the same operands share one vertex
+    merge_of = np.full(count, -1)
+    merge_of[merged] = np.searchsorted(mergers, merged[firsts])[alike]
+
+    rides = np.array([layer.adjusts for layer in table])[unit_layer] & ((merge_of >= 0) | (sources == 1))
+    owners = np.flatnonzero(varies & ~rides)
+    vertex_of = merge_of.copy()
+    vertex_of[owners] = len(mergers) + np.arange(len(owners))
+    carrier, follows = np.arange(count), vertex_of[target] < 0
+    carrier[target[follows]] = source[follows]
+    while not np.array_equal(carrier, carrier := carrier[carrier]):
+        pass
+    vertex_of = vertex_of[carrier]
+
+    into_merges, direct = np.isin(target, mergers), (merge_of[target] < 0) & ~rides[target]
+    after_merges = owners[merge_of[owners] >= 0]
+    sources = np.r_[vertex_of[source[into_merges]], vertex_of[source[direct]], merge_of[after_merges]]
+    targets = np.r_[merge_of[target[into_merges]], vertex_of[target[direct]], vertex_of[after_merges]]
+    order = np.argsort(targets, kind="stable")
+    rows, network = np.r_[merge_layer[mergers], unit_layer[owners]], units.text[np.r_[mergers, owners]]
+    return rows, network, sources[order], targets[order], slice(len(mergers))
+
+
+def _depths(source: np.ndarray, target: np.ndarray, fan_in: np.ndarray) -> np.ndarray:
+    """The number of edges on the longest path to each vertex."""
+    fan_out, readers = np.bincount(source, minlength=len(fan_in)), target[np.argsort(source, kind="stable")]
+    starts, waiting, depth = np.cumsum(fan_out) - fan_out, fan_in.copy(), np.zeros_like(fan_in)
+    ready, level = np.flatnonzero(waiting == 0), 0
+    while len(ready):
+        depth[ready], level = level, level + 1
+        reached = readers[runs(starts[ready], fan_out[ready])]
+        np.subtract.at(waiting, reached, 1)
+        ready = np.sort(reached[waiting[reached] == 0])
+        ready = ready[np.diff(ready, prepend=-1) > 0]
+    return depth
