@@ -32,11 +32,20 @@ class Step(Group):
         return [node for node in self.chain if node.op not in MOVEMENT] or self.chain
 
     @property
+    def is_gate(self) -> bool:
+        """Only a gate's layers lead no step of their own."""
+        return not self.main and any(node.op.macs for node in self.chain)
+
+    @property
     def module(self) -> str:
+        if self.is_gate:
+            return super().module
         return module_name(self.main or next((x for x in self.nodes if x.owns_weights), self.nodes[0]))
 
     def words(self) -> list[str]:
         """Its operations, each named once."""
+        if self.is_gate:
+            return ["Squeeze and excite"]
         words = list(dict.fromkeys(node_label(node) if node is self.main else node.op.name for node in self.shown))
         if len(words) > _NAMED_OPERATIONS + 1:
             main = [node_label(self.main)] if self.main else []
@@ -99,7 +108,7 @@ class Level:
         """The step that the node carries on, if there is one."""
         steps = [source for source in sources if isinstance(source, Step)]
         letter = self._letter(node)
-        if node.op is ops.OUTPUT or not steps:
+        if node.op is ops.OUTPUT or not steps or (steps[0].chain[-1].op is ops.MUL and letter and steps[0].is_gate):
             return None
         if len(sources) == 2 and node.op is not ops.ADD and not letter:  # a formula by hand: x * rsqrt(mean(x * x))
             formulas = (x for x in steps if not x.main and set(self.sources(x)) == set(sources) - {x})
@@ -111,7 +120,7 @@ class Level:
             return None
         alone = all(set(self.flow.users[x]) == {node} for x in operands)
         if is_main:
-            return step if alone and not step.main and not self._forks(step) else None
+            return step if alone and not (step.main or step.is_gate or self._forks(step)) else None
         return step if alone or (not letter and len(step.chain) > 1 and step.chain[-1].op in _INNER) else None
 
     def _forks(self, step: Step) -> bool:

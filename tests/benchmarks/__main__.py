@@ -3,6 +3,16 @@
 import subprocess
 import sys
 
-for name in "surface", "describe", "text", "rebuilt", "analysis speed", "cells", "mining add rank scale", "supernet":
+for name in (
+    "surface",
+    "describe",
+    "text",
+    "rebuilt",
+    "analysis speed",
+    "blocks speed",
+    "cells",
+    "mining add rank scale",
+    "supernet",
+):
     print(f"## {name}\n", flush=True)
     subprocess.run([sys.executable, "-m", *f"tests.benchmarks.{name}".split()], check=True)
