@@ -1,7 +1,6 @@
 """Tells a `train` that switches a module's mode from one that starts a training."""
 
 import inspect
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -30,9 +29,9 @@ def switches_mode(train: Any) -> bool:
     return {"super", "train"} <= names and (first.default is first.empty and first.kind is not first.VAR_KEYWORD)
 
 
-def overriding_train(modules: Iterable[nn.Module]) -> list[nn.Module]:
-    usual = nn.Module.train
-    return [x for x in modules if type(x).train is not usual and type(x).__name__ != "OptimizedModule"]
+def overrides_train(cls: Any) -> bool:
+    """`torch.compile`'s wrapper only passes the call on."""
+    return cls.train is not nn.Module.train and cls.__name__ != "OptimizedModule"
 
 
 def inner_network(model: Any) -> str | None:

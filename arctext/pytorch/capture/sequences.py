@@ -33,7 +33,7 @@ def checking_steps(arguments: Arguments, tracer: Tracer) -> Iterator[None]:
             )
             raise tracer.memory.refuse(BatchAxisError(message.rstrip()))
 
-    layers = [x for x in tracer.state.modules if isinstance(x, _SEQUENCE_LAYERS)]
+    layers = tracer.state.of_kind(_SEQUENCE_LAYERS)
     with ExitStack() as hooks:
         if layers and not any(map(names_batch_axis, arguments.tensors())):
             for layer in layers:

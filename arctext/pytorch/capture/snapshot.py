@@ -18,6 +18,7 @@ from torch import nn
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.Size, nn.Parameter})
 # The dicts in which every module keeps its parameters, buffers, submodules and hooks.
 _TABLES = {name for name, value in vars(nn.Module()).items() if isinstance(value, dict)}
+_IN_EVERY_MODULE = set(vars(nn.Module()))
 _TABLES_OF = operator.itemgetter(*_TABLES)
 _UNSAVED_BUFFERS_OF = operator.itemgetter("_non_persistent_buffers_set")
 # How far a module's attributes are followed. Further away lie a trainer's data and loggers, which are not the model.
@@ -48,14 +49,16 @@ class Snapshot:
         attributes = [module.__dict__ for module in modules]
         tables = list(chain.from_iterable(map(_TABLES_OF, attributes)))
         self._empty += filterfalse(None, tables)
-        self._empty += filterfalse(None, map(_UNSAVED_BUFFERS_OF, attributes))
+        unsaved = list(map(_UNSAVED_BUFFERS_OF, attributes))
+        self._empty += filterfalse(None, unsaved)
+        self._add_all(filter(None, unsaved), _DEPTH)
         self._add_dicts([*attributes, *filter(None, tables)])
         for module, own in zip(modules, attributes):
             if own["_forward_hooks"] or own["_forward_pre_hooks"]:
                 self._add_all((*own["_forward_hooks"].values(), *own["_forward_pre_hooks"].values()), _DEPTH)
             elif _only_reads_itself(module.__class__):
                 continue
-            self._add_all([own[name] for name in own.keys() - _TABLES], _DEPTH)
+            self._add_all([own[name] for name in own.keys() - _IN_EVERY_MODULE], _DEPTH)
         for cls in set(map(type, modules)):
             self._add_class(cls)
 

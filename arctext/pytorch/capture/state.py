@@ -14,7 +14,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from arctext.errors import UnsupportedError
-from arctext.pytorch.capture.modes import overriding_train, switches_mode
+from arctext.pytorch.capture.modes import overrides_train, switches_mode
 from arctext.pytorch.capture.snapshot import Snapshot
 
 Tensor = torch.Tensor
@@ -45,18 +45,24 @@ class ModelState:
     """A survey of a model's modules and tensors, which can lend the model out and take it back unchanged."""
 
     def __init__(self, model: Any) -> None:
-        self.modules: list[nn.Module] = []
-        self.module_names: dict[int, str] = {}
+        named = list(model.named_modules()) if isinstance(model, nn.Module) else []
+        self.modules: list[nn.Module] = [module for _, module in named]
+        self.module_names = {id(module): name for name, module in named}
+        self._classes = set(map(type, self.modules))
+        for module in self.of_kind(torch.jit.ScriptModule):
+            what = f"module {name}" if (name := self.module_names[id(module)]) else "the model"
+            raise UnsupportedError(f"cannot describe {what}: it is TorchScript; pass the module it was made from")
         self.tensor_names: dict[int, str] = {}
         self.statistics: dict[int, Tensor] = {}
         self.buffers: list[Tensor] = []
         self.parameters: list[Tensor] = []
-        for name, module in model.named_modules() if isinstance(model, nn.Module) else ():
-            self._survey(name, module)
+        for name, module in named:
+            if module._parameters or module._buffers:
+                self._survey(name, module)
         tensors = (self.parameters or self.buffers)[:1] + self.parameters[-1:]
         self.float_dtype = next((x.dtype for x in tensors if x.is_floating_point()), torch.get_default_dtype())
         self.on_accelerator = any(not (x.is_cpu or x.is_meta) for x in tensors)
-        self._switching = overriding_train(self.modules)
+        self._switching = self.of_kind(tuple(filter(overrides_train, self._classes)))
         self._modes: dict[int, bool] = {}  # each module's own `training`, while it is borrowed
         self._snapshot = Snapshot()
         self._old_values: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}  # a storage and its copy
@@ -64,12 +70,12 @@ class ModelState:
         self._cpu_copies: dict[int, tuple[Tensor, Tensor]] = {}
         self._random = _random_state()
 
+    def of_kind(self, kind: Any) -> list[Any]:
+        """The modules that are instances of it. A model has few classes, so those are asked first."""
+        classes = {cls for cls in self._classes if issubclass(cls, kind)}
+        return [module for module in self.modules if type(module) in classes] if classes else []
+
     def _survey(self, name: str, module: nn.Module) -> None:
-        if isinstance(module, torch.jit.ScriptModule):
-            what = f"module {name}" if name else "the model"
-            raise UnsupportedError(f"cannot describe {what}: it is TorchScript; pass the module it was made from")
-        self.modules.append(module)
-        self.module_names[id(module)] = name
         for key, tensor in module._parameters.items():
             if tensor is not None:
                 self.parameters.append(tensor)
@@ -85,10 +91,7 @@ class ModelState:
 
     @property
     def is_lazy(self) -> bool:
-        return any(
-            isinstance(module, nn.modules.lazy.LazyModuleMixin) and module.has_uninitialized_params()
-            for module in self.modules
-        )
+        return any(module.has_uninitialized_params() for module in self.of_kind(nn.modules.lazy.LazyModuleMixin))
 
     @contextmanager
     def borrowed(self, training: bool, *, traced: bool = False) -> Iterator[None]:
@@ -99,7 +102,7 @@ class ModelState:
         With `traced`, the caller reports each write to `before_writing`, which saves copying the fixed values.
         """
         self._modes = {id(module): module.training for module in self.modules}
-        wrappers: list[Any] = [x for x in self.modules if isinstance(x, _WRAPPERS) and "forward" not in vars(x)]
+        wrappers = [x for x in self.of_kind(_WRAPPERS) if "forward" not in vars(x)]
         with ExitStack() as undo:
             undo.callback(self._set_attributes_back, wrappers)
             for module in self.modules:
