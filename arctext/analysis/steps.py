@@ -118,7 +118,7 @@ class Level:
             return step if len(sources) == 1 else None
         if step.main and step.main.op is ops.INPUT:
             return None
-        alone = all(set(self.flow.users[x]) == {node} for x in operands)
+        alone = all(user is node for x in operands for user in self.flow.users[x])
         if is_main:
             return step if alone and not (step.main or step.is_gate or self._forks(step)) else None
         return step if alone or (not letter and len(step.chain) > 1 and step.chain[-1].op in _INNER) else None

@@ -130,12 +130,13 @@ class ClassWriter:
         ]
         widths = [x[3] for x in sorted(blanks, key=lambda blank: blank[:2]) if x[2] == WIDTH]
         self.signature.axes = self._axes(widths[:1])
+        width_names = self._width_names(widths)
         sources: list[dict[str, str]] = [{} for _ in self.rows]
         used: list[set[str]] = [set() for _ in self.rows]
         blanks.sort(key=lambda x: (x[2] != WIDTH, x[2] == SIZE, x[0], x[1] if x[2] != SIZE else 0))
         for index, at, hint, column in blanks:
             in_forward = f"_{at}" not in _names(self.firsts[index].template.setup)
-            name = self._width_name(column, widths) if hint == WIDTH else ""
+            name = width_names.get(column, "hidden") if hint == WIDTH else ""
             hints = self.firsts[index].template.hints
             if hint == SIZE and self.signature.heads and at == len(hints) - 1 and hints.count(SIZE) > 3:
                 name = "head_dim" if self.firsts[index].stem == "reshape" else ""
@@ -143,13 +144,12 @@ class ClassWriter:
             sources[index][f"_{at}"] = self.signature.source(column, hint, in_forward, seen, name)
         return sources
 
-    def _width_name(self, column: Column, widths: list[Column]) -> str:
+    def _width_names(self, widths: list[Column]) -> dict[Column, str]:
+        """The first width is the input's, and the last that every block has is the output's."""
         outputs = [x for x in widths if None not in x][-1:]
-        if column != widths[0]:
-            return "out_channels" if [column] == outputs else "hidden"
-        if self.signature.heads or any(first.stem in ("fc", "proj") for first in self.firsts):
-            return "dim"
-        return "channels" if [column] == outputs else "in_channels"
+        is_sequence = self.signature.heads or any(first.stem in ("fc", "proj") for first in self.firsts)
+        first = "dim" if is_sequence else "channels" if widths[:1] == outputs else "in_channels"
+        return dict.fromkeys(outputs, "out_channels") | dict.fromkeys(widths[:1], first)
 
     def _axes(self, widths: list[Column]) -> dict[str, Column]:
         """Names the axes after the batch of an image or a sequence. Its channels are as many as the first layer's."""

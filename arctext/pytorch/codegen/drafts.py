@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import count, groupby
+from itertools import chain, count, groupby
 from typing import NamedTuple
 
 from arctext import ops
@@ -13,6 +13,7 @@ from arctext.ops import Node
 from arctext.pytorch.codegen.layer_names import Roles
 from arctext.pytorch.codegen.templates import OWN, Code, Template, template
 
+_REUSED = 16  # among more variables, the search for a free one does not start from the first
 Expression = Callable[[Node, list[str], list[str]], str]  # from a node, its operands' names and a list for its setup
 
 
@@ -97,7 +98,8 @@ class Draft:
         return dead
 
     def _free(self, stem: str) -> str:
-        return next(name for number in count(1) if (name := stem + str(number) * (number > 1)) not in self.busy)
+        numbers = chain(range(1, _REUSED), count(max(_REUSED, len(self.busy))))
+        return next(name for number in numbers if (name := stem + str(number) * (number > 1)) not in self.busy)
 
     def _variable(self, node: Node, dead: list[str]) -> str:
         if node not in self.flow.live:

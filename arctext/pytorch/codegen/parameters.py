@@ -17,6 +17,7 @@ from arctext.pytorch.codegen.templates import SIZE, START, WIDTH
 Column = tuple[Any, ...]
 
 _MULTIPLES = 8  # a width that is the same in every block is a multiple of another only up to this
+_TRIED = 12  # a number is derived from so many of the first arguments, or of the latest
 _PAIRED = 8  # how many names are tried two at a time
 
 
@@ -48,13 +49,14 @@ class Signature:
     heads: Column | None = None
     arguments: list[Argument] = field(default_factory=list)
     locals: dict[str, str] = field(default_factory=dict)  # the sizes that `forward` computes first, by source
+    numbers: dict[str, int] = field(default_factory=dict)  # the last that each name was given
     used_axes: set[str] = field(default_factory=set)
 
     def _unique(self, name: str) -> str:
-        unique, number = name, 1
+        unique = name
         while unique in self.taken:
-            number += 1
-            unique = f"{name}{number}"
+            self.numbers[name] = self.numbers.get(name, 1) + 1
+            unique = f"{name}{self.numbers[name]}"
         self.taken.add(unique)
         return unique
 
@@ -109,7 +111,7 @@ class Signature:
         if in_forward and hint in (SIZE, "bound"):
             readers |= {name: (self.axes[name], partial(axis, name)) for name in reversed(self.axes)}
         sizes = (WIDTH, SIZE, "groups", "bound", "length", "heads")
-        for x in self.arguments:
+        for x in self.arguments[:_TRIED] + self.arguments[_TRIED:][-_TRIED:]:
             related = x.hint == hint or (hint in (*sizes, START) and x.hint in sizes) or (hint, x.hint) in _FOLLOWS
             if related and (varies or x.hint == WIDTH):
                 readers.setdefault(f"self.{x.name}", (x.column, partial(self.read, x, in_forward)))
