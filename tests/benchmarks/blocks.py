@@ -1,6 +1,7 @@
 """Figures for blocks: python -m tests.benchmarks.blocks [PART ...]"""
 
 import argparse
+import random
 import re
 import runpy
 import statistics
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import timm
@@ -127,15 +128,19 @@ def depths(folder):
     table(("families with repeats", "equal", "within one block a stage"), (total, equal, near))
 
 
+def timed_networks():
+    yield from ((name, *zoo_model("torchvision", name, initialised=False)) for name in TORCHVISION)
+    for count in 333, 3333, 33333:
+        yield f"{count:,} residual blocks", stacks.resnet(count), (3, 8, 8)
+    kinds = partial(nn.Conv2d, 2, 2, 1), partial(nn.Conv2d, 2, 2, 3, padding=1), partial(nn.MaxPool2d, 3, 1, 1)
+    for count in 1_000, 10_000, 100_000:
+        layers = [kind() for kind in random.Random(0).choices(kinds, k=count)]
+        yield f"{count:,} layers in random order", nn.Sequential(*layers), (2, 4, 4)
+
+
 def speed(folder):
     rows = [("network", "units", "describe", "blocks", "blocks a unit", "summary", "code by blocks")]
-    networks = [(name, *zoo_model("torchvision", name, initialised=False)) for name in TORCHVISION]
-    networks += [(f"{3 * n:,} units of residual blocks", stacks.resnet(n), (3, 8, 8)) for n in (333, 3333, 33333)]
-    for count in 1_000, 10_000, 100_000:
-        kinds = torch.randint(0, 3, (count,)).tolist()
-        layers = [(nn.Conv2d(2, 2, 1), nn.Conv2d(2, 2, 3, padding=1), nn.MaxPool2d(3, 1, 1))[kind] for kind in kinds]
-        networks.append((f"{count:,} layers in random order", nn.Sequential(*layers), (2, 4, 4)))
-    for name, model, size in networks:
+    for name, model, size in timed_networks():
         arch = arctext.describe(model, input_size=size)
         units = len(arch.structure.units)
         times = seconds(
@@ -147,6 +152,7 @@ def speed(folder):
         )
         shown = [f"{1e3 * time:,.1f} ms" for time in times]
         rows.append((name, units, *shown[:2], f"{1e6 * times[1] / units:.0f} us", *shown[2:]))
+        print(*rows[-1], file=sys.stderr)
     table(*rows)
 
 
