@@ -37,11 +37,11 @@ def replacing(path: StrPath) -> Iterator[Path]:
     scratch = target.with_name(f".{os.urandom(6).hex()}.partial{target.suffix}")
     try:
         scratch.touch()
+        mode = (target if target.exists() else scratch).stat().st_mode
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
-        if target.exists():
-            scratch.chmod(target.stat().st_mode)
+        scratch.chmod(mode)  # a writer may have put a private file in its place
         scratch.replace(target)
     except OSError as error:
         raise ArcTextError(f"cannot write {path}: {error.strerror or error}") from None

@@ -5,7 +5,7 @@ import torch
 import arctext
 from arctext.pytorch.capture.arguments import example_arguments, result_form
 from arctext.pytorch.capture.state import ModelState
-from arctext.pytorch.verify import random_arguments
+from arctext.pytorch.trials import random_arguments
 
 
 def live_parameters(model, arguments, training=False):
@@ -26,7 +26,7 @@ def live_parameters(model, arguments, training=False):
         fresh = {earlier for earlier, _ in function.next_functions if earlier} - seen
         seen |= fresh
         pending += fresh
-    return sum(leaf.numel() for leaf in leaves.values())
+    return sum(leaf.numel() * (1 + leaf.is_complex()) for leaf in leaves.values())
 
 
 def round_trip(model, example=None, *, input_size=None, kwargs=None, training=False, count=True):
@@ -34,6 +34,7 @@ def round_trip(model, example=None, *, input_size=None, kwargs=None, training=Fa
     result = arctext.verify(model, example, input_size=input_size, kwargs=kwargs, training=training)
     assert result.error <= 1e-4, f"the outputs differ by {result.error:.1e}"
     assert result.same_text, "the rebuilt module describes to another text"
+    assert result, f"the gradients differ by {result.gradient_error}, or the outputs on {result.failed_on}"
     if count:
         arguments = example_arguments(example, input_size, kwargs, ModelState(model).float_dtype)
         expected = live_parameters(model, arguments, training)

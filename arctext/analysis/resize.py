@@ -5,11 +5,13 @@ A text says what a network does at one size. Where that leaves open what it does
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from arctext import limits
 from arctext.analysis.graphs import check_architecture, classifiers, is_depthwise, reshaped_groups
 from arctext.analysis.labels import node_label, shape_text
+from arctext.analysis.size_traces import traces_of_size
 from arctext.architecture import Architecture, parse
 from arctext.errors import ArcTextError, ShapeError
 from arctext.graph.op import Attrs
@@ -32,6 +34,12 @@ def resize(
         _check_sizes([classes], "classes must be a positive whole number")
         if not (heads := classifiers(arch.nodes)):
             raise ArcTextError("the network has no convolution or linear layer to give the classes")
+        if len(widths := {_width(head) for head in heads}) > 1:
+            listed = ", ".join(map(str, sorted(widths)))
+            cause = f"its last layers have widths {listed}, so which of them give the classes is unknown"
+            if not guess:
+                raise ArcTextError(f"{cause}. With --guess, the widest do")
+            heads = {head for head in heads if _width(head) == max(widths)}
         arch = _derived(arch, {head: dict.fromkeys(head.op.implied, int(classes)) for head in heads}, guess)
     if input_size is not None:
         _check_sizes(input_size, "an input size is positive whole numbers without the batch")
@@ -44,6 +52,10 @@ def resize(
         arch = _derived(arch, {source: {"size": (*source.shape[:2], *sides)}}, guess, keep_weights=True)
         arch = _derived(arch, {arch.structure.inputs[0]: {"size": (BATCH, channels, *sides)}}, guess)
     return parse(arch.text)
+
+
+def _width(layer: Node) -> int:
+    return layer.attrs.get("features") or layer.attrs["channels"]
 
 
 def _check_sizes(sizes: Sequence[int], cause: str) -> None:
@@ -64,7 +76,7 @@ def _derived(arch: Architecture, settings: dict[Node, Attrs], guess: bool, keep_
     made: dict[Node, Node] = {}
     for node in arch.nodes:
         inputs = [made[x] for x in node.inputs]
-        try:
+        with _naming(node):
             attrs = node.attrs | settings.get(node, {})
             if inputs and inputs[0].shape != node.inputs[0].shape:
                 attrs |= _following(node, inputs[0].shape, doubt)
@@ -76,9 +88,18 @@ def _derived(arch: Architecture, settings: dict[Node, Attrs], guess: bool, keep_
                 doubt(f"its weights fit an input of {sizes}", "the weights take the new size")
             for x, old in zip(inputs, node.inputs) if node.op.commutative or node.op.pointwise else ():
                 require(x.shape == new.shape or old.shape != node.shape, "its operands no longer have one size")
-        except ShapeError as error:
-            raise ArcTextError(f"unit {node.unit or 1} ({node_label(node)}) prevents it: {error}") from None
+    for node, cause, assumed in traces_of_size(arch.nodes, made):
+        with _naming(node):
+            doubt(cause, assumed)
     return Architecture.from_graph([made[x] for x in arch.nodes if x.op is INPUT], made[arch.structure.output])
+
+
+@contextmanager
+def _naming(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except ShapeError as error:
+        raise ArcTextError(f"unit {node.unit or 1} ({node_label(node)}) prevents it: {error}") from None
 
 
 def _following(node: Node, shape: Shape, doubt: Doubt) -> Attrs:

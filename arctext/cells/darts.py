@@ -3,7 +3,7 @@
 import json
 import operator
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 from arctext import limits, ops
@@ -23,6 +23,7 @@ SETTINGS = {
     "imagenet": Setting(48, 14, 1000, (3, 224, 224)),
     "fgatr": Setting(16, 10, 20, (3, 256, 256)),
 }
+_OWN_OPERATIONS = " (declare one of your own with --operation, or with operations= in Python)"
 
 
 class Edge(NamedTuple):
@@ -41,7 +42,8 @@ class Block(NamedTuple):
         """Without the edges that are always zero or that reach no output."""
         edges, nonzero = [], {0, 1}
         for edge in self.edges:
-            if edge.operation != NONE and (edge.source in nonzero or Norm() in DARTS[edge.operation]):
+            may_learn_bias = edge.operation not in DARTS or Norm() in DARTS[edge.operation]
+            if edge.operation != NONE and (edge.source in nonzero or may_learn_bias):
                 edges.append(edge)
                 nonzero.add(edge.target)
         read = set(self.concat)
@@ -61,11 +63,13 @@ class DartsCell(Cell):
         self.normal, self.reduce = normal, reduce
 
     @classmethod
-    def from_fields(cls, fields: Mapping[Any, Any]) -> Self:
+    def from_fields(cls, fields: Mapping[Any, Any], own: Iterable[str] = ()) -> Self:
+        """`own` names further operations, of which nothing is known but the name."""
+        operations = [*DARTS, *(name.strip().lower() for name in own)]
         for name in fields:
             if name not in FIELDS:
                 raise ArcTextError(f"a genotype has no field {name!r}{suggestion(str(name), FIELDS)}")
-        return cls(*(_block(kind, fields.get(kind), fields.get(f"{kind}_concat")) for kind in KINDS))
+        return cls(*(_block(kind, fields.get(kind), fields.get(f"{kind}_concat"), operations) for kind in KINDS))
 
     @classmethod
     def from_graph(cls, graph: Graph) -> Self:
@@ -84,7 +88,8 @@ class DartsCell(Cell):
             fields[f"{kind}_concat"] = sorted(
                 numbers.get(source, -1) for end in outputs for source in graph.sources[end]
             )
-        return cls.from_fields(fields)
+        names = [edge[0] for kind in KINDS for edge in fields[kind]]
+        return cls.from_fields(fields, [name for name in names if isinstance(name, str)])
 
     def graph(self) -> Graph:
         labels: dict[tuple[str, int], str] = {}
@@ -144,11 +149,11 @@ def _expand(block: Block, slot: Slot, *inputs: ops.Node) -> ops.Node:
     return ops.make(ops.CONCAT, *(states[node] for node in block.concat))
 
 
-def _block(kind: str, entries: Any, concat: Any) -> Block:
+def _block(kind: str, entries: Any, concat: Any, operations: list[str]) -> Block:
     if not isinstance(entries, list | tuple):
         raise ArcTextError(f"a genotype needs {kind}, a list of edges such as ('sep_conv_3x3', 0)")
     limits.check(len(entries), MAX_VERTICES, "edges in a cell")
-    edges = sorted(_edges(kind, entries), key=lambda edge: edge.target)
+    edges = sorted(_edges(kind, entries, operations), key=lambda edge: edge.target)
     limits.check(len(edges), MAX_VERTICES, "edges in a cell")
     for edge in edges:
         if edge.target < 2 or edge.source >= edge.target:
@@ -173,11 +178,11 @@ def _is_edge(entry: Any) -> bool:
     return isinstance(entry, list | tuple) and len(entry) in (2, 3) and any(isinstance(part, str) for part in entry)
 
 
-def _edges(kind: str, entries: Any) -> Iterator[Edge]:
+def _edges(kind: str, entries: Any, operations: list[str]) -> Iterator[Edge]:
     flat = any(map(_is_edge, entries))
     if flat and all(_is_edge(entry) and len(entry) == 3 for entry in entries):
         for name, target, source in entries:
-            yield Edge(known(name, DARTS, "DARTS"), _node(kind, target), _node(kind, source))
+            yield Edge(known(name, operations, "DARTS", _OWN_OPERATIONS), _node(kind, target), _node(kind, source))
         return
     if flat and len(entries) % 2:
         raise ArcTextError(f"{kind} has {len(entries)} edges, but each node takes two")
@@ -186,7 +191,7 @@ def _edges(kind: str, entries: Any) -> Iterator[Edge]:
             if not _is_edge(pair) or len(pair) != 2:
                 raise ArcTextError(f"{kind} has {reprlib.repr(pair)} where an edge such as ('sep_conv_3x3', 0) belongs")
             name, source = pair if isinstance(pair[0], str) else pair[::-1]
-            yield Edge(known(name, DARTS, "DARTS"), node, _node(kind, source))
+            yield Edge(known(name, operations, "DARTS", _OWN_OPERATIONS), node, _node(kind, source))
 
 
 def _node(field: str, value: Any) -> int:

@@ -9,16 +9,20 @@ from arctext import limits
 from arctext.cells.cell import Cell
 from arctext.cells.darts import FIELDS
 from arctext.cells.notation import MATRIX_FIELDS, OPS_FIELDS, TEXT_START, parse, uncommented
+from arctext.cells.python_files import read_python
 from arctext.errors import ArcTextError
 from arctext.files import decode
 from arctext.tables.opening import MAX_BYTES, READERS, form_of, opened
-from arctext.tables.rows import Row, Table, read_csv, read_json_lines, untitled
+from arctext.tables.rows import Row, Table, read_csv, untitled
 
 CELL_COLUMNS = ("genotype", "cell", "arch", "arch_str", "architecture")
 HEADER_NAMES = (*CELL_COLUMNS, *MATRIX_FIELDS)
 _NEW_CELL = re.compile(
     r"([\w.\-]+\s*=\s*)?((\w+\.)*(Genotype|ModelSpec)\s*\(|\|)|\{\s*['\"](normal|matrix|nodes|edges)", re.I
 )
+_PYTHON_ONLY = re.compile(r"^(import \w|from [\w.]+ import |\w+ *= *(\w+\.)?namedtuple\(|\w*PRIMITIVES *=)", re.M)
+_CELL_FIELD = re.compile(r"""(^|[,;\t])[ "']*((Genotype|ModelSpec) *\(|\|\w+~0\|)""", re.I)
+_UNQUOTED_GENOTYPE = re.compile(r'(^|[,;\t]) *(Genotype *\([^"\r\n]*\))(?= *([,;\t\r]|$))', re.I | re.M)
 
 
 @dataclass(frozen=True)
@@ -28,20 +32,23 @@ class CellTable:
     table: Table
     columns: list[str]
     is_list: bool = False
+    operations: Sequence[str] = ()  # of the user's own
 
     def cell(self, row: Row) -> Cell:
         if row.fault:
             raise ArcTextError(row.fault)
         if not self.columns:  # the row is the cell
-            return parse(row.values)
+            return parse(row.values, self.operations)
         for column in self.columns:
             if row.values.get(column) in (None, ""):
                 raise ArcTextError(f"the row has no {column}")
         values = [row.values[column] for column in self.columns]
-        return parse(values if values[1:] else values[0])
+        return parse(values if values[1:] else values[0], self.operations)
 
 
-def read_cells(argument: str, columns: Sequence[str] = (), form: str | None = None) -> CellTable:
+def read_cells(
+    argument: str, columns: Sequence[str] = (), form: str | None = None, operations: Sequence[str] = ()
+) -> CellTable:
     """The cells of a file, of stdin for `-`, or of the argument itself. `form` overrides the file's suffix."""
     if argument == "-" or os.path.exists(argument):
         source, text = "<stdin>" if argument == "-" else argument, _read(argument)
@@ -51,14 +58,30 @@ def read_cells(argument: str, columns: Sequence[str] = (), form: str | None = No
     else:
         raise ArcTextError(f"{argument} is neither a file nor a cell")
     if form in READERS or columns:
-        read = READERS.get(form or "", read_json_lines if text.lstrip().startswith("{") else read_csv)
-        table = read(untitled(text, columns or HEADER_NAMES) if read is read_csv else text, source)
-        found = CellTable(table, [table.column(name) for name in columns] or cell_columns(table))
+        form = form if form in READERS else "jsonl" if text.lstrip().startswith("{") else "csv"
+        is_csv = READERS[form] is read_csv
+        table = read_table(untitled(text, columns or HEADER_NAMES) if is_csv else text, source, form)
+        found = CellTable(table, [table.column(name) for name in columns] or cell_columns(table), False, operations)
+    elif (form == "py" or _PYTHON_ONLY.search(text)) and (python := read_python(text)):
+        found = CellTable(Table(source, ["cell"], python.rows, None), ["cell"], True, [*operations, *python.operations])
     else:
-        found = CellTable(Table(source, ["cell"], list(_list_rows(text)), None), ["cell"], is_list=True)
+        found = CellTable(Table(source, ["cell"], list(_list_rows(text)), None), ["cell"], True, operations)
     if not found.table.rows:
         raise ArcTextError(f"{source} holds no cell")
     return found
+
+
+def is_row_of_cells(line: str) -> bool:
+    """Whether a table's first line holds a cell, so that the table has no header."""
+    return bool(_CELL_FIELD.search(line.strip()))
+
+
+def read_table(text: str, source: str, form: str) -> Table:
+    """A CSV may lack its header, and a genotype in one its quotes."""
+    if READERS[form] is not read_csv:
+        return READERS[form](text, source)
+    text = _UNQUOTED_GENOTYPE.sub(r'\1"\2"', text) if "enotype(" in text else text
+    return read_csv(text, source, lambda field: "cell" if is_row_of_cells(field) else None)
 
 
 def _read(path: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from arctext import limits
@@ -23,22 +23,26 @@ TEXT_START = re.compile(r"cell\s*:\s*(\w*)[\s;]*$", re.IGNORECASE)
 _DIGITS_THEN_OPS = re.compile(r"([01][01\s/,;]*)(input\b.*)", re.IGNORECASE | re.DOTALL)
 
 
-def parse(notation: Any) -> Cell:
-    """The cell that a string, a Genotype, a ModelSpec, a dict, a (matrix, ops) pair or a cell's text describes."""
+def parse(notation: Any, operations: Collection[str] = ()) -> Cell:
+    """The cell that a string, a Genotype, a ModelSpec, a dict, a (matrix, ops) pair or a cell's text describes.
+
+    `operations` declares a DARTS genotype's operations of your own. Such a cell has a hash, but no network.
+    """
+    operations = [operations] if isinstance(operations, str) else operations
     if isinstance(notation, str):
-        return _parse_string(notation)
+        return _parse_string(notation, operations)
     if isinstance(notation, Cell):
         return notation
     if isinstance(notation, Mapping):
-        return _parse_fields({str(name).lower(): value for name, value in notation.items()})
+        return _parse_fields({str(name).lower(): value for name, value in notation.items()}, operations)
     if hasattr(notation, "normal"):
-        return DartsCell.from_fields({name: getattr(notation, name, None) for name in FIELDS})
+        return DartsCell.from_fields({name: getattr(notation, name, None) for name in FIELDS}, operations)
     if hasattr(notation, "matrix") and hasattr(notation, "ops"):
         return nasbench101(notation.matrix, notation.ops)
     if isinstance(notation, list | tuple) and len(notation) == 2:
         return nasbench101(*notation)
     if isinstance(notation, list | tuple) and len(notation) == len(FIELDS):
-        return DartsCell.from_fields(dict(zip(FIELDS, notation)))
+        return DartsCell.from_fields(dict(zip(FIELDS, notation)), operations)
     raise _unknown(notation)
 
 
@@ -49,7 +53,7 @@ def _unknown(notation: Any) -> ArcTextError:
     )
 
 
-def _parse_string(notation: str) -> Cell:
+def _parse_string(notation: str, operations: Collection[str]) -> Cell:
     limits.check(len(notation), MAX_CHARACTERS, "characters in a cell")
     lines = [line for raw in re.split(r"[\r\n]+", notation.lstrip("\ufeff")) if (line := uncommented(raw))]
     if lines and (header := TEXT_START.match(lines[0])):
@@ -63,7 +67,7 @@ def _parse_string(notation: str) -> Cell:
         return nasbench101(*compact.groups())
     if not re.match(r"[\w.]+\s*\(|[(\[{'\"]", text):
         raise _unknown(notation.strip())
-    return parse(read_literal(text))
+    return parse(read_literal(text), operations)
 
 
 def uncommented(line: str) -> str:
@@ -86,14 +90,14 @@ def _parse_text(space: str, lines: list[str]) -> Cell:
     return cell
 
 
-def _parse_fields(fields: dict[str, Any]) -> Cell:
-    matrix, operations = ([name for name in names if name in fields] for names in (MATRIX_FIELDS, OPS_FIELDS))
-    if matrix and operations:
-        return nasbench101(fields[matrix[0]], fields[operations[0]])
+def _parse_fields(fields: dict[str, Any], operations: Collection[str]) -> Cell:
+    matrix, labels = ([name for name in names if name in fields] for names in (MATRIX_FIELDS, OPS_FIELDS))
+    if matrix and labels:
+        return nasbench101(fields[matrix[0]], fields[labels[0]])
     if "edges" in fields:
         if unknown := fields.keys() - {"nodes", "edges"}:
             raise ArcTextError(f"a cell of nodes and edges has no field {min(unknown)!r}")
         return DagCell.from_lists(fields.get("nodes"), fields["edges"])
     if fields.keys() & set(FIELDS):
-        return DartsCell.from_fields(fields)
+        return DartsCell.from_fields(fields, operations)
     raise _unknown(fields)

@@ -109,13 +109,15 @@ _ALIASES = {"zero": NONE, "conv3x3": "conv3x3-bn-relu", "conv1x1": "conv1x1-bn-r
 
 
 def darts_chain(operation: str, stride: int) -> Chain:
+    if operation not in DARTS:
+        raise ArcTextError(f"{operation} is an operation of your own, so the cell has a hash but no network")
     return FACTORISED_REDUCTION if operation == SKIP and stride > 1 else DARTS[operation]
 
 
-def known(name: object, operations: Collection[str], space: str) -> str:
+def known(name: object, operations: Collection[str], space: str, remedy: str = "") -> str:
     """An operation's name as the space spells it."""
     plain = name.strip().lower() if isinstance(name, str) else ""
     if (plain := _ALIASES.get(plain, plain)) in operations:
         return plain
     hint = suggestion(plain, operations) or f"; it has {', '.join(operations)}"
-    raise ArcTextError(f"{reprlib.repr(name)} is not an operation of {space}{hint}")
+    raise ArcTextError(f"{reprlib.repr(name)} is not an operation of {space}{hint}{remedy}")

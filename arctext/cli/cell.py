@@ -31,6 +31,7 @@ SOURCE = (
         type=click.Choice(["list", "csv", "json", "jsonl"]),
         help="By default, the file's suffix decides.",
     ),
+    click.Option(["--operation", "operations"], multiple=True, metavar="NAME", help="A DARTS operation of your own."),
 )
 BY_NETWORK = click.Option(["--network", "by_network"], is_flag=True, help="Hash the whole network, and not the cell.")
 
@@ -38,8 +39,8 @@ BY_NETWORK = click.Option(["--network", "by_network"], is_flag=True, help="Hash 
 class Reading:
     """Goes through a source's cells. A bad row is reported and skipped, and fails the command at its end."""
 
-    def __init__(self, cells: str, columns: tuple[str, ...], form: str | None) -> None:
-        self.source = read_cells(cells, columns, form)
+    def __init__(self, cells: str, columns: tuple[str, ...], form: str | None, operations: tuple[str, ...]) -> None:
+        self.source = read_cells(cells, columns, form, operations)
         self.table, self.faults = self.source.table, 0
 
     def each(self, work: Callable[[Cell], Result]) -> Iterator[tuple[Row, Result]]:
@@ -89,9 +90,16 @@ def command() -> None:
 
 
 @command.command("hash", params=[*SOURCE, BY_NETWORK, *NETWORK_OPTIONS])
-def hash_cells(cells: str, columns: tuple[str, ...], form: str | None, by_network: bool, **skeleton: Any) -> None:
+def hash_cells(
+    cells: str,
+    columns: tuple[str, ...],
+    form: str | None,
+    operations: tuple[str, ...],
+    by_network: bool,
+    **skeleton: Any,
+) -> None:
     """Print each cell's hash. Where there are several, its native notation follows."""
-    hasher, reading = _hasher(by_network, skeleton), Reading(cells, columns, form)
+    hasher, reading = _hasher(by_network, skeleton), Reading(cells, columns, form, operations)
     several = len(reading.table.rows) > 1
     for _, line in reading.each(lambda cell: f"{hasher(cell)}  {cell}" if several else hasher(cell)):
         click.echo(line)
@@ -109,11 +117,17 @@ def hash_cells(cells: str, columns: tuple[str, ...], form: str | None, by_networ
 )
 @click.option("-o", "--output", type=click.Path(), help="A file; for several networks, a folder for a HASH.arc each.")
 def describe(
-    cells: str, columns: tuple[str, ...], form: str | None, kind: str, output: str | None, **skeleton: Any
+    cells: str,
+    columns: tuple[str, ...],
+    form: str | None,
+    operations: tuple[str, ...],
+    kind: str,
+    output: str | None,
+    **skeleton: Any,
 ) -> None:
     """Write the ArcText of each cell's network."""
     _check_skeleton(kind == "network", skeleton, "leave out --as")
-    reading = Reading(cells, columns, form)
+    reading = Reading(cells, columns, form, operations)
     if kind == "network" and (len(reading.table.rows) > 1 or (output and os.path.isdir(output))):
         if not output:
             raise ArcTextError("several networks need a folder: name one with -o")
@@ -138,6 +152,7 @@ def dedup(
     cells: str,
     columns: tuple[str, ...],
     form: str | None,
+    operations: tuple[str, ...],
     by_network: bool,
     keep_all: bool,
     output: str | None,
@@ -147,7 +162,7 @@ def dedup(
 
     A row keeps its columns, and gains its class's hash, size and line numbers.
     """
-    hasher, reading = _hasher(by_network, skeleton), Reading(cells, columns, form)
+    hasher, reading = _hasher(by_network, skeleton), Reading(cells, columns, form, operations)
     classes: dict[str, list[Row]] = defaultdict(list)
     for row, digest in reading.each(hasher):
         classes[digest].append(row)

@@ -13,7 +13,7 @@ from arctext.loading.request import Options
 @click.argument("network")
 @model_options
 def command(network: str, options: Options) -> None:
-    """Rebuild a model from its text and compare the outputs.
+    """Rebuild a model from its text and compare outputs and gradients.
 
     The weights are perturbed, then carried over, and the batch size is another. A text is built first, and that
     module is checked. Exit status 1 means that the rebuilt module differs.
@@ -23,7 +23,8 @@ def command(network: str, options: Options) -> None:
 
     from arctext.pytorch.build import build
     from arctext.pytorch.capture.arguments import arguments_for
-    from arctext.pytorch.verify import TOLERANCE, verify
+    from arctext.pytorch.trials import TOLERANCE
+    from arctext.pytorch.verify import GRADIENT_TOLERANCE, verify
 
     arch = opened.architecture
     model = build(arch) if opened.model is None else opened.model
@@ -34,6 +35,12 @@ def command(network: str, options: Options) -> None:
     passed = bool(result) and same_text
     click.echo(f"{'ok' if passed else 'differs'}: {arch.hash}")
     click.echo(f"  outputs     relative error {result.error:.1e} (at most {TOLERANCE:.0e})")
+    for trial in result.failed_on:
+        click.echo(f"  outputs     differ on {trial}")
+    if result.gradient_error is None:
+        click.echo("  gradients   not compared, since the model's backward pass fails")
+    else:
+        click.echo(f"  gradients   relative error {result.gradient_error:.1e} (at most {GRADIENT_TOLERANCE:.0e})")
     click.echo(f"  text        the rebuilt module describes to {'the same' if same_text else 'another'} text")
     click.echo(f"  parameters  {arch.parameters:,}")
     raise click.exceptions.Exit(int(not passed))

@@ -44,8 +44,17 @@ def round_number(value: float) -> float:
 
 
 def number_text(value: float) -> str:
-    value = round_number(value)
-    return str(int(value)) if value.is_integer() and abs(value) < EXACT_INTEGERS else f"{value:.6g}"
+    """Six digits if they give the number back, as they do for a rounded one. Otherwise all that it needs."""
+    if value == round_number(value):
+        value = round_number(value)
+        return str(int(value)) if value.is_integer() and abs(value) < EXACT_INTEGERS else f"{value:.6g}"
+    return repr(float(value))
+
+
+def whole_divisor(factor: float) -> int | None:
+    """The n for which a rounded factor stands for 1 / n. Code divides by n, so `(x / 3).floor()` is right at 3."""
+    divisor = round(1 / factor) if 1e-5 <= abs(factor) < 0.5 else 0
+    return divisor if divisor and round_number(1 / divisor) == factor else None
 
 
 def read_number(text: str) -> float:
@@ -140,7 +149,7 @@ def number(default: Any = REQUIRED, low: float = -math.inf, high: float = math.i
     def read(text: str) -> float:
         if not low <= (value := read_number(text)) <= high:
             raise ValueError(f"must lie between {low:g} and {high:g}")
-        return round_number(value)
+        return value + 0.0
 
     return Field(read, number_text, default, rounded=rounded)
 
@@ -154,3 +163,7 @@ def choice(*options: str, default: Any = REQUIRED) -> Field:
         return by_lower[text.lower()]
 
     return Field(read, str, default, options=options)
+
+
+# An operation with this flag keeps every digit of its numbers, and no rule merges it with another.
+EXACT_FLAG = {"exact": flag()}

@@ -66,7 +66,7 @@ def make(op: Op, *inputs: Node, **given: Any) -> Node:
         for name, kind in op.adjusted:
             value = attrs[name]
             if kind.rounded:
-                if value is not kind.default:
+                if value is not kind.default and not attrs.get("exact"):
                     attrs[name] = round_number(value)
             elif inputs and (type(value) is int or len(value) == 1):
                 attrs[name] = ((value,) if type(value) is int else value) * kind.per_axis * (len(inputs[0].shape) - 2)

@@ -14,7 +14,8 @@ def evaluate(weight: Weight, values: Values = Tensor.detach) -> Tensor:
     """The weight's values. They may share memory with the model's."""
     match weight:
         case Held():
-            return values(weight.tensor)
+            held = values(weight.tensor)
+            return torch.view_as_real(held) if held.is_complex() else held
         case Reshaped():
             return evaluate(weight.source, values).reshape(weight.shape)
         case Taken():
@@ -25,7 +26,7 @@ def evaluate(weight: Weight, values: Values = Tensor.detach) -> Tensor:
 def assign(weight: Weight, value: Tensor, assigned: dict[Tensor, Tensor]) -> None:
     """Notes in `assigned` what the model's tensors must hold for the weight to have this value."""
     if isinstance(weight, Held):
-        assigned[weight.tensor] = value
+        assigned[weight.tensor] = torch.complex(*value.unbind(-1)) if weight.tensor.is_complex() else value
         return
     source = evaluate(weight.source, lambda tensor: assigned.get(tensor, tensor.detach()))
     if isinstance(weight, Reshaped):

@@ -19,10 +19,10 @@ from arctext.learned.evaluation import assign, evaluate
 from arctext.learned.expressions import held_tensors
 from arctext.learned.slots import slot_weights
 from arctext.ops import DETACH, DROPOUT, EMBEDDING, OUTPUT, STOCHASTIC_DEPTH, Node, forms
-from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
+from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments
 from arctext.pytorch.capture.describe import BORROWING, Captured, capture
 from arctext.pytorch.capture.state import ModelState
-from arctext.pytorch.verify import TOLERANCE, holding, random_arguments, relative_error, run
+from arctext.pytorch.trials import TOLERANCE, holding, random_arguments, relative_error, run
 from arctext.rules.apply import rewritten
 
 Tensor = torch.Tensor
@@ -161,10 +161,11 @@ def _verified(
             torch.manual_seed(0)
             inputs = random_arguments(arguments, dtype)
             for model, values, tensors in zip((source, target), (ours, theirs), results):
-                with holding(model, values, dtype):
-                    result_form(run(model, inputs, training), tensors)
-                    tensors[:] = [tensor.detach() for tensor in tensors]
-        if (error := relative_error(*results)) <= TOLERANCE:
+                with holding(model, dtype):
+                    for tensor in (*model.parameters(), *model.buffers()):
+                        tensor.data.copy_(values.get(id(tensor), tensor.data))
+                    tensors += run(model, inputs, training)
+        if (error := relative_error(results[0], results[1])) <= TOLERANCE:
             return error
     raise ArcTextError(f"the models have one structure, but with the same weights their outputs differ by {error:.1e}")
 

@@ -61,7 +61,11 @@ def pack(architectures: Sequence[Architecture]) -> list[Packed]:
     graphs = [layer_graph(architecture.text) for architecture in architectures]
     packed = []
     for architecture, graph, sketch in zip(architectures, graphs, sketches(graphs) if graphs else ()):
-        sizes = architecture.text.count("\n"), graph.parameters, graph.macs
+        # Lines read one by one would count twice what a layer computes once for two results.
+        shares_work = "returns:Cell" in architecture.text or (
+            "name:Attention" in architecture.text and "name:Softmax" in architecture.text
+        )
+        sizes = architecture.text.count("\n"), graph.parameters, architecture.macs if shares_work else graph.macs
         storable = tuple(size if size < 2**63 else float(size) for size in sizes)
         packed.append(Packed(architecture.hash, storable, zlib.compress(architecture.text.encode()), sketch.tobytes()))
     return packed

@@ -7,7 +7,7 @@ and no shared memory is needed. Readers hold up a writer, so every read is one s
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from arctext.errors import ArcTextError
@@ -38,7 +38,7 @@ class Database:
             raise ArcTextError(f"cannot open {path}: a corpus is a file in a folder that exists")
         if not (create or self.path.exists()):
             raise ArcTextError(f"there is no corpus at {path}: `arctext corpus add` makes one, and -c names it")
-        address = f"{self.path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
+        address = f"{file_uri(self.path.absolute())}?mode={'rwc' if create else 'rw'}"
         with self._explaining():
             self._connection = sqlite3.connect(address, WAIT_SECONDS, isolation_level=None, uri=True)
         try:
@@ -93,3 +93,9 @@ class Database:
             yield
         except sqlite3.Error as error:
             raise ArcTextError(f"cannot use the corpus {self.path}: {error}") from None
+
+
+def file_uri(path: PurePath) -> str:
+    """SQLite takes no host in a URI, so the server of a UNC path goes into the URI's path."""
+    uri = path.as_uri()
+    return uri if uri.startswith("file:///") else uri.replace("file://", "file:////", 1)

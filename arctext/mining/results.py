@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any
 
 from arctext import limits
-from arctext.cells.lists import HEADER_NAMES, CellTable, cell_columns, read_cells
+from arctext.cells.lists import HEADER_NAMES, CellTable, cell_columns, is_row_of_cells, read_cells, read_table
 from arctext.errors import ArcTextError
 from arctext.files import decode
 from arctext.mining.corpus import Entry
@@ -81,7 +81,7 @@ class Results:
             return
         columns = None
         for text in _texts(self.path, form, self._columns or (*HEADER_NAMES, *NETWORK_COLUMNS)):
-            table = READERS[form](text, self.path)
+            table = read_table(text, self.path, form)
             if not table.columns and not table.rows:
                 continue
             columns = self._network_columns(table) if columns is None else columns
@@ -121,6 +121,7 @@ def _texts(path: str, form: str, names: Sequence[str]) -> Iterator[str]:
                 quotes += line.count(b'"')
                 if not header and not quotes % 2 and b"".join(lines).strip(b' \t\r\n,;"'):
                     header = b"".join(lines)
+                    header = b"\n" if is_row_of_cells(decode(header, path)) else header
             if len(lines) >= LINES_PER_PIECE and not quotes % 2 and form != "json":
                 yield piece()
                 before, lines, size = before + len(lines), [], 0

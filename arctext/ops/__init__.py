@@ -8,12 +8,14 @@ from arctext.ops.arithmetic import (
     ADD,
     AND,
     ATAN2,
+    BINARY_CROSS_ENTROPY,
     DIV,
     EQUAL,
     FLOOR_DIV,
     FMOD,
     GREATER,
     GREATER_EQUAL,
+    HYPOT,
     LESS,
     LESS_EQUAL,
     MAXIMUM,
@@ -25,11 +27,13 @@ from arctext.ops.arithmetic import (
     REMAINDER,
     SUB,
     WHERE,
+    XLOGY,
     XOR,
 )
 from arctext.ops.dropout import DROPOUT, STOCHASTIC_DEPTH
 from arctext.ops.endpoints import CONSTANT, INPUT, NOISE, OUTPUT, PARAMETER, POSITIONS, STATISTIC
-from arctext.ops.indexing import GATHER, INDEX, INDEX_WRITE, SCATTER
+from arctext.ops.fourier import FFT, INVERSE_REAL_FFT, REAL_FFT
+from arctext.ops.indexing import GATHER, INDEX, INDEX_WRITE, SCATTER, SCATTER_REDUCE, SEARCH_SORTED
 from arctext.ops.layers import CONV, CONV_TRANSPOSE, EMBEDDING, GRU, LINEAR, LSTM, RNN
 from arctext.ops.movement import CONCAT, EXPAND, FLIP, PAD, PERMUTE, RESHAPE, ROLL, SLICE, SLICE_WRITE, WINDOWS
 from arctext.ops.norms import BATCH_NORM, GROUP_NORM, INSTANCE_NORM, LAYER_NORM, RMS_NORM
@@ -81,7 +85,19 @@ from arctext.ops.pooling import (
 )
 from arctext.ops.products import ATTENTION, EINSUM, MATMUL
 from arctext.ops.resampling import FOLD, GRID_SAMPLE, RESIZE, UNFOLD
-from arctext.ops.scans import ARG_MAX, ARG_MIN, ARG_SORT, ARG_TOP, CUM_PROD, CUM_SUM, LOG_SOFTMAX, SOFTMAX
+from arctext.ops.scans import (
+    ARG_CUM_MAX,
+    ARG_CUM_MIN,
+    ARG_MAX,
+    ARG_MIN,
+    ARG_SORT,
+    ARG_TOP,
+    CUM_PROD,
+    CUM_SUM,
+    LOG_CUM_SUM_EXP,
+    LOG_SOFTMAX,
+    SOFTMAX,
+)
 
 # Every operation that a text may hold, by name.
 OPS: dict[str, Op] = {op.name: op for op in (*FUNCTIONS, *globals().values()) if isinstance(op, Op)}

@@ -3,7 +3,7 @@
 import math
 
 from arctext.errors import ShapeError
-from arctext.graph.fields import number
+from arctext.graph.fields import EXACT_FLAG, number
 from arctext.graph.op import BOOL, FLOAT, INT, MANY, Attrs, DtypeRule, Op, alike, any_dtype, numeric
 from arctext.graph.shapes import Shape, broadcast, require
 from arctext.ops.endpoints import check_representable
@@ -24,7 +24,7 @@ def _with_scalar(rule: DtypeRule) -> DtypeRule:
 
 def _associative(name: str, identity: float) -> Op:
     # A scalar is rounded only once all the terms are gathered, so that their grouping cannot show.
-    fields = {"scalar": number(identity, rounded=False)}
+    fields = {"scalar": number(identity, rounded=False)} | EXACT_FLAG
     return Op(name, _broadcast_shape, fields, (1, MANY), _with_scalar(numeric), commutative=True, pointwise=True)
 
 
@@ -39,7 +39,7 @@ def _pair_shape(attrs: Attrs, *shapes: Shape) -> Shape:
 
 
 def _pair(name: str, dtype: DtypeRule = numeric, commutative: bool = False) -> Op:
-    fields = {"scalar": number(None, -math.inf, math.inf)}
+    fields = {"scalar": number(None, -math.inf, math.inf)} | ({} if name in ("And", "Or", "Xor") else EXACT_FLAG)
     rule = _with_scalar(dtype)
     return Op(name, _pair_shape, fields, (1, 2), rule, commutative=commutative, pointwise=True)
 
@@ -63,3 +63,8 @@ def _where_dtype(attrs: Attrs, dtypes: list[str]) -> str:
 
 
 WHERE = Op("Where", _broadcast_shape, {}, (3, 3), _where_dtype)
+# These two are defined where their formulas are not: 0 * log(0) is 0, and the loss stops at 100.
+XLOGY = Op("XLogY", _broadcast_shape, {}, (2, 2), pointwise=True)
+BINARY_CROSS_ENTROPY = Op("BinaryCrossEntropy", _broadcast_shape, {}, (2, 2), pointwise=True)
+# The squares of its operands may overflow where it does not.
+HYPOT = Op("Hypot", _broadcast_shape, {}, (2, 2), commutative=True, pointwise=True)

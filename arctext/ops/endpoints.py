@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from arctext import limits
 from arctext.errors import ShapeError
-from arctext.graph.fields import EXACT_INTEGERS, Field, choice, number_text
+from arctext.graph.fields import EXACT_FLAG, EXACT_INTEGERS, Field, choice, number_text
 from arctext.graph.node import Node
 from arctext.graph.op import BOOL, FLOAT, INT, MANY, Attrs, Op
 from arctext.graph.shapes import Shape, check_fixed, has_batch, require
@@ -75,7 +75,7 @@ _VALUES = Field(_read_values, lambda values: values if isinstance(values, str) e
 CONSTANT = Op(
     "Constant",
     _constant_size,
-    {"dtype": DTYPE, "values": _VALUES},
+    {"dtype": DTYPE, "values": _VALUES} | EXACT_FLAG,
     (0, 0),
     declared_dtype,
     SIZED,
@@ -91,11 +91,17 @@ OUTPUT = Op(
 )
 
 
+def is_table(node: Node) -> bool:
+    return node.op is CONSTANT and isinstance(node.attrs["values"], str)
+
+
 def fill_of(node: Node) -> float | None:
-    """The number that fills a uniform constant."""
-    return node.attrs["values"] if node.op is CONSTANT and not isinstance(node.attrs["values"], str) else None
+    """The number that fills a constant, if one does and rules may round it or merge it with others."""
+    if node.op is not CONSTANT or node.attrs["exact"] or isinstance(node.attrs["values"], str):
+        return None
+    return node.attrs["values"]
 
 
 def check_table_sizes(nodes: list[Node]) -> None:
-    sizes = (math.prod(node.shape) for node in nodes if node.op is CONSTANT and fill_of(node) is None)
+    sizes = (math.prod(node.shape) for node in nodes if is_table(node))
     limits.check(sum(sizes), limits.FIXED_VALUES, "fixed values")

@@ -1,7 +1,7 @@
 """Operations that read or write at positions held in another tensor."""
 
-from arctext.graph.fields import flag, integer
-from arctext.graph.op import INT, MANY, Attrs, DtypeRule, Op, any_dtype
+from arctext.graph.fields import choice, flag, integer
+from arctext.graph.op import FLOAT, INT, MANY, Attrs, DtypeRule, Op, alike, any_dtype
 from arctext.graph.shapes import Shape, broadcast, check_axes, require, with_axis
 
 
@@ -44,3 +44,19 @@ INDEX = Op("Index", _index_shape, _AXIS, (2, MANY), _reading)
 INDEX_WRITE = Op("IndexWrite", _index_write_shape, _AXIS, (3, MANY), _writing)
 GATHER = Op("Gather", _gather_shape, _AXIS, (2, 2), _reading)
 SCATTER = Op("Scatter", _scatter_shape, _AXIS | {"adds": flag()}, (3, 3), _writing)
+SCATTER_REDUCE = Op(
+    "ScatterReduce",
+    _scatter_shape,
+    _AXIS | {"reduce": choice("Sum", "Prod", "Mean", "Max", "Min"), "include_self": flag(True)},
+    (3, 3),
+    _writing,
+)
+
+
+def _search_shape(attrs: Attrs, boundaries: Shape, values: Shape) -> Shape:
+    fits = len(boundaries) == 1 or (len(boundaries) == len(values) > 1 and boundaries[:-1] == values[:-1])
+    require(fits, "the boundaries must be one row, or one for each row of the values")
+    return values
+
+
+SEARCH_SORTED = Op("SearchSorted", _search_shape, {"right": flag()}, (2, 2), alike(FLOAT, INT, result=INT))

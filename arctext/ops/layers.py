@@ -114,28 +114,56 @@ EMBEDDING = Op(
 )
 
 
+def state_sizes(attrs: Attrs) -> tuple[int, int]:
+    """The widths of a recurrent layer's hidden state and of its gates. They differ in an LSTM with a projection."""
+    return attrs.get("projection") or attrs["features"], attrs.get("cell") or attrs["features"]
+
+
 def _recurrent(name: str, gates: int, states: int, **fields: Field) -> Op:
-    """One layer and direction over (batch, steps, features), from initial states of (batch, hidden)."""
+    """One layer and direction over (batch, steps, features), from initial states of (batch, width)."""
 
     def shape(attrs: Attrs, sequence: Shape, *initial: Shape) -> Shape:
         require(len(sequence) == 3, f"the sequence must have three axes, not {size_text(sequence)}")
-        state = (sequence[0], attrs["features"])
-        require(set(initial) == {state}, f"each initial state must be {size_text(state)}")
-        return state if attrs.get("returns") == "Cell" else (*sequence[:2], attrs["features"])
+        hidden, cell = ((sequence[0], width) for width in state_sizes(attrs))
+        for given, wanted in zip(initial, (hidden, cell)):
+            require(given == wanted, f"an initial state must be {size_text(wanted)}, not {size_text(given)}")
+        if attrs.get("projection") or attrs.get("cell"):
+            require(0 < (attrs["projection"] or 0) < (attrs["cell"] or 0), "projection must be given, and below cell")
+        return cell if attrs.get("returns") == "Cell" else (*sequence[:2], hidden[1])
 
     def slots(attrs: Attrs, sequence: Shape) -> dict[str, Shape]:
-        rows = gates * attrs["features"]
-        weights: dict[str, Shape] = {"weight_ih_l0": (rows, sequence[2]), "weight_hh_l0": (rows, attrs["features"])}
-        return weights | ({"bias_ih_l0": (rows,), "bias_hh_l0": (rows,)} if attrs["bias_used"] else {})
+        hidden, cell = state_sizes(attrs)
+        weights: dict[str, Shape] = {
+            "weight_ih_l0": (gates * cell, sequence[2]),
+            "weight_hh_l0": (gates * cell, hidden),
+        }
+        if attrs["bias_used"]:
+            weights |= {"bias_ih_l0": (gates * cell,), "bias_hh_l0": (gates * cell,)}
+        return weights | ({"weight_hr_l0": (hidden, cell)} if attrs.get("projection") else {})
 
     def macs(node: Node) -> int:
-        (batch, steps, features), hidden = node.inputs[0].shape, node.attrs["features"]
-        return batch * steps * gates * hidden * (features + hidden)
+        if node.attrs.get("returns") == "Cell" and any(_is_same_run(node, other) for other in node.inputs[0].users):
+            return 0
+        matrices = [size for size in node.slots().values() if len(size) == 2]
+        return math.prod(node.inputs[0].shape[:2]) * sum(map(math.prod, matrices))
 
     operands = (1 + states, 1 + states)
     return Op(name, shape, fields | {"bias_used": flag(True)}, operands, implied=_FEATURES, slots=slots, macs=macs)
 
 
+def _is_same_run(cell: Node, other: Node) -> bool:
+    """One run of an LSTM gives both its sequence and its last cell state, so it is counted once."""
+    is_sequence = other.op is cell.op and other.attrs["returns"] == "Sequence"
+    return is_sequence and cell.attrs["given_weights"] and other.inputs == cell.inputs
+
+
 RNN = _recurrent("RNN", 1, 1, nonlinearity=choice("Tanh", "ReLU", default="Tanh"))
 GRU = _recurrent("GRU", 3, 1)
-LSTM = _recurrent("LSTM", 4, 2, returns=choice("Sequence", "Cell", default="Sequence"))
+LSTM = _recurrent(
+    "LSTM",
+    4,
+    2,
+    returns=choice("Sequence", "Cell", default="Sequence"),
+    projection=integer(None, minimum=1),
+    cell=integer(None, minimum=1),
+)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from arctext.graph.fields import FLOAT32_MAX, Field, choice, number
+from arctext.graph.fields import EXACT_FLAG, FLOAT32_MAX, Field, choice, number
 from arctext.graph.op import BOOL, FLOAT, Attrs, Op, alike, numeric, passes
 from arctext.graph.shapes import Shape, require
 from arctext.ops.endpoints import DTYPE, check_representable, declared_dtype
@@ -57,7 +57,7 @@ HARDSHRINK = _activation("Hardshrink", True, margin=_finite(0.5, low=0))
 THRESHOLD = _activation("Threshold", threshold=_finite(0.0), value=_finite(0.0))
 CLAMP = _function(
     "Clamp",
-    fields={"min": number(-math.inf), "max": number(math.inf)},
+    fields={"min": number(-math.inf), "max": number(math.inf)} | EXACT_FLAG,
     dtype=_clamp_dtype,
     activation=True,
     channels=passes,

@@ -9,6 +9,8 @@ from arctext.graph.fields import FLOAT32_MAX, Field, flag, number
 from arctext.graph.node import Node
 from arctext.graph.op import BOOL, FLOAT, MANY, Attrs, Op, floating
 from arctext.graph.shapes import Shape, broadcast, require, size_text
+from arctext.ops.arithmetic import MUL
+from arctext.ops.movement import PERMUTE, RESHAPE
 
 
 def _matmul_shape(attrs: Attrs, left: Shape, right: Shape) -> Shape:
@@ -65,7 +67,23 @@ def _attention_dtype(attrs: Attrs, dtypes: list[str]) -> str:
 
 def _attention_macs(node: Node) -> int:
     query, key, value = (x.shape for x in node.inputs[:3])
-    return math.prod(node.shape[:-1]) * key[-2] * (query[-1] + value[-1])
+    return math.prod(node.shape[:-1]) * key[-2] * (query[-1] * (not _has_scores_beside(node)) + value[-1])
+
+
+def _has_scores_beside(attention: Node) -> bool:
+    """Attention that also returns its weights has the product of its queries and keys twice, but computes it once."""
+    query, key = attention.inputs[:2]
+    for scaled in query, *(user for user in query.users if user.op is MUL and len(user.inputs) == 1):
+        for product in scaled.users:
+            if product.op is MATMUL and product.inputs[0] is scaled and _moved(product.inputs[1]) is _moved(key):
+                return True
+    return False
+
+
+def _moved(node: Node) -> Node:
+    while node.op in (PERMUTE, RESHAPE):
+        node = node.inputs[0]
+    return node
 
 
 MATMUL = Op("MatMul", _matmul_shape, {}, (2, 2), macs=lambda node: math.prod(node.shape) * node.inputs[0].shape[-1])

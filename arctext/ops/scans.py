@@ -25,7 +25,10 @@ def _top_shape(attrs: Attrs, shape: Shape) -> Shape:
 _AXIS = {"axis": integer()}
 _positions = alike(FLOAT, INT, result=INT)
 
-SOFTMAX, LOG_SOFTMAX = (Op(name, _along_shape, _AXIS) for name in ("Softmax", "LogSoftmax"))
+SOFTMAX, LOG_SOFTMAX, LOG_CUM_SUM_EXP = (
+    Op(name, _along_shape, _AXIS) for name in ("Softmax", "LogSoftmax", "LogCumSumExp")
+)
+ARG_CUM_MAX, ARG_CUM_MIN = (Op(name, _along_shape, _AXIS, dtype=_positions) for name in ("ArgCumMax", "ArgCumMin"))
 CUM_SUM, CUM_PROD = (Op(name, _along_shape, _AXIS, dtype=numeric) for name in ("CumSum", "CumProd"))
 ARG_MAX, ARG_MIN = (Op(name, _best_shape, _AXIS, dtype=_positions) for name in ("ArgMax", "ArgMin"))
 ARG_SORT = Op("ArgSort", _along_shape, _AXIS | {"descending": flag(), "stable": flag()}, dtype=_positions)

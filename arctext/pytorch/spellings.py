@@ -19,7 +19,13 @@ REDUCTIONS = {
     ops.MEAN: "mean", ops.SUM: "sum", ops.PROD: "prod", ops.MAX: "amax", ops.MIN: "amin", ops.ANY: "any",
     ops.ALL: "all", ops.LOG_SUM_EXP: "logsumexp",
 }  # fmt: skip
-ALONG_AXIS = {ops.SOFTMAX: "softmax", ops.LOG_SOFTMAX: "log_softmax", ops.CUM_SUM: "cumsum", ops.CUM_PROD: "cumprod"}
+ALONG_AXIS = {
+    ops.SOFTMAX: "softmax",
+    ops.LOG_SOFTMAX: "log_softmax",
+    ops.CUM_SUM: "cumsum",
+    ops.CUM_PROD: "cumprod",
+    ops.LOG_CUM_SUM_EXP: "logcumsumexp",
+}
 RESIZE_MODES = {
     "nearest": "Nearest", "nearest-exact": "NearestExact", "linear": "Linear", "bilinear": "Linear",
     "trilinear": "Linear", "bicubic": "Cubic",

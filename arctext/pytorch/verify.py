@@ -1,43 +1,53 @@
-"""`verify`: rebuilds a model from its text, carries the weights over and compares the outputs."""
+"""`verify`: rebuilds a model from its text, carries the weights over, and compares outputs and gradients."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 
 from arctext.architecture import Architecture, parse
-from arctext.errors import ArcTextError
-from arctext.learned.slots import held_weights, learned_tensors
+from arctext.learned.evaluation import evaluate
+from arctext.learned.slots import held_weights, learned_tensors, slot_weights
 from arctext.pytorch.build import build
-from arctext.pytorch.capture.arguments import Arguments, InputSize, batch_axis, example_arguments, result_form
+from arctext.pytorch.capture.aliases import storage_groups
+from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
 from arctext.pytorch.capture.describe import BORROWING, Captured, capture, materialised
-from arctext.pytorch.capture.locate import ModelError, model_error
+from arctext.pytorch.capture.locate import ModelError
 from arctext.pytorch.capture.state import ModelState
-from arctext.pytorch.on_cpu import OnCpu
+from arctext.pytorch.trials import (
+    TOLERANCE,
+    hard_arguments,
+    holding,
+    perturbed,
+    random_arguments,
+    relative_error,
+    run,
+    running,
+)
 
 Tensor = torch.Tensor
 
-TOLERANCE = 1e-4
-_DROPOUTS = {F.dropout, F.dropout1d, F.dropout2d, F.dropout3d, F.alpha_dropout, F.feature_alpha_dropout, torch.dropout,
-             torch.feature_dropout, torch.alpha_dropout, torch.feature_alpha_dropout}  # fmt: skip
-_WEIGHTED = {F.conv1d, F.conv2d, F.conv3d, F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d, F.linear}
+# A last-bit change can move a value across a ReLU's kink, which changes a gradient far more than an output.
+GRADIENT_TOLERANCE = 1e-2
+_HARD_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
 class Verification:
-    """True when the rebuilt module gives the model's outputs and describes to the same text."""
+    """True when the rebuilt module behaves as the model does, and describes to the same text."""
 
     architecture: Architecture
     error: float  # the largest difference in any output, relative to that output's largest value
     same_text: bool
+    gradient_error: float | None = None  # relative to the gradient's length; None if the model has no backward pass
+    failed_on: tuple[str, ...] = ()  # the harder trials in which the outputs differ
 
     def __bool__(self) -> bool:
-        return self.same_text and self.error <= TOLERANCE
+        is_close = self.error <= TOLERANCE and (self.gradient_error or 0) <= GRADIENT_TOLERANCE
+        return self.same_text and is_close and not self.failed_on
 
 
 def verify(
@@ -48,149 +58,161 @@ def verify(
     kwargs: Mapping[str, Any] | None = None,
     training: bool = False,
 ) -> Verification:
-    """Checks the round trip, on perturbed weights and at another batch size. The model is left as it was."""
+    """Checks the round trip, on perturbed weights and at another batch size. The model is left as it was.
+
+    It compares outputs on ordinary, large and padded inputs, gradients, and outputs in the model's own precision.
+    The arguments are those of `describe`.
+    """
     with BORROWING, torch.random.fork_rng(devices=[]), ModelState(model).as_when_training():
         torch.manual_seed(0)
         state = ModelState(model)
         arguments = example_arguments(example, input_size, kwargs, state.float_dtype)
         model = materialised(model, arguments) if state.is_lazy else model
         captured = capture(model, arguments.args, kwargs=arguments.kwargs, training=training)
-        parsed = parse(captured.architecture.text)
-
-        def compare(dtype: torch.dtype) -> tuple[float, torch.nn.Module]:
-            with perturbed(model, captured, arguments, dtype, training):
-                inputs = random_arguments(arguments, dtype)
-                expected = run(model, inputs, training)
-                rebuilt = build(parsed, held_weights(captured)).to(dtype)
-            return relative_error(expected, run(rebuilt, inputs, training)), rebuilt
-
-        error, rebuilt = compare(torch.float32)
-        if error > TOLERANCE:  # a deep network can magnify float32's rounding that far
+        check = _Check(model, captured, arguments, training)
+        result = check.compare(torch.promote_types(state.float_dtype, torch.float32))
+        if (
+            not result and state.float_dtype is not torch.float64
+        ):  # a deep network can magnify float32's rounding past the tolerances
             with suppress(ModelError):  # not every model runs in float64
-                error = compare(torch.float64)[0]
-        args, kwargs = random_arguments(arguments)
-        again = capture(rebuilt, args, kwargs=kwargs, training=training)
-    return Verification(parsed, error, parsed == captured.architecture == again.architecture)
+                result = _better(result, check.compare(torch.float64))
+        if state.float_dtype.itemsize < 4 and not check.agrees_in(state.float_dtype):
+            result = replace(result, failed_on=(*result.failed_on, f"the model's own weights in {state.float_dtype}"))
+        args, kwargs = random_arguments(arguments, torch.promote_types(state.float_dtype, torch.float32))
+        again = capture(check.rebuilt, args, kwargs=kwargs, training=training).architecture
+    return replace(result, same_text=result.architecture == captured.architecture == again)
 
 
-def random_arguments(arguments: Arguments, dtype: torch.dtype = torch.float32) -> Arguments:
-    """New inputs at another batch size. Integers and masks keep the example's values, which are known to be valid."""
-    batch = 3 if arguments.batch_size() == 2 or any(x.shape[:1] == (2,) for x in arguments.tensors()) else 2
-
-    def create(tensor: Tensor, shape: tuple[int, ...], path: Any) -> Tensor:
-        if tensor.is_floating_point():
-            return torch.randn(shape, dtype=dtype)
-        values = torch.zeros(tensor.shape, dtype=tensor.dtype) if tensor.is_meta else tensor.cpu()
-        axis = batch_axis(tensor) or 0
-        return values if shape == values.shape else values.index_select(axis, torch.arange(batch) % values.shape[axis])
-
-    return arguments.at_batch(batch, create)
+def _better(single: Verification, double: Verification) -> Verification:
+    """Outputs that are right in float64 excuse a rounding error in float32, but not an overflow."""
+    errors = [result.gradient_error for result in (single, double) if result.gradient_error is not None]
+    return replace(
+        single,
+        error=single.error if math.isinf(single.error) or single.error <= TOLERANCE else double.error,
+        gradient_error=min(errors, default=None),
+    )
 
 
-def run(model: Any, inputs: Arguments, training: bool = False, mode: TorchFunctionMode | None = None) -> Any:
-    """The model's result on copies of the inputs, with dropout off."""
-    args, kwargs = inputs.replace_tensors(lambda tensor, path: tensor.clone())
-    state = ModelState(model)
-    try:
-        with state.borrowed(training), mode or _Steady():
-            state.apply_custom_modes(training)
-            return model(*args, **kwargs)
-    except Exception as error:
-        raise model_error("forward", error, state.module_names) from error
+class _Check:
+    rebuilt: Any = None  # from the first comparison
+
+    def __init__(self, model: Any, captured: Captured, arguments: Arguments, training: bool) -> None:
+        self.model, self.captured, self.arguments, self.training = model, captured, arguments, training
+        self.parsed = parse(captured.architecture.text)
+        self.learned = learned_tensors(captured)
+
+    def _inputs(self, dtype: torch.dtype) -> Arguments:
+        """Normal values, or ones between 0 and 1 for a model that takes probabilities, as some losses do."""
+        inputs = random_arguments(self.arguments, dtype)
+        if "BinaryCrossEntropy" not in self.parsed.text:
+            return inputs
+        return inputs.replace_tensors(lambda x, path: x.sigmoid() if x.is_floating_point() else x)
+
+    def _build(self, dtype: torch.dtype) -> torch.nn.Module:
+        return build(self.parsed, held_weights(self.captured)).to(dtype)
+
+    def compare(self, dtype: torch.dtype) -> Verification:
+        with perturbed(self.model, self.learned, self._inputs(dtype), dtype, self.training):
+            inputs, rebuilt = self._inputs(dtype), self._build(dtype)
+            is_first = self.rebuilt is None
+            self.rebuilt = self.rebuilt or rebuilt
+            expected, actual, gradient_error = self._with_gradients(rebuilt, inputs)
+            trials = hard_arguments(inputs) if is_first else ()
+            failed_on = [name for name, hard in trials if not self._agrees_on(rebuilt, hard)]
+        return Verification(
+            self.parsed, relative_error(expected, actual), True, gradient_error, tuple(dict.fromkeys(failed_on))
+        )
+
+    def _with_gradients(
+        self, rebuilt: torch.nn.Module, inputs: Arguments
+    ) -> tuple[list[Tensor], list[Tensor], float | None]:
+        """The model's outputs, the rebuilt module's, and the error in the gradients."""
+        parameters = [
+            x
+            for x in (*ModelState(self.model).parameters, *self.learned)
+            if isinstance(x, torch.nn.Parameter) or x.requires_grad
+        ]
+        try:
+            expected, wanted, by_tensor = _differentiate(
+                self.model, list(dict.fromkeys(parameters)), inputs, self.training
+            )
+        except ModelError:
+            return run(self.model, inputs, self.training), run(rebuilt, inputs, self.training), None
+        named = dict(rebuilt.named_parameters())
+        try:
+            actual, found, by_slot = _differentiate(rebuilt, list(named.values()), inputs, self.training)
+        except ModelError:
+            return expected, run(rebuilt, inputs, self.training), math.inf
+        for key, weight in slot_weights(self.captured).items():
+            if key in named:
+                wanted.append(evaluate(weight, by_tensor.__getitem__))
+                found.append(by_slot[named[key]])
+        return expected, actual, _gradient_error(wanted, found)
+
+    def _agrees_on(self, rebuilt: torch.nn.Module, inputs: Arguments) -> bool:
+        """Large inputs magnify rounding, so the error is weighed against what the weights' last digits do."""
+        expected = None
+        try:
+            with holding(self.model, None, self.learned):  # so that statistics which it moves are put back
+                expected = run(self.model, inputs, self.training)
+            actual = run(rebuilt, inputs, self.training)
+        except ModelError:
+            return expected is None
+        if (error := relative_error(expected, actual, skips_nan=True)) <= _HARD_TOLERANCE:
+            return True
+        with holding(self.model, None, self.learned):
+            for tensor in self.learned:
+                tensor.data.mul_(1 + 1e-5 * torch.randn(tensor.shape))
+            sensitivity = relative_error(expected, run(self.model, inputs, self.training), skips_nan=True)
+        return math.isinf(sensitivity) or error <= 10 * sensitivity
+
+    def agrees_in(self, dtype: torch.dtype) -> bool:
+        """With the model's own weights. In half precision, the rebuilt module may stray as far as the model does."""
+        inputs = self._inputs(dtype)
+        with holding(self.model, None, self.learned):
+            actual = run(self._build(dtype), inputs, self.training)
+            expected = run(self.model, inputs, self.training)
+        error = relative_error(expected, actual, skips_nan=True)
+        if error <= max(_HARD_TOLERANCE, 8 * torch.finfo(dtype).eps):
+            return True
+        with holding(self.model, torch.float32, self.learned):
+            precise = run(
+                self.model,
+                inputs.replace_tensors(lambda x, path: x.float() if x.is_floating_point() else x),
+                self.training,
+            )
+        return error <= 4 * relative_error(precise, expected, skips_nan=True)
 
 
-def relative_error(expected: Any, actual: Any) -> float:
-    wanted: list[Tensor] = []
-    found: list[Tensor] = []
-    if result_form(expected, wanted) != result_form(actual, found):
-        return math.inf
-    worst = 0.0
-    for a, b in zip(wanted, found):
-        a, b = a.double(), b.double()
-        finite = a.isfinite()
-        if a.shape != b.shape or not torch.equal(a[~finite].nan_to_num(), b[~finite].nan_to_num()):
-            return math.inf
-        if not finite.any():
-            raise ArcTextError("the model's output holds no finite number, so there is nothing to compare")
-        difference = (a - b)[finite].abs().nan_to_num(math.inf).max()
-        worst = max(worst, float(difference / a[finite].abs().max().clamp_min(1e-30)))
-    return worst
+def _differentiate(
+    model: Any, parameters: list[Tensor], inputs: Arguments, training: bool
+) -> tuple[list[Tensor], list[Tensor], dict[Tensor, Tensor]]:
+    """The outputs, and the gradient of one random sum of them: for each float input, and by parameter."""
+    inputs = inputs.replace_tensors(lambda x, path: x.clone().requires_grad_(x.is_floating_point()))
+    leaves = [x for x in inputs.tensors() if x.requires_grad]
+    outputs: list[Tensor] = []
+    generator = torch.Generator().manual_seed(0)
+    with running(model, training), torch.inference_mode(False), torch.enable_grad():
+        for parameter in parameters:  # freezing a parameter is a training setting, and is undone with the rest
+            parameter.requires_grad_(parameter.is_floating_point() or parameter.is_complex())
+        args, kwargs = inputs.replace_tensors(lambda x, path: x.clone())
+        result_form(model(*args, **kwargs), outputs)
+        total = torch.zeros((), requires_grad=True)
+        for x in outputs:
+            total = total + (x * torch.randn(x.shape, generator=generator)).sum()
+        total.backward()  # `autograd.grad` would fail on reentrant checkpoints
+        gradients = {x: torch.zeros_like(x) if x.grad is None else x.grad.to_dense() for x in (*leaves, *parameters)}
+        outputs = [x.detach().clone() for x in outputs]
+    for group in storage_groups(parameters):  # each name of shared memory gets the gradient of them all
+        memory = group[0].new_zeros(group[0].untyped_storage().nbytes() // group[0].element_size())
+        for x in group:
+            gradients[x] = memory.as_strided(x.shape, x.stride(), x.storage_offset()).add_(gradients[x])
+    return outputs, [gradients[x] for x in leaves], gradients
 
 
-@contextmanager
-def perturbed(
-    model: Any, captured: Captured, arguments: Arguments, dtype: torch.dtype = torch.float32, training: bool = False
-) -> Iterator[None]:
-    """Within this, the model is on the CPU with weights under which every branch shows in the output.
-
-    A new network hides wiring faults: zero scales silence branches, and its depth washes the input out.
-    """
-    statistics = ModelState(model).statistics
-    learned = {id(tensor): tensor for tensor in learned_tensors(captured)}
-    with holding(model, {}, dtype, learned.values()):
-        for key, tensor in learned.items():
-            _perturb(tensor.data, is_statistic=key in statistics)
-        run(model, random_arguments(arguments, dtype), training, _Calibrating(set(learned)))
-        yield
-
-
-@contextmanager
-def holding(
-    model: Any, values: Mapping[int, Tensor], dtype: torch.dtype, outside: Iterable[Tensor] = ()
-) -> Iterator[None]:
-    """Within this, the model's tensors and those `outside` it hold CPU copies of their own or, by id, of `values`."""
-    state = ModelState(model)
-    originals = [(x, x.data) for x in {id(x): x for x in (*state.parameters, *state.buffers, *outside)}.values()]
-    try:
-        for tensor, data in originals:
-            data = values.get(id(tensor), data).detach()
-            tensor.data = data.to("cpu", dtype if data.is_floating_point() else data.dtype, copy=True)
-        yield
-    finally:
-        for tensor, data in originals:
-            tensor.data = data
-
-
-def _perturb(values: Tensor, is_statistic: bool) -> None:
-    noise = torch.rand_like(values).sub_(0.5)
-    if is_statistic:
-        values.add_(noise.abs_(), alpha=0.2)  # a variance stays positive
-    elif values.squeeze().dim() > 1:
-        values.add_(noise, alpha=float(values.view(-1)[:4096].std()) or values[0].numel() ** -0.5)
-    else:
-        values.add_(noise, alpha=0.5)
-
-
-class _Steady(OnCpu):
-    """Takes the randomness out of dropout, stochastic depth and noise."""
-
-    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if func in _DROPOUTS:
-            return args[0]
-        if func is Tensor.bernoulli_:
-            return args[0].fill_(1)
-        result = super().__torch_function__(func, types, args, kwargs)
-        return result.fill_(0.999) if func in (torch.rand, torch.randn, torch.rand_like, torch.randn_like) else result
-
-
-class _Calibrating(_Steady):
-    """Scales each layer's weights to give outputs of unit variance, and sets each BatchNorm's statistics."""
-
-    def __init__(self, learned: set[int]) -> None:
-        super().__init__()
-        self.pending = learned
-
-    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if func is F.batch_norm and id(args[1]) in self.pending:
-            self.pending.remove(id(args[1]))
-            variance, mean = torch.var_mean(args[0], [0, *range(2, args[0].dim())], correction=0)
-            args[1].copy_(mean)
-            args[2].copy_(variance + 0.1 * variance.mean() + 0.01)
-        result = super().__torch_function__(func, types, args, kwargs)
-        if func in _WEIGHTED and len(args) > 1 and id(args[1]) in self.pending and result.numel() > 1:
-            self.pending.remove(id(args[1]))
-            if 0 < (spread := float(result.std())) < math.inf:
-                for tensor in (result, *args[1:3]):
-                    if tensor is not None:
-                        tensor.data.div_(spread)
-        return result
+def _gradient_error(wanted: list[Tensor], found: list[Tensor]) -> float:
+    """A gradient that is zero but for rounding, as that of a bias before a norm, is weighed against the largest."""
+    pairs = [(a.nan_to_num(0, 0, 0), b.where(a.isfinite(), 0)) for a, b in zip(wanted, found)]
+    floor = max([1e-3 * float(a.norm()) for a, _ in pairs] + [1e-6])
+    errors = [float((a - b).norm().nan_to_num(math.inf, math.inf)) / max(float(a.norm()), floor) for a, b in pairs]
+    return max(errors, default=0.0)

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -57,10 +57,11 @@ def untitled(text: str, names: Iterable[str]) -> str:
 
 
 def _delimiter(header: str) -> str:
-    return max(",;\t|", key=re.sub('"[^"]*"', "", header).count)
+    return max(",;\t|", key=re.sub(r'"[^"]*"|\|\w+~\S*\|', "", header).count)  # a NAS-Bench-201 cell has bars too
 
 
-def read_csv(text: str, source: str) -> Table:
+def read_csv(text: str, source: str, column_of: Callable[[str], str | None] = lambda field: None) -> Table:
+    """`column_of` may recognise a value and name its column. A first row with such a value is no header."""
     delimiter = _delimiter(next((line for line in text.splitlines() if line.strip(' \t,;"')), ""))
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
     columns: list[str] = []
@@ -70,6 +71,10 @@ def read_csv(text: str, source: str) -> Table:
             start, line = line, reader.line_num + 1
             if not "".join(fields).strip():
                 continue
+            if not columns and any(named := list(map(column_of, fields))):
+                columns = [
+                    name if name and name not in named[:at] else f"column {at + 1}" for at, name in enumerate(named)
+                ]
             if not columns:
                 columns = [field.strip() or f"column {number}" for number, field in enumerate(fields, 1)]
                 if len(set(columns)) < len(columns):

@@ -6,7 +6,17 @@ from typing import Any, NamedTuple
 
 from arctext.canon.fold import ADDITION, CONCATENATION, CONV_UNIT, DIRECT, FULL_UNIT, MF_UNIT, NULL, OPERANDS
 from arctext.errors import suggestion
-from arctext.graph.fields import REQUIRED, choice, is_null, read_flag, read_integer, read_number, read_size, split_parts
+from arctext.graph.fields import (
+    REQUIRED,
+    choice,
+    is_null,
+    read_flag,
+    read_integer,
+    read_number,
+    read_size,
+    round_number,
+    split_parts,
+)
 from arctext.graph.op import Attrs
 from arctext.graph.shapes import batch_first
 from arctext.ops import AVG_POOL, BATCH, BATCH_NORM, CONV, DROPOUT, LINEAR, MAX_POOL, OPS, OUTPUT, PARAMETER, Op, Shape
@@ -84,6 +94,8 @@ class _Fields:
             self.known.append(written)
             if written in self.left or kind.default is REQUIRED or written in BASIC_FIELDS[self.kind]:
                 attrs[name] = self.take(written, kind.read)
+        if "scalar" in attrs and not attrs.get("exact"):  # a typed sum's terms are rounded before they are gathered
+            attrs["scalar"] = round_number(attrs["scalar"])
         return attrs
 
     def reject(self, names: Iterable[str], known: list[str]) -> None:

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 from arctext import limits
 from arctext.canon.fold import CONV_UNIT, FULL_UNIT, MF_UNIT, NULL, Unit
+from arctext.errors import ShapeError
 from arctext.graph.fields import flag_text, number_text
 from arctext.graph.op import Attrs
 from arctext.graph.shapes import Shape, size_text
@@ -50,11 +52,22 @@ def _attributes(op: Op, attrs: Attrs, prefix: str = "") -> str:
         return ""
     return "".join(
         [
-            f";{prefix}{name}:{kind.write(attrs[name])}"
+            f";{prefix}{name}:{kind.write(attrs[name]) if name == 'values' else _value_text(op, name, attrs[name])}"
             for name, kind in op.fields.items()
             if kind.always_written or attrs[name] != kind.default
         ]
     )
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _value_text(op: Op, name: str, value: Any) -> str:
+    """An attribute's text. It is read back once, so that no text is written that could not be parsed."""
+    text = op.fields[name].write(value)
+    try:
+        op.fields[name].read(text)
+    except ValueError as error:
+        raise ShapeError(f"{op.name}'s {name} is {text}, but {error}") from None
+    return text
 
 
 @lru_cache(maxsize=1024)

@@ -15,7 +15,6 @@ from tests.analysis.models import Function, conv, described, run, zoo
         ("torchvision:shufflenet_v2_x0_5", (3, 64, 96)),
         ("torchvision:densenet121", (3, 64, 96)),
         ("torchvision:googlenet", (3, 256, 320)),
-        ("torchvision:lraspp_mobilenet_v3_large", (3, 64, 96)),
         ("timm:tf_efficientnet_b0", (3, 64, 96)),
         ("timm:convnext_atto", (3, 64, 96)),
     ],
@@ -23,6 +22,49 @@ from tests.analysis.models import Function, conv, described, run, zoo
 def test_a_text_becomes_the_models_own_at_that_size(name, size):
     before = zoo(name, (3, 224, 224))
     assert arctext.resize(arctext.parse(before.text), size) == zoo(name, size) != before
+
+
+def test_an_upsampling_to_the_inputs_size_needs_a_guess():
+    name, size = "torchvision:lraspp_mobilenet_v3_large", (3, 64, 96)
+    with pytest.raises(arctext.ArcTextError, match="fixed size"):
+        arctext.resize(zoo(name, (3, 224, 224)), size)
+    assert arctext.resize(zoo(name, (3, 224, 224)), size, guess=True) == zoo(name, size)
+
+
+def test_an_upsampling_that_meets_its_input_follows_it():
+    def layers():
+        return [Function(lambda x: x + nn.functional.interpolate(x[..., ::2, ::2], x.shape[2:]))]
+
+    assert arctext.resize(described(*layers()), (3, 24, 32)) == described(*layers(), size=(3, 24, 32))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.Upsample(size=(24, 32)),
+        nn.AdaptiveAvgPool2d((3, 4)),
+        Function(lambda x: x.sum((2, 3)) / (x.shape[2] * x.shape[3])),
+        Function(lambda x: x.sum(3) * (3 / x.shape[3])),
+        Function(lambda x: x * x.shape[3] ** -0.5),
+        Function(lambda x: x.roll(x.shape[2] // 2, 2)),
+        Function(lambda x: nn.functional.pad(x, (0, -x.shape[3] % 7))),
+        Function(lambda x: x.flatten(2).topk(x.shape[2] * x.shape[3] // 2).values),
+    ],
+)
+def test_what_may_have_come_from_the_size_is_refused(layer):
+    assert described(layer, size=(3, 24, 32)) != described(layer)
+    with pytest.raises(arctext.ArcTextError, match="With --guess"):
+        arctext.resize(described(layer), (3, 24, 32))
+
+
+def test_classes_beside_a_value_head():
+    def heads(classes):
+        layers = nn.ModuleList([nn.Linear(16, classes), nn.Linear(16, 1)])
+        return described(Function(lambda x, layers: [layer(x) for layer in layers], layers))
+
+    with pytest.raises(arctext.ArcTextError, match="widths 1, 4"):
+        arctext.resize(heads(4), classes=9)
+    assert arctext.resize(heads(4), classes=9, guess=True) == heads(9)
 
 
 def test_channels_and_classes():

@@ -19,10 +19,11 @@ from torch import nn
 
 import arctext
 from arctext.learned.port import MismatchError
+from arctext.learned.slots import learned_tensors
 from arctext.loading.zoos import zoo_model
 from arctext.pytorch.capture.arguments import example_arguments
 from arctext.pytorch.capture.describe import capture
-from arctext.pytorch.verify import perturbed, relative_error
+from arctext.pytorch.trials import perturbed, random_arguments, relative_error
 from tests.analysis.edits import try_edits
 from tests.benchmarks.timing import command_seconds, seconds, table
 
@@ -136,7 +137,9 @@ def edits(folder):
 def as_if_trained(model, size):
     """A copy with perturbed weights and calibrated statistics, under which every branch shows in the output."""
     arguments = example_arguments(None, size, None, torch.float32)
-    with perturbed(model, capture(model, input_size=size), arguments):
+    with perturbed(
+        model, learned_tensors(capture(model, input_size=size)), random_arguments(arguments), torch.float32, False
+    ):
         return copy.deepcopy(model).eval()
 
 

@@ -20,7 +20,7 @@ from tqdm import tqdm
 
 import arctext
 from arctext.loading.zoos import model_names, zoo_model
-from arctext.pytorch.verify import relative_error
+from arctext.pytorch.trials import relative_error
 from tests.roundtrip import round_trip
 
 GROUPS = ("torchvision", "timm", "timm families", "transformers", "published weights")

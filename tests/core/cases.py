@@ -260,3 +260,53 @@ cases(
 )
 cases((5, "B", 8), lstm_batch_second=lambda: nn.LSTM(8, 3))
 cases(("B", 5, 8), lstm_steps_first=lambda: nn.LSTM(8, 3))
+
+
+def fourier_layer(m, x):
+    spectrum = torch.fft.rfft2(x)
+    kept = torch.zeros(len(x), 4, 6, 6, dtype=torch.cfloat)
+    kept[:, :, :2, :3] = torch.einsum("bixy,ioxy->boxy", spectrum[:, :, :2, :3], m.weight)
+    return torch.fft.irfft2(kept, s=x.shape[2:])
+
+
+def rotated(x):
+    turns = torch.polar(torch.ones(5, 4), torch.arange(20.0).view(5, 4))
+    return torch.view_as_real(torch.view_as_complex(x.reshape(-1, 5, 4, 2)) * turns).flatten(2)
+
+
+def labelled(x):
+    return F.cross_entropy(x, x.cos().argmax(1), torch.arange(8.0) + 1, ignore_index=3, label_smoothing=0.1)
+
+
+cases(
+    IMAGE,
+    fourier_layer=lambda: Model(fourier_layer, weight=nn.Parameter(torch.randn(4, 4, 2, 3, dtype=torch.cfloat))),
+    fourier_filter=lambda: Model(
+        lambda m, x: torch.fft.irfft2(torch.fft.rfft2(x, norm="ortho") * torch.view_as_complex(m.filter), norm="ortho"),
+        filter=parameter(6, 6, 2),
+    ),
+    fourier_amplitude=lambda x: torch.fft.ifft(torch.fft.fftshift(torch.fft.fft(x, 12), -1), dim=2).abs(),
+)
+cases(
+    SEQUENCE,
+    fourier_mixing=lambda x: torch.fft.fftn(x, dim=(1, 2)).real,
+    complex_rotation=rotated,
+    lstm_projected=lambda: nn.LSTM(8, 6, 2, batch_first=True, bidirectional=True, proj_size=3),
+    running_extremes=lambda x: x.cummax(1).values + x.cummin(2).indices + x.logcumsumexp(1),
+    scatter_reduce=lambda x: x.scatter_reduce(2, x.sin().argsort(2) // 2, x.cos(), "amax", include_self=False),
+    scatter_mean=lambda x: x.scatter_reduce(1, x.argsort(1) // 2, x.cos(), "mean"),
+    search_sorted=lambda x: torch.searchsorted(x.sort().values, x.sin(), right=True),
+)
+cases(
+    VECTOR,
+    bucketize=lambda x: torch.bucketize(x, torch.linspace(-1, 1, 7)),
+    xlogy=lambda x: torch.xlogy(x.relu(), x.sigmoid()),
+    isin=lambda x: torch.isin(x.argsort(1), torch.tensor([1, 4]), invert=True),
+    loss_cross_entropy=labelled,
+    loss_binary=lambda x: F.binary_cross_entropy(x.sigmoid(), x.cos().abs()) + F.mse_loss(x, x.flip(1)),
+    loss_divergence=lambda x: F.kl_div(x.log_softmax(1), x.sin().softmax(1), reduction="batchmean"),
+    exact_sum=lambda x: torch.log(1 - torch.tanh(x) ** 2 + 1e-6),
+    exact_clamp=lambda x: torch.log(1 - x.sigmoid().clamp(1e-7, 1 - 1e-7)),
+    exact_table=lambda x: torch.sin(x[..., None] * (2.0 ** torch.arange(16) * math.pi)),
+    exact_division=lambda x: torch.ceil(x / 1.5),
+)

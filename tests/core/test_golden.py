@@ -20,6 +20,8 @@ MODELS = CASES | {
     for rule, spellings in rules.items()
     for index, spelling in enumerate(spellings[:1] if verdict == "same" else spellings)
 }
+# Models whose first text was wrong, as the changelog says. That text stays, and still opens.
+MENDED = {"pair_hypot"}
 
 
 def test_stored_texts_keep_their_hashes():
@@ -33,6 +35,7 @@ def test_stored_texts_keep_their_hashes():
 def test_models_keep_their_texts(request):
     stored = golden_texts()
     for name, (make, size) in MODELS.items():
+        name += ".mended" * (name in MENDED)
         arch = arctext.describe(make(), input_size=size)
         if name not in stored and request.config.getoption("--add-golden"):
             with TEXTS.open("a", encoding="utf-8", newline="") as file:

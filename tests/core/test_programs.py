@@ -8,6 +8,7 @@ import torch
 
 import arctext
 from tests.core.programs import SIZE, Program, mutated, random_steps
+from tests.core.tricky_programs import judge_all
 from tests.roundtrip import round_trip
 
 COUNT = int(os.environ.get("ARCTEXT_PROGRAMS", 150))
@@ -58,3 +59,8 @@ def test_a_mutation_changes_the_text_unless_it_leaves_the_function_alone():
         else:
             changed += 1
     assert COUNT / 5 < changed < COUNT
+
+
+def test_views_delicate_numbers_and_gradients():
+    outcomes = judge_all(range(2 * COUNT))
+    assert outcomes["exact"] > 1.5 * COUNT

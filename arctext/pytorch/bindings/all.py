@@ -3,9 +3,13 @@
 from arctext.pytorch.bindings import (  # noqa: F401
     arithmetic,
     attention,
+    complex_numbers,
+    conversions,
     dropout,
+    factories,
     functions,
     indexing,
+    losses,
     movement,
     norms,
     pooling,
@@ -13,6 +17,5 @@ from arctext.pytorch.bindings import (  # noqa: F401
     recurrent,
     reductions,
     resampling,
-    sources,
     weighted,
 )

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from arctext import ops
 from arctext.errors import UnsupportedError
+from arctext.graph.shapes import check_fixed
 from arctext.ops import BOOL, FLOAT, INT, Op
+from arctext.pytorch.bindings.conversions import NARROW_INTEGERS
 from arctext.pytorch.bindings.registry import bind, binds
-from arctext.pytorch.bindings.sources import NARROW_INTEGERS
 from arctext.pytorch.capture.tracer import Tracer, kind_of
 
 
@@ -20,7 +21,9 @@ def promoted(*values: Any) -> str:
 
 
 def _pair(op: Op, t: Tracer, x: Any, other: Any) -> Tensor:
-    kind = FLOAT if op in (ops.DIV, ops.ATAN2) else promoted(x, other)
+    if op in (ops.EQUAL, ops.NOT_EQUAL) and (other is None or isinstance(other, str)):
+        return NotImplemented  # Python then compares them as objects
+    kind = FLOAT if op in (ops.DIV, ops.ATAN2, ops.XLOGY, ops.HYPOT) else promoted(x, other)
     if kind == BOOL:
         op = {ops.ADD: ops.OR, ops.MUL: ops.AND, ops.MAXIMUM: ops.OR, ops.MINIMUM: ops.AND}.get(op, op)
     result = t.apply(op, x, other, kind=kind)
@@ -45,6 +48,7 @@ _bind_pair(ops.DIV, operator="div")
 _bind_pair(ops.POW, operator="pow")
 _bind_pair(ops.FLOOR_DIV, "floor_divide", operator="floordiv")
 _bind_pair(ops.REMAINDER, "remainder", operator="mod")
+_bind_pair(ops.XLOGY, "xlogy")
 _bind_pair(ops.FMOD, "fmod")
 _bind_pair(ops.ATAN2, "atan2", "arctan2")
 _bind_pair(ops.MAXIMUM, "maximum")
@@ -62,6 +66,8 @@ for _op in ops.AND, ops.OR, ops.XOR:
 
 
 def _scaled_pair(op: Op, t: Tracer, x: Any, other: Any, alpha: float = 1) -> Tensor:
+    if isinstance(alpha, Tensor) and not isinstance(other, Tensor):  # the old order, add(x, alpha, other)
+        other, alpha = alpha, other
     if alpha != 1:
         other = _pair(ops.MUL, t, other, alpha) if t.is_live(other) else other * alpha
     return _pair(op, t, x, other)
@@ -100,20 +106,29 @@ def masked_fill(t: Tracer, x: Tensor, mask: Tensor, value: Any) -> Tensor:
 
 bind(lambda t, x, condition, other: _where(t, condition, x, other), "Tensor.where")
 
-bind(lambda x, tensor1, tensor2, value=1: x + tensor1 * tensor2 * value, "addcmul", composite=True)
-bind(lambda x, tensor1, tensor2, value=1: x + tensor1 / tensor2 * value, "addcdiv", composite=True)
+
+def _add_scaled(combine: Any, x: Tensor, tensor1: Any, tensor2: Any, third: Any = None, *, value: Any = 1) -> Tensor:
+    if third is not None:  # the old order, with the factor before the tensors
+        value, tensor1, tensor2 = tensor1, tensor2, third
+    return x + combine(tensor1, tensor2) * value
+
+
+bind(partial(_add_scaled, torch.mul), "addcmul", composite=True)
+bind(partial(_add_scaled, torch.div), "addcdiv", composite=True)
 bind(lambda x, end, weight: x + weight * (end - x), "lerp", composite=True)
 bind(lambda x, other: torch.stack(torch.broadcast_tensors(x, other)).logsumexp(0), "logaddexp", composite=True)
-bind(lambda x, other: (x**2 + other**2).sqrt(), "hypot", composite=True)
+_bind_pair(ops.HYPOT, "hypot")
 
 
 @binds("tril", composite=True)
 def _lower_triangle(x: Tensor, diagonal: int = 0) -> Tensor:
+    check_fixed(tuple(x.shape[-2:]), "taking a triangle")
     return x.masked_fill(torch.ones(x.shape[-2:], dtype=torch.bool).triu(diagonal + 1), 0)
 
 
 @binds("triu", composite=True)
 def _upper_triangle(x: Tensor, diagonal: int = 0) -> Tensor:
+    check_fixed(tuple(x.shape[-2:]), "taking a triangle")
     return x.masked_fill(torch.ones(x.shape[-2:], dtype=torch.bool).tril(diagonal - 1), 0)
 
 
@@ -122,3 +137,10 @@ def _one_hot(x: Tensor, num_classes: int = -1) -> Tensor:
     if num_classes < 0:
         raise UnsupportedError("without num_classes, the size of its result depends on a tensor's values")
     return (x.unsqueeze(-1) == torch.arange(num_classes)).long()
+
+
+@binds("isin", composite=True)
+def _is_in(elements: Any, test_elements: Any, *, assume_unique: bool = False, invert: bool = False) -> Tensor:
+    del assume_unique  # it only chooses an algorithm
+    found = (torch.as_tensor(elements).unsqueeze(-1) == torch.as_tensor(test_elements).flatten()).any(-1)
+    return ~found if invert else found

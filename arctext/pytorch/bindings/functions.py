@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from arctext import ops
 from arctext.errors import UnsupportedError
+from arctext.graph.shapes import require
 from arctext.ops import BOOL, FLOAT, Op
 from arctext.pytorch.bindings.registry import bind, binds
 from arctext.pytorch.capture.tracer import Tracer, kind_of
@@ -50,10 +51,11 @@ def _clamp(t: Tracer, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
         with t:
             x = x if min is None else torch.maximum(x, torch.as_tensor(min))
             return x if max is None else torch.minimum(x, torch.as_tensor(max))
-    bounds = {name: float(bound) for name, bound in (("min", min), ("max", max)) if bound is not None}
-    t.numbers.update(bounds.values())
+    bounds = {name: t.number(bound) for name, bound in (("min", min), ("max", max)) if bound is not None}
     widens = any(kind_of(bound) == FLOAT for bound in (min, max) if bound is not None)
-    return t.apply(ops.CLAMP, x, kind=FLOAT if widens else None, **bounds)
+    node = t.make(ops.CLAMP, t.node(x, FLOAT if widens else None), **bounds)
+    t.unrounded[node] = bounds
+    return t.wrap(node, x)
 
 
 bind(lambda t, x, min: _clamp(t, x, min=min), "clamp_min")
@@ -89,12 +91,15 @@ def _glu(x: Tensor, dim: int = -1) -> Tensor:
 
 @binds("logit", composite=True)
 def _logit(x: Tensor, eps: float | None = None) -> Tensor:
+    require(eps is None or eps <= 0.5, "its eps is above 0.5")
     x = x if eps is None else x.clamp(eps, 1 - eps)
     return (x / (1 - x)).log()
 
 
 @binds("nan_to_num", composite=True)
 def _nan_to_num(x: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+    if not x.is_floating_point():
+        return x.clone()
     largest = torch.finfo(torch.float32).max
     x = x.masked_fill(x.isnan(), nan or 0.0)
     x = x.masked_fill(x == math.inf, largest if posinf is None else posinf)

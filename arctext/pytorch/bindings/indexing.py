@@ -9,12 +9,15 @@ from torch import Tensor
 
 from arctext import ops
 from arctext.errors import UnsupportedError
-from arctext.graph.shapes import check_fixed, require
-from arctext.ops import BOOL, INT, Node, Shape
-from arctext.pytorch.bindings.arithmetic import masked_fill
+from arctext.graph.shapes import batched, check_fixed, require
+from arctext.ops import BOOL, INT, Node, Op, Shape
+from arctext.pytorch.bindings.arithmetic import masked_fill, promoted
 from arctext.pytorch.bindings.movement import permute, reshape, sliced
-from arctext.pytorch.bindings.registry import axis_of, bind, binds
+from arctext.pytorch.bindings.registry import axis_of, bind, binds, one_of
+from arctext.pytorch.capture.traced import Link
 from arctext.pytorch.capture.tracer import Tracer, kind_of
+
+_MASKS = (torch.bool, torch.uint8)
 
 
 def _entries(t: Tracer, index: Any) -> list[Any]:
@@ -24,11 +27,13 @@ def _entries(t: Tracer, index: Any) -> list[Any]:
     for entry in index if isinstance(index, tuple) or nested else (index,):
         if isinstance(entry, list | tuple | range | np.ndarray):
             entry = torch.as_tensor(entry)
-        if isinstance(entry, bool):
+        if isinstance(entry, bool | np.bool_) or (
+            isinstance(entry, Tensor) and not entry.dim() and entry.dtype in _MASKS
+        ):
             raise UnsupportedError("a subscript is True or False")
         if not isinstance(entry, Tensor):
             entries.append(entry)
-        elif entry.dtype in (torch.bool, torch.uint8):
+        elif entry.dtype in _MASKS:
             if t.is_live(entry):
                 raise UnsupportedError("the size of its result depends on a mask's values")
             entries += entry.nonzero(as_tuple=True)
@@ -101,7 +106,7 @@ def _set(t: Tracer, x: Tensor, index: Any, value: Any) -> None:
     return t.write(view, t.make(ops.INDEX_WRITE, t.node(view), values, *positions, axis=axis))
 
 
-bind(lambda t, x, src, non_blocking=False: _fitted(t, src, x, tuple(x.shape)), Tensor.copy_, in_place=True)
+bind(lambda t, x, src, _non_blocking=False: _fitted(t, src, x, tuple(x.shape)), Tensor.copy_, in_place=True)
 
 
 @binds("index_select")
@@ -111,35 +116,94 @@ def _index_select(t: Tracer, x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 @binds("gather")
-def gather(t: Tracer, x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
+def gather(t: Tracer, x: Tensor, dim: int, index: Tensor) -> Tensor:
     return t.wrap(t.make(ops.GATHER, t.node(x), t.node(index), axis=axis_of(dim, x.dim())), x, index, dtype=x.dtype)
 
 
-@binds("take_along_dim", composite=True)
-def _take_along(x: Tensor, indices: Tensor, dim: int) -> Tensor:
-    shape = [-1 if axis == dim % x.dim() else max(a, b) for axis, (a, b) in enumerate(zip(x.shape, indices.shape))]
-    return x.expand(shape).gather(dim, indices.expand(shape))
+@binds("take_along_dim")
+def _take_along(t: Tracer, x: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    source = t.node(indices)
+    while source.op in (ops.RESHAPE, ops.PERMUTE, ops.SLICE, ops.EXPAND):
+        source = source.inputs[0]
+    with t:
+        if dim is None:
+            return x.flatten().gather(0, indices.flatten())
+        if not (source.op.name.startswith("Arg") or batched(x.shape[dim])):  # it may count from the end
+            indices = indices % x.shape[dim]
+        shape = [-1 if axis == dim % x.dim() else max(a, b) for axis, (a, b) in enumerate(zip(x.shape, indices.shape))]
+        return x.expand(shape).gather(dim, indices.expand(shape))
+
+
+def _scattered(op: Op, t: Tracer, x: Tensor, dim: int, index: Tensor, source: Any, **attrs: Any) -> Tensor:
+    if getattr(source, "ndim", 0):
+        source = sliced(t, source, [range(size) for size in index.shape])
+    values = _fitted(t, source, x, tuple(index.shape))
+    return t.wrap(t.make(op, t.node(x), values, t.node(index), axis=axis_of(dim, x.dim()), **attrs), x)
 
 
 @binds("scatter")
 def _scatter(
-    t: Tracer, x: Tensor, dim: int, index: Tensor, src: Any = None, value: Any = None, adds: bool = False
+    t: Tracer, x: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None, reduce: str | None = None
 ) -> Tensor:
-    source = value if src is None else src
-    if getattr(source, "ndim", 0):
-        source = sliced(t, source, [range(size) for size in index.shape])
-    values = _fitted(t, source, x, tuple(index.shape))
-    return t.wrap(t.make(ops.SCATTER, t.node(x), values, t.node(index), axis=axis_of(dim, x.dim()), adds=adds), x)
+    if reduce == "multiply":
+        return _scattered(ops.SCATTER_REDUCE, t, x, dim, index, one_of(src, value), reduce="Prod")
+    return _scattered(ops.SCATTER, t, x, dim, index, one_of(src, value), adds=reduce == "add")
 
 
-bind(lambda t, x, dim, index, src: _scatter(t, x, dim, index, src, adds=True), "scatter_add")
+bind(lambda t, x, dim, index, src: _scatter(t, x, dim, index, src, reduce="add"), "scatter_add")
 
 
-@binds("diagonal", composite=True)
-def _diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+@binds("scatter_reduce")
+def _scatter_reduce(
+    t: Tracer, x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    if reduce == "sum" and include_self:
+        return _scatter(t, x, dim, index, src, reduce="add")
+    name = {"sum": "Sum", "prod": "Prod", "mean": "Mean", "amax": "Max", "amin": "Min", "max": "Max", "min": "Min"}[
+        reduce
+    ]
+    return _scattered(ops.SCATTER_REDUCE, t, x, dim, index, src, reduce=name, include_self=bool(include_self))
+
+
+@binds("searchsorted")
+def _search_sorted(
+    t: Tracer,
+    sorted_sequence: Tensor,
+    input: Any,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Any = None,
+) -> Tensor:
+    boundaries = sorted_sequence if sorter is None else gather(t, sorted_sequence, -1, sorter)
+    operands = [t.node(x, promoted(boundaries, input)) for x in (boundaries, input)]
+    node = t.make(ops.SEARCH_SORTED, *operands, right=bool(right or side == "right"))
+    return t.wrap(node, dtype=torch.int32 if out_int32 else torch.int64)
+
+
+@binds("bucketize")
+def _bucketize(t: Tracer, x: Any, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
+    return _search_sorted(t, boundaries, x, out_int32=out_int32, right=right)
+
+
+@binds("diagonal")
+def _diagonal(t: Tracer, x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     check_fixed((x.shape[dim1], x.shape[dim2]), "taking a diagonal")
-    positions = torch.arange(x.shape[dim1] * x.shape[dim2]).view(x.shape[dim1], -1).diagonal(offset)
-    return x.movedim((dim1, dim2), (-2, -1)).flatten(-2)[..., positions]
+    positions = t.node(torch.arange(x.shape[dim1] * x.shape[dim2]).view(x.shape[dim1], -1).diagonal(offset))
+    with t:
+        last = x.movedim((dim1, dim2), (-2, -1))
+    flat = reshape(t, last, (*last.shape[:-2], x.shape[dim1] * x.shape[dim2]))
+    attrs = {"axis": flat.dim() - 1}
+    result = t.wrap(t.make(ops.INDEX, t.node(flat), positions, **attrs), row_major=False, dtype=x.dtype)
+    return t.linked(result, Link(flat.cell, ops.INDEX, attrs, "always", (positions,)))
+
+
+@binds("fill_diagonal_", composite=True)
+def _fill_diagonal(x: Tensor, fill_value: float) -> Tensor:
+    require(x.dim() == 2, "it is described for matrices only")
+    x.diagonal().fill_(fill_value)
+    return x
 
 
 @binds("diag_embed", composite=True)
@@ -151,10 +215,20 @@ bind(lambda x: x.diagonal().clone() if x.dim() == 2 else x.diag_embed(), "diag",
 bind(lambda x: x.diagonal().sum(), "trace", composite=True)
 
 
-@binds("index_copy", "index_fill", composite=True)
-def _index_copy(x: Tensor, dim: int, index: Tensor, source: Any = None, value: Any = None) -> Tensor:
+@binds("index_fill")
+def _index_fill(t: Tracer, x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    with t:
+        if not t.is_live(value):
+            return _index_copy(x, dim, index, value)
+        # A position that is named twice gives the value its gradient once.
+        is_filled = torch.isin(torch.arange(x.shape[dim]), index % x.shape[dim])
+        return x.masked_fill(is_filled.view(-1, *(1,) * (x.dim() - 1 - dim % x.dim())), value)
+
+
+@binds("index_copy", composite=True)
+def _index_copy(x: Tensor, dim: int, index: Tensor, source: Any) -> Tensor:
     result: Any = x.clone()
-    result[(*[slice(None)] * (dim % x.dim()), index)] = value if source is None else source
+    result[(*[slice(None)] * (dim % x.dim()), index)] = source
     return result
 
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from arctext.graph.shapes import broadcast, check_fixed, require, size_text, wit
 from arctext.ops import BATCH
 from arctext.ops.movement import pad_attrs, slice_attrs
 from arctext.pytorch.bindings.arithmetic import promoted
-from arctext.pytorch.bindings.registry import BINDINGS, Binding, axis_of, bind, binds, names_batch, unpacked
+from arctext.pytorch.bindings.registry import BINDINGS, Binding, axis_of, bind, binds, names_batch, one_of, unpacked
 from arctext.pytorch.capture.traced import Sharing, Traced
 from arctext.pytorch.capture.tracer import Tracer
 
@@ -80,7 +81,8 @@ def permute(t: Tracer, x: Tensor, *axes: Any, dims: Any = None) -> Tensor:
 @binds("transpose", "swapaxes", "swapdims")
 def _transpose(t: Tracer, x: Tensor, dim0: int, dim1: int) -> Tensor:
     axes = list(range(x.dim()))
-    axes[dim0], axes[dim1] = axes[dim1], axes[dim0]
+    if axes:
+        axes[dim0], axes[dim1] = axes[dim1], axes[dim0]
     return t.view(x, ops.PERMUTE, axes=tuple(axes))
 
 
@@ -114,7 +116,7 @@ for _name in "squeeze", "unsqueeze", "transpose", "t":
 
 
 @binds("expand", "broadcast_to", records=names_batch)
-def expand(t: Tracer, x: Tensor, *sizes: Any, size: Any = None, implicit: bool = False) -> Tensor:
+def expand(t: Tracer, x: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     size = unpacked(sizes if size is None else (size,))
     size = tuple([x.shape[axis] if n == -1 else n for axis, n in enumerate(size, -len(size))])
     return t.view(x, ops.EXPAND, size=size) if t.is_live(x) or names_batch(size) else x.expand(size)
@@ -149,7 +151,10 @@ def _repeat(t: Tracer, x: Tensor, *sizes: Any, repeats: Any = None, dims: Any = 
 
 
 @binds("repeat_interleave", records=names_batch)
-def _repeat_interleave(t: Tracer, x: Tensor, repeats: Any, dim: int | None = None, output_size: Any = None) -> Tensor:
+def _repeat_interleave(
+    t: Tracer, x: Tensor, repeats: Any, dim: int | None = None, *, output_size: Any = None
+) -> Tensor:
+    del output_size  # it only saves a synchronisation
     if t.is_live(repeats):
         raise UnsupportedError("the size of its result depends on a tensor's values")
     x, axis = (_flatten(t, x), 0) if dim is None else (x, axis_of(dim, x.dim()))
@@ -177,8 +182,16 @@ def _select(t: Tracer, x: Tensor, dim: int, index: int) -> Tensor:
 
 
 @binds("split", "split_with_sizes")
-def _split(t: Tracer, x: Tensor, split_size: Any = None, dim: int = 0, **named: Any) -> tuple[Tensor, ...]:
-    sizes, total = split_size if split_size is not None else next(iter(named.values())), x.shape[dim]
+def _split(
+    t: Tracer,
+    x: Tensor,
+    split_size: Any = None,
+    dim: int = 0,
+    *,
+    split_sizes: Any = None,
+    split_size_or_sections: Any = None,
+) -> tuple[Tensor, ...]:
+    sizes, total = one_of(split_size, split_sizes, split_size_or_sections), x.shape[dim]
     if not isinstance(sizes, list | tuple):
         if sizes % BATCH:
             check_fixed((total,), "splitting")
@@ -195,9 +208,11 @@ def _chunk(t: Tracer, x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...
 
 
 @binds("tensor_split")
-def _tensor_split(t: Tracer, x: Tensor, cuts: Any = None, dim: int = 0, **named: Any) -> tuple[Tensor, ...]:
-    parts = torch.empty(x.shape[dim], device="meta").tensor_split(next(iter(named.values()), cuts))
-    return _split(t, x, [len(part) for part in parts], dim)
+def _tensor_split(
+    t: Tracer, x: Tensor, indices_or_sections: Any = None, dim: int = 0, *, sections: Any = None, indices: Any = None
+) -> tuple[Tensor, ...]:
+    parts = torch.empty(x.shape[dim], device="meta").tensor_split(one_of(indices_or_sections, sections, indices))
+    return tuple(_narrow(t, x, dim, int(part.storage_offset()), len(part)) for part in parts)
 
 
 @binds("unbind")
@@ -216,12 +231,28 @@ def _stack(t: Tracer, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return _cat(t, [unsqueeze(t, x, dim) for x in tensors], dim)
 
 
-bind(lambda t, tensors: _cat(t, tensors, int(tensors[0].dim() > 1)), "hstack")
-bind(lambda t, tensors: (_cat if tensors[0].dim() > 1 else _stack)(t, tensors), "vstack")
+bind(lambda tensors: torch.cat(torch.atleast_1d(tensors), int(tensors[0].dim() > 1)), "hstack", composite=True)
+bind(lambda tensors: torch.cat(torch.atleast_2d(tensors)), "vstack", "row_stack", composite=True)
+bind(lambda tensors: torch.cat(torch.atleast_3d(tensors), 2), "dstack", composite=True)
+
+
+def _at_least(rank: int, t: Tracer, *given: Any) -> Any:
+    tensors = given[0] if isinstance(given[0], list | tuple) else given
+    results = []
+    for x in tensors:
+        sizes = (1,) * (min(rank, 2) - x.dim()) + tuple(x.shape)
+        results.append(x if x.dim() >= rank else reshape(t, x, sizes + (1,) * (rank - len(sizes))))
+    return tuple(results) if tensors is not given or len(results) > 1 else results[0]
+
+
+for _rank in 1, 2, 3:
+    bind(partial(_at_least, _rank), f"atleast_{_rank}d")
 
 
 @binds("diff", composite=True)
 def _difference(x: Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
+    if n == 0:  # torch then adds nothing at either end
+        return x.clone()
     x = torch.cat([part for part in (prepend, x, append) if part is not None], dim)
     for _ in range(n):
         x = x.narrow(dim, 1, x.shape[dim] - 1) - x.narrow(dim, 0, x.shape[dim] - 1)

@@ -10,12 +10,18 @@ from arctext import ops
 from arctext.graph.shapes import require
 from arctext.ops import Op
 from arctext.pytorch.bindings.registry import bind, binds, unpacked
+from arctext.pytorch.capture.traced import Traced
 from arctext.pytorch.capture.tracer import Tracer
 
 
 def _norm(op: Op, t: Tracer, x: Tensor, weight: Any, bias: Any, running: tuple[Any, ...] = (), **attrs: Any) -> Tensor:
     weights = {"weight": weight, "bias": bias, **dict(zip(("running_mean", "running_var"), running))}
     return t.layer(op, [x], weights, scale=weight is not None, shift=bias is not None, **attrs)
+
+
+def _check_updated(t: Tracer, running_mean: Any, is_updated: bool) -> None:
+    is_computed = type(running_mean) is Traced and t.node(running_mean).op is not ops.STATISTIC
+    require(not (is_updated and is_computed and not t.training), "it updates a computed tensor as its running mean")
 
 
 @binds(F.batch_norm)
@@ -30,6 +36,8 @@ def _batch_norm(
     momentum: Any = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
+    del momentum  # a training setting
+    _check_updated(t, running_mean, training)
     kept = running_mean is not None and (t.training or not training)  # or else they are never read
     attrs = {"eps": eps, "statistics": kept, "frozen": t.training and not training}
     return _norm(ops.BATCH_NORM, t, x, weight, bias, (running_mean, running_var) * kept, **attrs)
@@ -46,7 +54,7 @@ def _raw_batch_norm(
     training: bool,
     momentum: float,
     eps: float,
-    cudnn_enabled: bool,
+    _cudnn_enabled: bool = True,
 ) -> Tensor:
     return _batch_norm(t, x, running_mean, running_var, weight, bias, training, momentum, eps)
 
@@ -63,8 +71,9 @@ def _instance_norm(
     momentum: Any = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
+    _check_updated(t, running_mean, use_input_stats)
     if t.training and not use_input_stats:
-        return _batch_norm(t, x, running_mean, running_var, weight, bias, eps=eps)
+        return _batch_norm(t, x, running_mean, running_var, weight, bias, False, momentum, eps)
     kept = running_mean is not None and (t.training or not use_input_stats)
     return _norm(ops.INSTANCE_NORM, t, x, weight, bias, (running_mean, running_var) * kept, eps=eps, statistics=kept)
 
@@ -77,7 +86,7 @@ def _group_norm(
     weight: Any = None,
     bias: Any = None,
     eps: float = 1e-5,
-    cudnn_enabled: bool = True,
+    _cudnn_enabled: bool = True,
 ) -> Tensor:
     return _norm(ops.GROUP_NORM, t, x, weight, bias, groups=int(num_groups), eps=eps)
 
@@ -98,6 +107,7 @@ def _layer_norm(
     eps: float = 1e-5,
     cudnn_enable: bool = True,
 ) -> Tensor:
+    del cudnn_enable  # it only chooses an algorithm
     return _norm(ops.LAYER_NORM, t, x, weight, bias, trailing=_trailing(x, normalized_shape), eps=eps)
 
 

@@ -10,13 +10,15 @@ from arctext import ops
 from arctext.graph.shapes import require
 from arctext.ops.products import canonical_equation
 from arctext.pytorch.bindings.movement import reshape, unsqueeze
-from arctext.pytorch.bindings.registry import bind, binds
+from arctext.pytorch.bindings.registry import bind, binds, one_of
 from arctext.pytorch.capture.tracer import Tracer
 
 
 @binds("matmul", "__matmul__", "mm", "bmm", "mv", "dot", "vdot", torch.linalg.matmul)
-def _matmul(t: Tracer, x: Tensor, other: Any = None, **named: Tensor) -> Tensor:
-    other = next(iter(named.values())) if other is None else other
+def _matmul(
+    t: Tracer, x: Tensor, other: Any = None, *, mat2: Any = None, vec: Any = None, tensor: Any = None
+) -> Tensor:
+    other = one_of(other, mat2, vec, tensor)
     left, right = unsqueeze(t, x, 0) if x.dim() == 1 else x, unsqueeze(t, other, 1) if other.dim() == 1 else other
     result = t.wrap(t.make(ops.MATMUL, t.node(left), t.node(right)), left, right, row_major=True)
     if left is x and right is other:
@@ -29,7 +31,19 @@ bind(lambda t, x, other: _matmul(t, other, x), "__rmatmul__")
 bind(lambda x, other, dim=-1: (x * other).sum(dim), torch.linalg.vecdot, composite=True)
 bind(lambda x, other: torch.tensordot(x, other, ([-1], [-1])), "inner", composite=True)
 bind(lambda x, vec2: x[:, None] * vec2, "outer", "ger", composite=True)
-bind(lambda x, a, b, beta=1, alpha=1: x * beta + (a @ b) * alpha, "addmm", "baddbmm", "addmv", composite=True)
+
+
+def _add_product(x: Tensor, left: Tensor, right: Tensor, beta: float, alpha: float) -> Tensor:
+    return x * beta + (left @ right) * alpha
+
+
+bind(lambda x, mat1, mat2, *, beta=1, alpha=1: _add_product(x, mat1, mat2, beta, alpha), "addmm", composite=True)
+bind(
+    lambda x, batch1, batch2, *, beta=1, alpha=1: _add_product(x, batch1, batch2, beta, alpha),
+    "baddbmm",
+    composite=True,
+)
+bind(lambda x, mat, vec, *, beta=1, alpha=1: _add_product(x, mat, vec, beta, alpha), "addmv", composite=True)
 
 
 @binds("cross", torch.linalg.cross, composite=True)
@@ -53,7 +67,8 @@ def _einsum(t: Tracer, equation: str, *operands: Any) -> Tensor:
     node = t.make(
         ops.EINSUM, *map(t.node, tensors), equation=canonical_equation(f"{spelt}>{result.replace('...', dots)}")
     )
-    return t.wrap(node, *tensors, row_major=False)
+    tensor = t.wrap(node, *tensors, row_major=False)
+    return t.maybe_view(tensor, tensors[0]) if len(tensors) == 1 else tensor
 
 
 @binds(torch.tensordot, composite=True)

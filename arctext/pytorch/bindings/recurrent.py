@@ -19,9 +19,14 @@ _SLOTS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
 
 def _run(op: Op, attrs: Attrs, t: Tracer, x: Tensor, states: list[Tensor], weights: Any) -> list[Tensor]:
     """The hidden state at every step and, for an LSTM, the last cell state."""
-    slots = dict(zip(_SLOTS, weights))
-    attrs = attrs | {"features": states[0].shape[-1], "bias_used": slots.get("bias_ih_l0") is not None}
-    returned = ({"returns": "Sequence"}, {"returns": "Cell"}) if op is ops.LSTM else ({},)
+    hidden, cell = states[0].shape[-1], states[-1].shape[-1]
+    if hidden == cell:
+        slots = dict(zip(_SLOTS, weights))
+    else:
+        slots = dict(zip(_SLOTS, weights[:-1])) | {"weight_hr_l0": weights[-1]}
+        attrs = attrs | {"projection": hidden, "cell": cell}
+    attrs = attrs | {"bias_used": slots.get("bias_ih_l0") is not None}
+    returned: list[Attrs] = [{"features": hidden}, *[{"features": cell, "returns": "Cell"}] * (op is ops.LSTM)]
     return [t.layer(op, [x, *states], slots, **attrs, **what) for what in returned]
 
 
@@ -48,8 +53,8 @@ def _stack(
     batch_first: bool,
 ) -> tuple[Tensor, ...]:
     require(isinstance(has_biases, bool), "packed sequences are not described")
-    directions, each = 1 + bidirectional, 2 + 2 * has_biases
-    require(len(weights) == layers * directions * each, "an LSTM with proj_size is not described")
+    directions = 1 + bidirectional
+    each = len(weights) // (layers * directions)
     initial = list(hx) if op is ops.LSTM else [hx]
     finals = []
     with t:

@@ -11,10 +11,11 @@ from torch.nn import functional as F
 from arctext import ops
 from arctext.graph.shapes import require
 from arctext.ops import BOOL, FLOAT, INT, Op
+from arctext.pytorch.bindings.conversions import check_dtype
 from arctext.pytorch.bindings.indexing import gather
 from arctext.pytorch.bindings.movement import reshape
 from arctext.pytorch.bindings.registry import axis_of, bind, binds, unpacked
-from arctext.pytorch.capture.tracer import Tracer, kind_of
+from arctext.pytorch.capture.tracer import Tracer, kind_of, torch_dtype
 from arctext.pytorch.spellings import ALONG_AXIS, REDUCTIONS
 
 
@@ -32,6 +33,11 @@ def _without(t: Tracer, x: Tensor, axes: tuple[int, ...]) -> Tensor:
 def _reduce(
     op: Op, t: Tracer, x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None, **attrs: Any
 ) -> Tensor:
+    if dtype is not None:
+        check_dtype(t, torch.empty(0), dtype)  # even a sum of Bool values wraps around
+    require(x.numel(), "it reduces a tensor that holds no value")
+    if op in (ops.ANY, ops.ALL) and dim in ((), []):  # for these two alone, no axes does not mean all
+        return t.wrap(t.node(x, BOOL), x)
     if x.dim() == 0:
         return _without(t, _reduce(op, t, reshape(t, x, (1,)), dtype=dtype, keepdim=True, **attrs), (0,))
     axes = tuple(axis_of(axis, x.dim()) for axis in unpacked((() if dim is None else dim,)) or range(x.dim()))
@@ -42,8 +48,14 @@ def _reduce(
     return result if keepdim else _without(t, result, axes)
 
 
+def _plain_reduction(
+    op: Op, t: Tracer, x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
+) -> Tensor:
+    return _reduce(op, t, x, dim, keepdim, dtype)
+
+
 for _op, _name in REDUCTIONS.items():
-    bind(partial(_reduce, _op), _name)
+    bind(partial(_plain_reduction, _op), _name)
 
 
 def _spread(
@@ -83,7 +95,10 @@ def _linalg_norm(
     return _norm(t, x, ord, dim, keepdim, dtype)
 
 
-bind(lambda t, x, ord=2, *rest, **named: _norm(t, x, ord, *rest, **named), torch.linalg.vector_norm)
+bind(
+    lambda t, x, ord=2, dim=None, keepdim=False, dtype=None: _norm(t, x, ord, dim, keepdim, dtype),
+    torch.linalg.vector_norm,
+)
 
 
 @binds(F.normalize, composite=True)
@@ -104,6 +119,7 @@ def _pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6
 
 @binds("cdist", composite=True)
 def _all_distances(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: Any = None) -> Tensor:
+    del compute_mode  # it only chooses an algorithm
     return (x1.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1)
 
 
@@ -142,6 +158,10 @@ for _op, _name in (ops.ARG_MAX, "max"), (ops.ARG_MIN, "min"):
 
 
 def _along(op: Op, t: Tracer, x: Tensor, dim: int | None = None, dtype: Any = None, _stacklevel: int = 3) -> Tensor:
+    if (dtype := torch_dtype(dtype)) is not None:
+        check_dtype(t, torch.empty(0), dtype)
+    if x.dim() == 0:
+        return reshape(t, _along(op, t, reshape(t, x, (1,)), 0, dtype), ())
     axis = int(x.dim() not in (0, 1, 3)) if dim is None else axis_of(dim, x.dim())  # softmax's old implicit choice
     node = t.make(op, t.node(x, _working_kind(op, x, dtype)), axis=axis)
     return t.wrap(node, x, dtype=dtype or (None if node.dtype == FLOAT else torch.int64))
@@ -150,6 +170,15 @@ def _along(op: Op, t: Tracer, x: Tensor, dim: int | None = None, dtype: Any = No
 for _op, _name in ALONG_AXIS.items():
     bind(partial(_along, _op), _name)
 bind(lambda x, dim=None, _stacklevel=3, dtype=None: F.softmax(-x, dim, dtype=dtype), F.softmin, composite=True)
+
+
+def _running_extreme(op: Op, name: str, t: Tracer, x: Tensor, dim: int) -> Any:
+    positions = t.wrap(t.make(op, t.node(x, _working_kind(op, x, None)), axis=axis_of(dim, x.dim())), dtype=torch.int64)
+    return getattr(torch.return_types, name)((gather(t, x, dim, positions), positions))
+
+
+for _op, _name in (ops.ARG_CUM_MAX, "cummax"), (ops.ARG_CUM_MIN, "cummin"):
+    bind(partial(_running_extreme, _op, _name), _name)
 
 
 @binds("argsort")

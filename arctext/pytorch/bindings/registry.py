@@ -19,6 +19,8 @@ class Binding(NamedTuple):
 
 
 BINDINGS: dict[Any, Binding] = {}
+COMPLEX_BINDINGS: dict[Any, Binding] = {}  # for the calls that have a complex argument
+MAKING_COMPLEX: set[Any] = set()  # the calls that give a complex result from real arguments
 
 
 def _never_called() -> None:
@@ -52,15 +54,15 @@ def _torch_functions(name: str) -> Iterator[Any]:
             yield found.__get__  # type: ignore[union-attr]
 
 
-def bind(handler: Callable[..., Any], *targets: Any, **options: Any) -> None:
+def bind(handler: Callable[..., Any], *targets: Any, table: dict[Any, Binding] = BINDINGS, **options: Any) -> None:
     """Targets are functions, or names, which also bind the in-place variant."""
     for target in targets:
         if not isinstance(target, str):
-            BINDINGS[target] = Binding(handler, **options)
+            table[target] = Binding(handler, **options)
             continue
-        BINDINGS.update(dict.fromkeys(_torch_functions(target), Binding(handler, **options)))
+        table.update(dict.fromkeys(_torch_functions(target), Binding(handler, **options)))
         variant = f"__i{target[2:]}" if target.strip("_") in _OPERATORS and target.startswith("__") else target + "_"
-        BINDINGS.update(dict.fromkeys(_torch_functions(variant), Binding(handler, **options)._replace(in_place=True)))
+        table.update(dict.fromkeys(_torch_functions(variant), Binding(handler, **options)._replace(in_place=True)))
 
 
 def binds(*targets: Any, **options: Any) -> Callable[[Function], Function]:
@@ -73,7 +75,7 @@ def binds(*targets: Any, **options: Any) -> Callable[[Function], Function]:
 
 for _name in (
     "shape size dim ndim ndimension numel nelement dtype device layout __len__ is_cuda is_cpu is_meta is_mps is_xpu "
-    "is_xla is_nested is_sparse is_quantized is_mkldnn is_floating_point is_complex is_leaf requires_grad grad grad_fn "
+    "is_xla is_nested is_sparse is_quantized is_mkldnn is_floating_point is_complex is_leaf grad grad_fn "
     "element_size get_device is_contiguous result_type names _version _base __hash__ is_inference itemsize data_ptr "
     "_set_grad_enabled"
 ).split():
@@ -108,3 +110,9 @@ def unpacked(values: tuple[Any, ...]) -> tuple[int, ...]:
 def per_axis(value: Any, axes: int) -> tuple[int, ...]:
     parts = unpacked((value,))
     return parts * axes if len(parts) == 1 else parts
+
+
+def one_of(*spellings: Any) -> Any:
+    """The value of an argument that torch's overloads name in several ways."""
+    (value,) = [value for value in spellings if value is not None]
+    return value

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext import ops
-from arctext.graph.shapes import batched, require
+from arctext.graph.shapes import batched, check_fixed, require
 from arctext.ops.windows import window_of
 from arctext.pytorch.bindings.movement import reshape
 from arctext.pytorch.bindings.pooling import window, with_batch_axis
@@ -80,20 +80,38 @@ def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | Non
 
 @binds(F.embedding)
 def _embedding(
-    t: Tracer, x: Tensor, weight: Tensor, padding_idx: int | None = None, max_norm: Any = None, **training_only: Any
+    t: Tracer,
+    x: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: Any = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
 ) -> Tensor:
+    del norm_type, sparse  # the first belongs to max_norm, and the second says how the gradient is stored
     require(max_norm is None, "max_norm rewrites the weights on every call")
+    require(not scale_grad_by_freq, "scale_grad_by_freq changes the gradient, which a text cannot say")
+    check_fixed(tuple(weight.shape), "a table of embeddings")
     entries, features = weight.shape
     index = None if padding_idx is None else padding_idx % entries
     return t.layer(ops.EMBEDDING, [x], {"weight": weight}, entries=entries, features=features, padding_index=index)
 
 
 @binds(F.embedding_bag, composite=True)
-def _embedding_bag(x: Tensor, weight: Tensor, offsets: Any = None, mode: str = "mean", **options: Any) -> Tensor:
-    require(
-        x.dim() == 2 and options.get("padding_idx") is None, "the bags must be rows of equal length, without padding"
-    )
-    rows = F.embedding(x, weight, max_norm=options.get("max_norm"))
-    if (factors := options.get("per_sample_weights")) is not None:
-        rows = rows * factors.unsqueeze(2)
+def _embedding_bag(
+    x: Tensor,
+    weight: Tensor,
+    offsets: Any = None,
+    mode: str = "mean",
+    per_sample_weights: Any = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+    **options: Any,
+) -> Tensor:
+    is_plain = x.dim() == 2 and offsets is None and padding_idx is None and not include_last_offset
+    require(is_plain, "the bags must be rows of equal length, without padding")
+    rows = F.embedding(x, weight, **options)
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights.unsqueeze(2)
     return getattr(rows, {"sum": "sum", "mean": "mean", "max": "amax"}[mode])(1)

@@ -4,10 +4,11 @@ import copy
 import math
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import torch
+from torch.distributions import Distribution
 
 import arctext.pytorch.bindings.all  # noqa: F401
 from arctext.architecture import Architecture, collector_paused
@@ -17,6 +18,8 @@ from arctext.graph.rewrite import Weights
 from arctext.ops import BATCH, CONSTANT, INPUT, OUTPUT, Node, forms, make, topological
 from arctext.ops.forms import Key
 from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
+from arctext.pytorch.capture.custom_functions import following_custom_functions
+from arctext.pytorch.capture.gradients import check_hook
 from arctext.pytorch.capture.locate import model_error
 from arctext.pytorch.capture.modes import inner_network
 from arctext.pytorch.capture.sequences import checking_steps
@@ -69,11 +72,12 @@ def capture(
         if state.is_lazy:
             model = materialised(model, arguments)
             state = ModelState(model)
+        _check_hooks(state)
         tracer = Tracer(state, training)
         with _pointing_inside(model):
             inputs, output = _record(model, arguments, tracer)
     try:
-        tracer.memory.check_known(output)
+        tracer.settle(output)
         return Captured(Architecture.from_graph(inputs, output, tracer.weights), tracer.weights)
     except ShapeError as error:
         module = f"\n  in module {error.origin.module}" if isinstance(error, NodeError) and error.origin.module else ""
@@ -149,7 +153,7 @@ def _run_model(
     args, kwargs = arguments.at_batch(batch, stand_in)
     tracer.input_dtypes = {tensor.dtype for tensor in arguments.tensors()}
     try:
-        with recognising_stochastic_depth(tracer.state.modules), checking_steps(arguments, tracer), tracer:
+        with recognising_stochastic_depth(tracer.state.modules), checking_steps(arguments, tracer), _as_called(tracer):
             result = model(*args, **kwargs)
     except (Exception, SystemExit) as error:
         if tracer.memory.refusal:
@@ -161,7 +165,37 @@ def _run_model(
     form = forms.form_text(result_form(result, tensors))
     if not tensors:
         raise UnsupportedError("cannot describe the result: it holds no tensor")
+    if any(tensor.is_complex() for tensor in tensors):
+        raise UnsupportedError("cannot describe the result: it is complex; return torch.view_as_real of it")
     return inputs, make(OUTPUT, *map(tracer.node, tensors), form=form)
+
+
+@contextmanager
+def _as_called(tracer: Tracer) -> Iterator[None]:
+    """Records with gradients on, as in a user's call, so that `no_grad` inside the model shows."""
+    with ExitStack() as undo:
+        undo.enter_context(torch.inference_mode(False))
+        undo.enter_context(torch.enable_grad())
+        undo.enter_context(following_custom_functions(tracer))
+        # A distribution's checks of its arguments change no result.
+        undo.callback(Distribution.set_default_validate_args, Distribution._validate_args)
+        Distribution.set_default_validate_args(False)
+        undo.callback(setattr, tracer, "follows_gradients", False)
+        tracer.follows_gradients = tracer.asked_for_gradients = True
+        with tracer:
+            yield
+
+
+def _check_hooks(state: ModelState) -> None:
+    try:
+        for module in state.modules:
+            for hook in (*module._backward_pre_hooks.values(), *module._backward_hooks.values()):
+                check_hook(hook, f" on {state.module_names[id(module)] or 'the model'}")
+        for parameter in state.parameters:
+            for hook in (parameter._backward_hooks or {}).values():
+                check_hook(hook, f" on {state.tensor_names[id(parameter)]}")
+    except UnsupportedError as error:
+        raise UnsupportedError(f"cannot describe the model: {error}") from None
 
 
 def _failure(error: BaseException, tracer: Tracer) -> ArcTextError:

@@ -9,15 +9,31 @@ from torch.utils._pytree import tree_leaves
 from arctext.errors import ArcTextError, UnsupportedError
 from arctext.graph.node import NodeError
 from arctext.graph.op import Attrs
-from arctext.ops import DETACH, EXPAND, FLOAT, PERMUTE, RESHAPE, SLICE, SLICE_WRITE, Node, Op, make, topological
+from arctext.ops import (
+    DETACH,
+    EXPAND,
+    FLOAT,
+    INDEX,
+    INDEX_WRITE,
+    PERMUTE,
+    RESHAPE,
+    SLICE,
+    SLICE_WRITE,
+    Node,
+    Op,
+    make,
+    topological,
+)
 from arctext.ops.movement import slice_ranges
 
-# When a result shares its operand's memory.
+# When a result shares its operand's memory. A write to one that is "unknown" makes the other unknown too.
 Sharing = Literal["always", "if viewable", "if contiguous", "unknown"]
 
 
 # Stands for a value that cannot be known. That is a fault only if it reaches an output.
 AMBIGUOUS = Op("Ambiguous")
+
+Hidden = Callable[[Node, Node], Node]  # from the new value and the old
 
 
 class Link(NamedTuple):
@@ -25,17 +41,19 @@ class Link(NamedTuple):
     op: Op
     attrs: Attrs
     sharing: Sharing
+    positions: tuple[Node, ...] = ()  # the further operands of an Index
 
 
 class Cell:
     """What a traced tensor holds now."""
 
-    __slots__ = ("link", "node", "row_major", "seen", "source")
+    __slots__ = ("is_locked", "link", "node", "row_major", "seen", "source")
 
     def __init__(self, node: Node, row_major: bool, link: Link | None = None, seen: int = 0) -> None:
         self.node, self.link, self.seen = node, link, seen
         self.row_major = row_major  # its axes are known to lie in memory in their own order
         self.source = link.parent.node if link else node  # the parent's node when ours was made
+        self.is_locked = False
 
 
 class Traced(torch.Tensor):
@@ -52,11 +70,21 @@ class Traced(torch.Tensor):
             detached = make(DETACH, node) if node.dtype == FLOAT else node
             link = Link(cell, DETACH, {}, "always" if node.dtype == FLOAT else "unknown")
             return memory.tensor(Cell(detached, cell.row_major, link, memory.writes), args[0].dtype)
+        if func.overloadpacket is torch.ops.aten.set_:
+            cause = "it gives a tensor another's memory, which cannot be followed"
+            raise memory.refuse(UnsupportedError(f"cannot describe set_: {cause}\n{memory.locate()}"))
         cause = "it is called from TorchScript, compiled code or another thread, which cannot be followed"
         raise memory.refuse(UnsupportedError(f"cannot describe {func.__name__}: {cause}\n{memory.locate()}"))
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"<tensor being described, {self.cell.node!r}>"
+
+
+class Pair(Traced):
+    """A complex tensor, which is followed as two traced ones."""
+
+    parts: tuple[torch.Tensor, torch.Tensor]  # real and imaginary
+    stacked: torch.Tensor | None  # the tensor whose last axis holds the parts, if they are views of one
 
 
 class Memory:
@@ -89,20 +117,38 @@ class Memory:
             if (link := view.link) and link.parent.node is not view.source:
                 shares, view.source = _shares_memory(view), link.parent.node
                 if shares:
-                    view.node = make(link.op, view.source, **link.attrs)
+                    view.node = make(link.op, view.source, *link.positions, **link.attrs)
                 elif shares is None:
                     view.node = self._ambiguous(view.node)
         return cell.node
 
-    def write(self, cell: Cell, node: Node) -> None:
+    def write(self, cell: Cell, node: Node, hidden: Hidden) -> None:
+        """`hidden` gives the value of a tensor that is written to through a detached view of it."""
         self.read(cell)
+        _check_unlocked(cell)
         self.writes += 1
         cell.node = node
         while (link := cell.link) and (shares := _shares_memory(cell)) is not False:
             whole = _written_back(link, cell.node) if shares else None
+            if whole and link.op is DETACH:
+                whole = hidden(whole, link.parent.node)
             link.parent.node = cell.source = whole or self._ambiguous(link.parent.node)
             if not shares:
                 cell.link, cell.row_major = None, False
+            cell = link.parent
+
+    def abandon(self, cell: Cell) -> None:
+        """For a tensor whose `data` is replaced. Calls such as `contiguous` may have returned that very tensor."""
+        self.writes += 1
+        may_be_same = True
+        while True:
+            cell.is_locked = True  # autograd would take a later write for one to shared memory
+            link, cell.link = cell.link, None if may_be_same else cell.link
+            if may_be_same:
+                cell.node = self._ambiguous(cell.node)
+            if not link:
+                return
+            may_be_same = may_be_same and link.sharing != "always" and link.parent.node.shape == cell.node.shape
             cell = link.parent
 
     def check_known(self, output: Node) -> None:
@@ -120,11 +166,21 @@ class Memory:
         return Node(AMBIGUOUS, {"cause": cause}, [], like.shape, like.dtype)
 
 
+def _check_unlocked(cell: Cell) -> None:
+    while not cell.is_locked:
+        if not cell.link:
+            return
+        cell = cell.link.parent
+    raise UnsupportedError("it updates a tensor in place after its .data was replaced")
+
+
 def _written_back(link: Link, part: Node) -> Node | None:
     """The parent's value once its view holds `part`."""
     whole = link.parent.node
     if link.op is SLICE:
         return make(SLICE_WRITE, whole, part, **link.attrs)
+    if link.op is INDEX:
+        return make(INDEX_WRITE, whole, part, *link.positions, **link.attrs)
     if link.op is PERMUTE:
         return make(PERMUTE, part, axes=tuple(map(link.attrs["axes"].index, range(len(part.shape)))))
     if link.op in (RESHAPE, DETACH) or (link.op is EXPAND and part.shape == whole.shape):

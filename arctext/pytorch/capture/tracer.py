@@ -1,7 +1,11 @@
 """The torch function mode that turns each call of a `forward` into nodes."""
 
+import math
+import re
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -16,15 +20,74 @@ from arctext.graph.op import is_statistic
 from arctext.graph.rewrite import Weights
 from arctext.graph.shapes import has_batch
 from arctext.learned.expressions import Held
-from arctext.ops import BOOL, CAST, CONSTANT, FLOAT, INT, PARAMETER, PERMUTE, STATISTIC, Node, Op, fixed_values, make
-from arctext.pytorch.bindings.registry import BINDINGS, METADATA, Binding, unbound_cause
+from arctext.ops import (
+    BOOL,
+    CAST,
+    CONSTANT,
+    DETACH,
+    FLOAT,
+    INT,
+    PARAMETER,
+    PERMUTE,
+    RESHAPE,
+    STATISTIC,
+    Node,
+    Op,
+    fixed_values,
+    make,
+)
+from arctext.pytorch.bindings.registry import (
+    BINDINGS,
+    COMPLEX_BINDINGS,
+    MAKING_COMPLEX,
+    METADATA,
+    Binding,
+    unbound_cause,
+)
+from arctext.pytorch.capture.aliases import find_aliases, view_of
+from arctext.pytorch.capture.digits import AMPLIFYING, keep_digits, rounds_to_whole
+from arctext.pytorch.capture.gradients import OVERWRITTEN, UNTRACKED, settle_gradients
 from arctext.pytorch.capture.locate import place
 from arctext.pytorch.capture.state import ModelState, written_by
-from arctext.pytorch.capture.traced import Cell, Link, Memory, Sharing, Traced
+from arctext.pytorch.capture.traced import Cell, Link, Memory, Pair, Sharing, Traced
 
 Tensor = torch.Tensor
 
+_SWITCH_GRADIENTS = torch._C._set_grad_enabled
 _ALIASES = {"axis": "dim", "axes": "dims", "keepdims": "keepdim", "x": "input", "self": "input"}
+# These say where a tensor lives or how a call is computed, and never change a value.
+_PLACEMENT = {"device", "pin_memory", "non_blocking", "requires_grad", "generator", "sparse_grad", "cudnn_enabled"}
+_PYTHON_DTYPES: dict[Any, torch.dtype] = {
+    int: torch.int64,
+    float: torch.float64,
+    bool: torch.bool,
+    complex: torch.complex128,
+}
+
+
+def _is_idle(name: str, value: Any) -> bool:
+    return name in _PLACEMENT or (name == "layout" and value in (None, torch.strided))
+
+
+def _is_complex(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_complex, value))
+    dtype = value.dtype if isinstance(value, Tensor) else value
+    return isinstance(value, complex) or (isinstance(dtype, torch.dtype) and dtype.is_complex)
+
+
+def _argument_cause(error: Exception) -> str:
+    """A handler names every argument that it reads, so Python rejects the call if there is any other."""
+    if unknown := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
+        return f"its argument {unknown[1]} is not supported"
+    if isinstance(error, TypeError) and re.search("positional argument|multiple values", str(error)):
+        return "this form of the call is not supported"
+    return f"these arguments are not supported ({error})"
+
+
+def torch_dtype(value: Any) -> Any:
+    """torch takes `int`, `float` and `bool` for dtypes. Any other value is returned as it is."""
+    return _PYTHON_DTYPES.get(value, value) if isinstance(value, type) else value
 
 
 def kind_of(value: Any) -> str:
@@ -35,7 +98,7 @@ def kind_of(value: Any) -> str:
         value if isinstance(value, torch.dtype) else (value if isinstance(value, Tensor) else torch.tensor(value)).dtype
     )
     if dtype.is_complex:
-        raise UnsupportedError("complex numbers have no place in the text")
+        raise UnsupportedError("it is not described for complex numbers")
     return FLOAT if dtype.is_floating_point else BOOL if dtype is torch.bool else INT
 
 
@@ -57,17 +120,37 @@ class Tracer(TorchFunctionMode):
         self._owners: dict[int, tuple[Node, dict[str, Tensor]]] = {}
         self._constants: dict[tuple[Any, ...], Node] = {}
         self._overwritten: set[int] = set()  # storages whose real values are out of date
+        self._holders = find_aliases((*state.parameters, *state.buffers), state.tensor_names)
+        self._held = set(map(id, self._holders.values()))
+
+        self.unrounded: dict[Node, Any] = {}  # each table's values and each Clamp's bounds, with all their digits
+        self.operations: set[Op] = set()
+        self.follows_gradients = False  # only within `forward`, and not within a custom Function's
+        self.detaches = True
+        self.asked_for_gradients = True  # by the code's last switch; torch also turns them off within a Function
+        self.has_complex = any(x.is_complex() for x in state.parameters)
+        is_half = state.float_dtype.itemsize < 4
+        self._largest = torch.finfo(state.float_dtype).max if is_half else FLOAT32_MAX
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         binding = BINDINGS.get(func)
         if binding is METADATA:
+            if func is _SWITCH_GRADIENTS:
+                self.asked_for_gradients = args[0]
             return func(*args, **kwargs) if kwargs else func(*args)
         kwargs = kwargs or {}
+        if func in MAKING_COMPLEX or (
+            (self.has_complex or "dtype" in kwargs) and _is_complex((*args, *kwargs.values()))
+        ):
+            self.has_complex = True
+            binding = COMPLEX_BINDINGS.get(func)
         if not (args and type(args[0]) is Traced) and not self._is_recorded(binding, args, kwargs):
             return self._evaluate(func, args, kwargs)
         try:
             if binding is None:
-                raise UnsupportedError(unbound_cause(func))
+                raise UnsupportedError(
+                    "it is not described for complex numbers" if func in BINDINGS else unbound_cause(func)
+                )
             self.calls += 1
             limits.check(self.calls, limits.OPERATIONS, "operations")
             self.origin = Origin(self._calling_module())
@@ -78,9 +161,11 @@ class Tracer(TorchFunctionMode):
     def _record(self, binding: Binding, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         out = None
         if kwargs:
-            kwargs = {_ALIASES.get(name, name): value for name, value in kwargs.items()}
+            kwargs = {_ALIASES.get(name, name): value for name, value in kwargs.items() if not _is_idle(name, value)}
             if not args and "input" in kwargs and "condition" not in kwargs:
                 args = (kwargs.pop("input"),)
+            if "dtype" in kwargs:
+                kwargs["dtype"] = torch_dtype(kwargs["dtype"])
             out = kwargs.pop("out", None)
             if kwargs.pop("inplace", False):
                 out = args[0]
@@ -93,14 +178,16 @@ class Tracer(TorchFunctionMode):
             result = binding.handler(self, *args, **kwargs)
         if out is None or result is out:
             return result
-        self.write(out, result)
+        targets, values = (out.parts, result.parts) if type(out) is Pair else (out, result)
+        for target, value in zip(targets, values) if isinstance(targets, tuple) else [(out, result)]:
+            self.write(target, value)
         return out
 
     def _refusal(self, func: Any, error: Exception) -> ArcTextError:
         if self.memory.refusal:
             return self.memory.refusal
         name = func.__self__.__name__ if func.__name__ in ("__get__", "__set__") else func.__name__
-        cause = str(error) if isinstance(error, ArcTextError) else f"these arguments are not supported ({error})"
+        cause = str(error) if isinstance(error, ArcTextError) else _argument_cause(error)
         kinds: dict[type, type[ArcTextError]] = {LimitError: LimitError, ShapeError: MisfitError}
         kind = kinds.get(type(error), UnsupportedError)
         return self.memory.refuse(kind(f"cannot describe {name}: {cause}\n{self.place()}".rstrip()))
@@ -120,9 +207,10 @@ class Tracer(TorchFunctionMode):
         """Whether a value, or any in a list, depends on an input or a learned value."""
         if isinstance(value, Tensor):
             return (
-                type(value) is Traced
+                type(value) in (Traced, Pair)
                 or value.requires_grad
                 or id(value) in self._stand_ins
+                or id(value) in self._holders
                 or has_batch(value.shape)
                 or self._learned_op(value) is not None
                 or (bool(self._overwritten) and value.untyped_storage()._cdata in self._overwritten)
@@ -161,18 +249,24 @@ class Tracer(TorchFunctionMode):
         if self._overwritten and tensor.untyped_storage()._cdata in self._overwritten:
             raise UnsupportedError("it reads a fixed tensor after a computed value was written into a view of it")
         limits.check(tensor.numel(), limits.FIXED_VALUES, "fixed values")
-        dtype = {FLOAT: torch.float32, INT: torch.int64, BOOL: torch.bool}[kind]
+        dtype = {FLOAT: torch.promote_types(self.state.float_dtype, torch.float32), INT: torch.int64, BOOL: torch.bool}[
+            kind
+        ]
         values = tensor.detach().to_dense().cpu()
-        if values.dtype is torch.float64:  # its extremes stand for float32's, not for infinity
-            values = values.where(values.isinf(), values.clamp(-FLOAT32_MAX, FLOAT32_MAX))
-        flat = values.to(dtype).reshape(-1).numpy()
+        if values.dtype is torch.float64 or (values.is_floating_point() and self._largest < FLOAT32_MAX):
+            values = values.double()
+            is_extreme = values.isfinite() & ((values.abs() == self._largest) | (values.abs() > FLOAT32_MAX))
+            values = values.where(~is_extreme, values.sign() * FLOAT32_MAX)
+        flat = values.to(dtype).reshape(-1).numpy().copy()
         key = (kind, tensor.shape, flat.tobytes())
         if key not in self._constants:
             if (flat != flat).any():
                 raise UnsupportedError("a fixed value is NaN")
-            encoded = fixed_values.encode(flat) if len(flat) else 0.0
+            encoded = fixed_values.encode(flat.astype("f4") if kind == FLOAT else flat) if len(flat) else 0.0
             self.numbers.update((float(flat.min()), float(flat.max())) if len(flat) else ())
             self._constants[key] = make(CONSTANT, size=tuple(tensor.shape), dtype=kind, values=encoded)
+            if len(flat) > 1:
+                self.unrounded[self._constants[key]] = flat
         return self._constants[key]
 
     def traced(self, tensor: Tensor) -> Traced:
@@ -181,19 +275,32 @@ class Tracer(TorchFunctionMode):
             if tensor.memory is not self.memory:
                 raise UnsupportedError("it reads a tensor that was kept from an earlier description")
             return tensor
+        if id(tensor) in self._holders and id(tensor) not in self._stand_ins:
+            self._stand_ins[id(tensor)] = tensor, self._alias(tensor, self._holders[id(tensor)])
         if id(tensor) not in self._stand_ins:
             if not (op := self._learned_op(tensor)):
                 node = self._constant(tensor, kind_of(tensor))
                 return self.memory.tensor(Cell(node, tensor.is_contiguous()), tensor.dtype)
-            if kind_of(tensor) != FLOAT:
+            if not (tensor.is_floating_point() or tensor.is_complex()):
                 raise UnsupportedError(f"a learned tensor has dtype {tensor.dtype}")
-            node = make(op, size=tuple(tensor.shape))
+            node = make(op, size=(*tensor.shape, 2) if tensor.is_complex() else tuple(tensor.shape))
             node.origin = Origin(self.state.tensor_names.get(id(tensor), ""))
             self.weights[node] = {"": Held(tensor)}
-            self._stand_ins[id(tensor)] = tensor, self.memory.tensor(Cell(node, tensor.is_contiguous()), tensor.dtype)
+            self._stand_ins[id(tensor)] = (
+                tensor,
+                self.memory.tensor(Cell(node, tensor.is_contiguous()), tensor.dtype.to_real()),
+            )
             if id(tensor) in self._owners:
                 self._share(*self._owners[id(tensor)])
         return self._stand_ins[id(tensor)][1]
+
+    def _alias(self, tensor: Tensor, holder: Tensor) -> Traced:
+        """A buffer that shares a parameter's memory has its values, but takes no gradient."""
+        held = self.traced(holder)
+        node = view_of(holder, self.node(held), tensor)
+        node = node if self._learned_op(tensor) is self._learned_op(holder) else make(DETACH, node)
+        link = Link(held.cell, RESHAPE, {}, "unknown")
+        return self.memory.tensor(Cell(node, tensor.is_contiguous(), link, self.memory.writes), tensor.dtype)
 
     def _share(self, layer: Node, weights: dict[str, Tensor]) -> None:
         """A layer's weight has another use after all, so its weights become operands."""
@@ -211,19 +318,46 @@ class Tracer(TorchFunctionMode):
             node = value
         elif not isinstance(value, Tensor):
             kind = kind or kind_of(value)
-            number = float(value) if kind == FLOAT else float(int(value) if kind == INT else bool(value))
-            self.numbers.add(number)
+            number = self.number(value if kind == FLOAT else int(value) if kind == INT else bool(value))
             return make(CONSTANT, size=(), dtype=kind, values=number)
         elif type(value) is not Traced and not self.is_live(value):
             return self._constant(value, kind or kind_of(value))
+        elif self.has_complex and value.is_complex():
+            raise UnsupportedError("it is not described for complex numbers")
         else:
             node = self.memory.read(self.traced(value).cell)
         return node if kind in (None, node.dtype) else self.make(CAST, node, dtype=kind)
 
+    def number(self, value: Any) -> float:
+        """A scalar for the text. The ends of a half-precision model's range stand for those of float32's."""
+        number = float(value)
+        if abs(number) == self._largest:
+            number = math.copysign(FLOAT32_MAX, number)
+        self.numbers.add(number)
+        return number
+
     def make(self, op: Op, *inputs: Node, **attrs: Any) -> Node:
         node = make(op, *inputs, **attrs)
         node.origin = self.origin
+        self.operations.add(op)
         return node
+
+    def untracked(self, node: Node) -> Node:
+        """The node's value, from which no gradient flows back."""
+        return self.make(UNTRACKED, node) if node.dtype == FLOAT else node
+
+    def _as_torch_tracks(self, node: Node) -> Node:
+        return node if torch.is_grad_enabled() or not self.follows_gradients else self.untracked(node)
+
+    @contextmanager
+    def ignoring_gradients(self, detaches: bool = False) -> Iterator[None]:
+        """Within this, `no_grad` leaves no mark, and `detach` only leaves one if `detaches` is set."""
+        before, self.follows_gradients = self.follows_gradients, False
+        self.detaches, detached = detaches, self.detaches
+        try:
+            yield
+        finally:
+            self.follows_gradients, self.detaches = before, detached
 
     def wrap(self, node: Node, *operands: Any, row_major: bool | None = None, dtype: Any = None) -> Traced:
         """A new tensor that holds `node`, with the torch dtype and layout that its operands give it."""
@@ -236,8 +370,12 @@ class Tracer(TorchFunctionMode):
             elif isinstance(operand, Tensor):
                 ordered = ordered and operand.is_contiguous()
         return self.memory.tensor(
-            Cell(node, ordered if row_major is None else row_major), dtype or self.dtypes[node.dtype]
+            Cell(self._as_torch_tracks(node), ordered if row_major is None else row_major),
+            dtype or self.dtypes[node.dtype],
         )
+
+    def is_row_major(self, tensor: Tensor) -> bool:
+        return tensor.cell.row_major if type(tensor) is Traced else tensor.is_contiguous()
 
     def apply(self, op: Op, *operands: Any, kind: str | None = None, **attrs: Any) -> Traced:
         return self.wrap(self.make(op, *[self.node(x, kind) for x in operands], **attrs), *operands)
@@ -247,8 +385,17 @@ class Tracer(TorchFunctionMode):
         base = self.traced(tensor)
         node = self.make(op, self.memory.read(base.cell), **attrs)
         row_major = sharing == "if contiguous" or (base.cell.row_major and op is not PERMUTE)
-        cell = Cell(node, row_major, Link(base.cell, op, attrs, sharing), self.memory.writes)
+        cell = Cell(self._as_torch_tracks(node), row_major, Link(base.cell, op, attrs, sharing), self.memory.writes)
         return self.memory.tensor(cell, base.dtype)
+
+    def linked(self, result: Traced, link: Link) -> Traced:
+        """Makes a new tensor a view."""
+        result.cell.link, result.cell.source, result.cell.seen = link, self.memory.read(link.parent), self.memory.writes
+        return result
+
+    def maybe_view(self, result: Traced, tensor: Tensor) -> Traced:
+        """For a result that torch may give as a view of the tensor: after a write to either, the other is refused."""
+        return self.linked(result, Link(self.traced(tensor).cell, RESHAPE, {}, "unknown"))
 
     def layer(self, op: Op, operands: list[Any], weights: dict[str, Tensor | None], **attrs: Any) -> Traced:
         """Like `apply`, for an operation with slots. A weight that is None is left out."""
@@ -271,6 +418,8 @@ class Tracer(TorchFunctionMode):
         slot, tensor = weight
         if type(tensor) is Traced or id(tensor) in self._owners or id(tensor) in self._stand_ins:
             return False
+        if id(tensor) in self._holders or id(tensor) in self._held:
+            return False
         return self._learned_op(tensor) is (STATISTIC if is_statistic(slot) else PARAMETER)
 
     def writable(self, target: Tensor) -> Traced:
@@ -286,7 +435,32 @@ class Tracer(TorchFunctionMode):
         node = self.node(value, tensor.cell.node.dtype)
         if node.shape != tensor.cell.node.shape:
             raise UnsupportedError("the result does not have the shape of the tensor that it overwrites")
-        self.memory.write(tensor.cell, node)
+        if self.follows_gradients and not torch.is_grad_enabled():
+            node = self._hidden_write(node, self.memory.read(tensor.cell))
+        self.memory.write(tensor.cell, node, self._hidden_write)
+
+    def swap_data(self, target: Tensor, value: Tensor) -> None:
+        """After `target.data = value`, the target has other memory and its old gradient."""
+        tensor, source = self.writable(target), self.traced(value)
+        node = self.node(source, tensor.cell.node.dtype)
+        if node.shape != tensor.cell.node.shape:
+            raise UnsupportedError("it gives a tensor another shape")
+        old = tensor.cell
+        tensor.cell = Cell(self._hidden_write(node, self.memory.read(old), in_place=False), source.cell.row_major)
+        self.maybe_view(tensor, source)
+        self.memory.abandon(old)
+        tensor.cell.is_locked = True
+
+    def _hidden_write(self, new: Node, old: Node, in_place: bool = True) -> Node:
+        return self.make(OVERWRITTEN, new, old, in_place=in_place) if new.dtype == FLOAT and self.detaches else new
+
+    def settle(self, output: Node) -> None:
+        """Finishes a record, with what shows only in the whole graph."""
+        self.memory.check_known(output)
+        if not self.operations.isdisjoint((UNTRACKED, OVERWRITTEN)):
+            settle_gradients(output)
+        if not self.operations.isdisjoint(AMPLIFYING) or any(map(rounds_to_whole, self.numbers)):
+            keep_digits(output, self.unrounded, self.state.float_dtype is torch.float64)
 
     def overwrote_real_tensors(self) -> bool:
         return bool(self._overwritten) or any(tensor.cell.node.inputs for _, tensor in self._stand_ins.values())

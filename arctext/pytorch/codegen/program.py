@@ -12,7 +12,9 @@ from arctext.architecture import Architecture
 from arctext.graph.shapes import batched
 from arctext.ops import BATCH, INPUT, OUTPUT, Node, forms
 from arctext.pytorch.codegen import write_elementwise, write_endpoints, write_layers, write_movement, write_reductions  # noqa: F401
-from arctext.pytorch.codegen.site import WRITERS, Site, literal
+from arctext.pytorch.codegen.initial import dependent_values
+from arctext.pytorch.codegen.precision import Precision
+from arctext.pytorch.codegen.site import literal
 from arctext.pytorch.codegen.wrapping import WIDTH, laid_out
 
 HEADER = '"""The network whose ArcText hash is '
@@ -92,14 +94,15 @@ class FlatWriter:
         variables: dict[Node, int] = {}
         free: list[int] = []
         count = 0
+        precision = Precision(nodes)
         for node in nodes:
             operands = [self.names[x] for x in node.inputs]
             if node.op is OUTPUT:
+                operands = precision.operands(node, operands)
                 self.statements.append(f"return {self._result(forms.read_form(node.attrs['form']), iter(operands))}")
             if node.op is INPUT or node.op is OUTPUT:
                 continue
-            site = Site(node, operands, self.setup)
-            if (expression := WRITERS[node.op](site)) == site.attribute:
+            if (expression := precision.expression(node, operands, self.setup)) == f"self.{node.name}":
                 self.names[node] = expression
                 continue
             dead = []
@@ -114,6 +117,7 @@ class FlatWriter:
             self.names[node] = f"y{variables[node] or ''}"
             self.written.append((len(self.statements), node))
             self.statements.append(f"{self.names[node]} = {expression}")
+        self.setup += dependent_values(nodes)
 
     def _inputs(self, inputs: list[Node]) -> list[str]:
         """Names the inputs, checks their shapes, and returns the parameters of `forward`."""

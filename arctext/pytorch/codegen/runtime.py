@@ -34,3 +34,22 @@ def stochastic_depth(x: torch.Tensor, p: float, mode: str, training: bool, scale
         return x
     kept = x.new_empty([x.shape[0] if mode == "row" else 1] + [1] * (x.dim() - 1)).bernoulli_(1 - p)
     return x * (kept / (1 - p) if scale_by_keep and p < 1 else kept)
+
+
+def widened(x: torch.Tensor) -> torch.Tensor:
+    """In a half-precision network, sums, powers and the like are computed in float32, where they do not overflow."""
+    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+
+
+def narrowed(x: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """Back in the network's own precision."""
+    return x.to(like.dtype)
+
+
+def leading_vectors(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The left and right singular vectors of the largest singular value, by power iteration."""
+    right = matrix.new_ones(matrix.shape[1])
+    for _ in range(30):
+        left = torch.nn.functional.normalize(matrix @ right, dim=0)
+        right = torch.nn.functional.normalize(left @ matrix, dim=0)
+    return left, right

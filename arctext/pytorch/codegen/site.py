@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from arctext.graph.fields import FLOAT32_MAX
 from arctext.graph.shapes import batched
 from arctext.ops import ADD, BATCH, BATCH_NORM, BOOL, CONV, CONV_TRANSPOSE, FLOAT, INT, LINEAR, Node, Op
 
@@ -25,7 +26,12 @@ def literal(value: Any) -> str:
 
 
 def typed(value: float, dtype: str) -> str:
-    return literal(value) if dtype == FLOAT else repr(int(value) if dtype == INT else bool(value))
+    """A number in `forward`. The ends of float32's range stand for those of the module's own dtype."""
+    if dtype != FLOAT:
+        return repr(int(value) if dtype == INT else bool(value))
+    if abs(value) == FLOAT32_MAX:
+        return f"torch.finfo(self.like.dtype).{'max' if value > 0 else 'min'}"
+    return literal(value)
 
 
 def compact(sizes: tuple[int, ...]) -> int | tuple[int, ...]:

@@ -1,15 +1,13 @@
 """Code for activations, dropout and element-wise arithmetic."""
 
-import math
-
 from arctext import ops
-from arctext.graph.fields import round_number
+from arctext.graph.fields import whole_divisor
 from arctext.ops.arithmetic import PAIRS
 from arctext.pytorch.codegen.site import Site, call, is_spare, literal, typed, writes
 from arctext.pytorch.spellings import ACTIVATION_ARGUMENTS
 
 _OPERATORS = {
-    ops.SUB: "-", ops.DIV: "/", ops.FLOOR_DIV: "//", ops.REMAINDER: "%", ops.LESS: "<", ops.LESS_EQUAL: "<=",
+    ops.SUB: "-", ops.DIV: "/", ops.REMAINDER: "%", ops.LESS: "<", ops.LESS_EQUAL: "<=",
     ops.GREATER: ">", ops.GREATER_EQUAL: ">=", ops.AND: "&", ops.OR: "|", ops.XOR: "^",
 }  # fmt: skip
 _FUNCTIONS = {ops.EQUAL: "eq", ops.NOT_EQUAL: "ne"}
@@ -19,10 +17,12 @@ _FUNCTIONS = {ops.EQUAL: "eq", ops.NOT_EQUAL: "ne"}
 def _write_pair(site: Site) -> str:
     op, scalar = site.node.op, site.attrs["scalar"]
     operands = site.operands if scalar is None else [site.x, typed(scalar, site.node.inputs[0].dtype)]
+    if op is ops.FLOOR_DIV:  # the operator has no gradient, not even a zero one
+        return call("torch.div", *operands, rounding_mode="floor")
     if op in _OPERATORS:
         return f" {_OPERATORS[op]} ".join(operands)
     if op is ops.ATAN2 and scalar is not None:
-        operands[1] = f"self.like.new_full((), {operands[1]})"
+        operands[1] = f"{site.x}.new_full((), {operands[1]})"
     return call(f"torch.{_FUNCTIONS.get(op, op.name.lower())}", *operands)
 
 
@@ -41,17 +41,12 @@ def _write_activation(site: Site) -> str:
     return f"{site.layer(op.name, **options)}({site.x})"
 
 
-def _whole_divisor(factor: float) -> int | None:
-    """Six digits of 1/3 would make `(x / 3).floor()` wrong at x = 3, so such a factor is written as a division."""
-    divisor = round(1 / factor) if 1e-5 <= abs(factor) < 0.5 else 0
-    return divisor if divisor and round_number(1 / divisor) == factor else None
-
-
 @writes(ops.ADD, ops.MUL)
 def _write_associative(site: Site) -> str:
     node, operands = site.node, list(site.operands)
     scalar = [typed(site.attrs["scalar"], node.dtype)] if site.options(scalar="scalar") else []
-    if node.op is ops.MUL and len(operands) <= 16 and (divisor := _whole_divisor(site.attrs["scalar"])):
+    is_short_product = node.op is ops.MUL and len(operands) <= 16
+    if is_short_product and not site.attrs["exact"] and (divisor := whole_divisor(site.attrs["scalar"])):
         return f"{' * '.join(operands)} / {divisor}"
     if len(operands) > 16:  # Python's compiler recurses over a long chain of operators
         return call("sum" if node.op is ops.ADD else "math.prod", f"[{', '.join(operands + scalar)}]")
@@ -73,7 +68,7 @@ def _write_gelu(site: Site) -> str:
 
 @writes(ops.CLAMP)
 def _write_clamp(site: Site) -> str:
-    bounds = (f"{name}={typed(bound, site.node.dtype)}" for name, bound in site.attrs.items() if math.isfinite(bound))
+    bounds = (f"{name}={typed(site.attrs[name], site.node.dtype)}" for name in site.options(min="min", max="max"))
     return call(f"{site.x}.clamp", *bounds)
 
 
@@ -84,6 +79,12 @@ def _write_prelu(site: Site) -> str:
     return f"{site.layer('PReLU', *site.node.slots()['weight'])}({site.x})"
 
 
+@writes(ops.BINARY_CROSS_ENTROPY)
+def _write_binary_cross_entropy(site: Site) -> str:
+    return call("F.binary_cross_entropy", "*" + call("torch.broadcast_tensors", *site.operands), reduction="none")
+
+
+writes(ops.XLOGY, ops.HYPOT)(lambda site: call(f"torch.{site.node.op.name.lower()}", *site.operands))
 writes(ops.NOT)(lambda site: f"~{site.x}")
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from arctext import ops
 from arctext.graph.shapes import has_batch
+from arctext.ops.layers import state_sizes
 from arctext.ops.pooling import torch_pool_window
 from arctext.ops.windows import Window, symmetric_window, window_of
 from arctext.pytorch.codegen.site import Site, call, compact, literal, writes
@@ -99,7 +100,8 @@ def _write_recurrent(site: Site) -> str:
         settings = (str(attrs["bias_used"]), "1", "0.0", "self.training", "False", "True")
         return call(function, site.x, initial, weights, *settings) + ("[2][0]" if wants_cell else "[0]")
     options = nonlinearity | site.options(bias="bias_used")
-    layer = site.layer(op.name, site.in_shape[2], attrs["features"], batch_first=True, **options)
+    options |= {"proj_size": attrs["projection"]} if attrs.get("projection") else {}
+    layer = site.layer(op.name, site.in_shape[2], state_sizes(attrs)[1], batch_first=True, **options)
     return f"{layer}({site.x}, {initial})" + ("[1][1][0]" if wants_cell else "[0]")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from arctext import ops
 from arctext.graph.shapes import Shape
 from arctext.ops.movement import pad_amounts, slice_ranges
-from arctext.pytorch.codegen.site import Site, call, literal, writes
+from arctext.pytorch.codegen.site import Site, call, literal, typed, writes
 
 
 def _kept(site: Site, shape: Shape) -> list[tuple[Any, ...]]:
@@ -32,11 +32,10 @@ def _write_slice_write(site: Site) -> str:
     return f"written({site.x}, ({index.rstrip()}), {site.operands[1]})"
 
 
-def padded(x: str, amounts: Sequence[int], **options: Any) -> str:
+def padded(x: str, amounts: Sequence[int], value: float = 0, **options: Any) -> str:
     """`amounts` are before and after for the trailing axes, first axis first."""
-    return call(
-        "F.pad", x, literal(tuple(n for i in range(len(amounts) - 2, -1, -2) for n in amounts[i : i + 2])), **options
-    )
+    last_first = tuple(n for i in range(len(amounts) - 2, -1, -2) for n in amounts[i : i + 2])
+    return call("F.pad", x, literal(last_first), *([f"value={typed(value, ops.FLOAT)}"] if value else []), **options)
 
 
 @writes(ops.PAD)
@@ -74,3 +73,16 @@ def _write_scatter(site: Site) -> str:
 
 
 writes(ops.GATHER)(lambda site: f"{site.x}.gather({site.attrs['axis']}, {site.operands[1]})")
+
+
+@writes(ops.SCATTER_REDUCE)
+def _write_scatter_reduce(site: Site) -> str:
+    x, values, index = site.operands
+    reduce = {"Max": "amax", "Min": "amin"}.get(site.attrs["reduce"], site.attrs["reduce"].lower())
+    options = site.options(include_self="include_self")
+    return call(f"{x}.scatter_reduce", literal(site.attrs["axis"]), index, values, literal(reduce), **options)
+
+
+@writes(ops.SEARCH_SORTED)
+def _write_search(site: Site) -> str:
+    return call("torch.searchsorted", *(f"{x}.contiguous()" for x in site.operands), **site.options(right="right"))

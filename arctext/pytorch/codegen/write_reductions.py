@@ -60,3 +60,19 @@ writes(ops.MATMUL)(lambda site: " @ ".join(site.operands))
 @writes(ops.ATTENTION)
 def _write_attention(site: Site) -> str:
     return call("F.scaled_dot_product_attention", *site.operands, **site.options(is_causal="causal", scale="scale"))
+
+
+@writes(ops.ARG_CUM_MAX, ops.ARG_CUM_MIN)
+def _write_running_position(site: Site) -> str:
+    return f"{site.x}.{site.node.op.name.removeprefix('Arg').lower()}({site.attrs['axis']}).indices"
+
+
+@writes(ops.FFT, ops.REAL_FFT, ops.INVERSE_REAL_FFT)
+def _write_fourier(site: Site) -> str:
+    op, axes = site.node.op, site.attrs["axes"]
+    options = {"dim": axes} | {name: value.lower() for name, value in site.options(norm="norm").items()}
+    x = site.x if op is ops.REAL_FFT else call("torch.complex", *site.operands)
+    if op is ops.INVERSE_REAL_FFT:
+        return call("torch.fft.irfftn", x, s=tuple(site.node.shape[axis] for axis in axes), **options)
+    function = "rfftn" if op is ops.REAL_FFT else "ifftn" if site.attrs["inverse"] else "fftn"
+    return call("torch.view_as_real", call(f"torch.fft.{function}", x, **options))

@@ -14,7 +14,7 @@ from arctext.rules.exact.constants import filled
 def hardsigmoid_by_hand(build: Builder, node: Node) -> Node | None:
     """ReLU6(x + 3) -> Hardsigmoid(x) * 6"""
     source = node.inputs[0]
-    if source.op is not ADD or source.attrs["scalar"] != 3:
+    if source.op is not ADD or source.attrs["scalar"] != 3 or source.attrs["exact"]:
         return None
     return build.make(MUL, build.make(HARDSIGMOID, build.make(ADD, *source.inputs)), scalar=6.0)
 
@@ -30,6 +30,8 @@ def plain_clamp(build: Builder, node: Node) -> Node | None:
     source, bounds = node.inputs[0], (node.attrs["min"], node.attrs["max"])
     if bounds == (-math.inf, math.inf):
         return source
+    if node.attrs["exact"]:
+        return None
     if (fill := fill_of(source)) is not None:
         return filled(build, node, min(max(fill, bounds[0]), bounds[1]))
     named = {(0.0, math.inf): RELU, (0.0, 6.0): RELU6}.get(bounds)

@@ -30,7 +30,8 @@ def canonical_table(build: Builder, node: Node) -> Node | None:
     """Constant(1-2-3-0-0) -> Constant(1..3-0*2). A table is expanded only here, once its size has been checked."""
     if type(values := node.attrs["values"]) is not str:
         return None
-    return build.make(CONSTANT, **node.attrs | {"values": fixed_values.encode(fixed_values.expand(values))})
+    values = fixed_values.encode(fixed_values.expand(values), node.attrs["exact"])
+    return build.make(CONSTANT, **node.attrs | {"values": values})
 
 
 def idle_cast(build: Builder, node: Node) -> Node | None:
@@ -65,6 +66,10 @@ def round_scalars(build: Builder, nodes: list[Node]) -> Replacements:
     replacements = {}
     for node in nodes:
         name = "scalar" if node.op is ADD or node.op is MUL else "values" if fill_of(node) is not None else None
-        if name and (rounded := build.replace(node, None, **{name: round_number(node.attrs[name])})):
+        if (
+            name
+            and not node.attrs["exact"]
+            and (rounded := build.replace(node, None, **{name: round_number(node.attrs[name])}))
+        ):
             replacements[node] = rounded
     return replacements

@@ -12,7 +12,9 @@ from arctext.rules.exact.reshaping import without_leading_ones
 def plain_scalar(build: Builder, node: Node) -> Node | None:
     """x - c -> x + -c, x / c -> x * (1 / c), maximum(x, c) -> Clamp(x, min=c), and x ** 1 -> x"""
     op, x, scalar = node.op, node.inputs[0], node.attrs["scalar"]
-    return None if scalar is None else _plainer(build, op, x, scalar)
+    if node.attrs.get("exact") and scalar is not None and op in (MAXIMUM, MINIMUM):
+        return build.make(CLAMP, x, exact=True, **{"min" if op is MAXIMUM else "max": scalar})
+    return None if scalar is None or node.attrs.get("exact") else _plainer(build, op, x, scalar)
 
 
 def _plainer(build: Builder, op: Op, x: Node, scalar: float) -> Node | None:
@@ -28,7 +30,7 @@ def _plainer(build: Builder, op: Op, x: Node, scalar: float) -> Node | None:
 def constant_operand(build: Builder, node: Node) -> Node | None:
     """f(x, Constant(c)) -> f(x, scalar=c), and Constant(c) - x -> x * -1 + c"""
     op, inputs = node.op, node.inputs
-    if len(inputs) == 1:
+    if len(inputs) == 1 or node.attrs.get("exact"):
         return None
     first, second = map(fill_of, inputs)
     if second is not None:

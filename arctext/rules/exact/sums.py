@@ -16,6 +16,8 @@ MOST_REPEATED_TERMS = 256
 
 def gather_terms(build: Builder, node: Node) -> Node | None:
     """x + 1 + 2 -> x + 3, x * 0 -> 0, and x * sigmoid(x) -> SiLU(x)"""
+    if node.attrs["exact"]:
+        return None
     scalar, tensors = node.attrs["scalar"], []
     for operand in node.inputs:
         if (fill := fill_of(operand)) is None:
@@ -62,11 +64,13 @@ def flatten_terms(build: Builder, nodes: list[Node]) -> Replacements:
     term_counts: dict[Node, int] = {}
     absorbed: set[Node] = set()
     for node in nodes:
-        if node.op in COMBINE_SCALARS:
+        if node.op in COMBINE_SCALARS and not node.attrs["exact"]:
             for x in node.inputs:
                 uses = len(x.users)
-                if x.op is node.op and (
-                    uses == 1 or (term_counts[x] * uses <= MOST_REPEATED_TERMS and x.users.count(node) == uses)
+                if (
+                    x.op is node.op
+                    and x in term_counts
+                    and (uses == 1 or (term_counts[x] * uses <= MOST_REPEATED_TERMS and x.users.count(node) == uses))
                 ):
                     absorbed.add(x)
             term_counts[node] = sum([term_counts[x] if x in absorbed else 1 for x in node.inputs])

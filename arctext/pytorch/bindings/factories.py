@@ -1,0 +1,150 @@
+"""Making tensors."""
+
+import numbers
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from arctext.errors import UnsupportedError
+from arctext.graph.shapes import batched, has_batch
+from arctext.ops import (
+    DETACH,
+    EXPAND,
+    FLOAT,
+    NOISE,
+    POSITIONS,
+)
+from arctext.pytorch.bindings.conversions import clone, convert
+from arctext.pytorch.bindings.registry import always, bind, binds, names_batch, unpacked
+from arctext.pytorch.capture.traced import Traced
+from arctext.pytorch.capture.tracer import Tracer, kind_of
+
+
+def _full(t: Tracer, size: Any, fill_value: Any, dtype: torch.dtype | None = None) -> Tensor:
+    size, dtype = unpacked((size,)), dtype or t.dtypes[kind_of(fill_value)]
+    if not has_batch(size) and not t.is_live(fill_value):
+        return torch.full(size, fill_value, dtype=dtype, device="cpu")
+    return t.wrap(t.make(EXPAND, t.node(fill_value, kind_of(dtype)), size=size), dtype=dtype)
+
+
+def _noise(distribution: str, t: Tracer, size: Any, dtype: torch.dtype | None = None) -> Tensor:
+    return t.wrap(t.make(NOISE, size=unpacked((size,)), distribution=distribution), dtype=dtype)
+
+
+def _like(create: Any, t: Tracer, x: Tensor, dtype: torch.dtype | None, memory_format: Any) -> Tensor:
+    result = create(t, x.shape, dtype=dtype or x.dtype)
+    if type(result) is Traced and memory_format != torch.contiguous_format:
+        result.cell.row_major = memory_format in (None, torch.preserve_format) and t.is_row_major(x)
+    return result
+
+
+def _bind_factory(name: str, create: Any, records: Any) -> None:
+    def sized(
+        t: Tracer, *sizes: Any, size: Any = None, dtype: torch.dtype | None = None, memory_format: Any = None
+    ) -> Tensor:
+        result = create(t, size if size is not None else sizes[0] if len(sizes) == 1 else sizes, dtype=dtype)
+        if type(result) is Traced and memory_format not in (None, torch.contiguous_format):
+            result.cell.row_major = False
+        return result
+
+    def like(t: Tracer, x: Tensor, *, dtype: torch.dtype | None = None, memory_format: Any = None) -> Tensor:
+        return _like(create, t, x, dtype, memory_format)
+
+    def new(t: Tracer, x: Tensor, *sizes: Any, size: Any = None, dtype: torch.dtype | None = None) -> Tensor:
+        return sized(t, *sizes, size=size, dtype=dtype or x.dtype)
+
+    bind(sized, getattr(torch, name), records=records)
+    bind(like, f"{name}_like", records=records)
+    bind(new, f"new_{name}", records=records)
+
+
+_bind_factory("zeros", partial(_full, fill_value=0.0), names_batch)
+_bind_factory("ones", partial(_full, fill_value=1.0), names_batch)
+_bind_factory("empty", partial(_full, fill_value=0.0), always)  # so that leftover memory cannot reach the text
+_bind_factory("randn", partial(_noise, "Normal"), always)
+_bind_factory("rand", partial(_noise, "Uniform"), always)
+bind(_full, torch.full, records=names_batch)
+bind(lambda t, x, value: _full(t, x.shape, value, x.dtype), "fill")
+bind(lambda t, x: _full(t, x.shape, 0.0, x.dtype), "zero")
+
+
+@binds("new_full", records=names_batch)
+def _new_full(t: Tracer, x: Tensor, size: Any, fill_value: Any, *, dtype: Any = None) -> Tensor:
+    return _full(t, size, fill_value, dtype or x.dtype)
+
+
+@binds("full_like")
+def _full_like(t: Tracer, x: Tensor, fill_value: Any, *, dtype: Any = None, memory_format: Any = None) -> Tensor:
+    return _like(partial(_full, fill_value=fill_value), t, x, dtype, memory_format)
+
+
+@binds("Tensor.new", records=always)
+def _new(t: Tracer, x: Tensor, *given: Any) -> Tensor:
+    """`x.new(2, 3)` and `x.new(y.shape)` give sizes, but `x.new([2, 3])` and `x.new(y)` give values."""
+    if len(given) == 1 and isinstance(given[0], Tensor):
+        return convert(t, given[0], x.dtype)
+    if len(given) == 1 and not isinstance(given[0], torch.Size | numbers.Integral):
+        return _tensor(t, given[0], dtype=x.dtype)
+    return _full(t, unpacked(given or (0,)), 0.0, x.dtype)
+
+
+@binds("new_tensor")
+def _new_tensor(t: Tracer, x: Tensor, data: Any, *, dtype: Any = None) -> Tensor:
+    return _tensor(t, data, dtype=dtype or x.dtype)
+
+
+@binds(torch.tensor)
+def _tensor(t: Tracer, data: Any, *, dtype: Any = None) -> Tensor:
+    if not t.is_live(data):
+        return torch.tensor(data, dtype=dtype)
+    if not isinstance(data, Tensor):
+        raise UnsupportedError("the code takes a tensor's values out of torch; use torch.stack")
+    return convert(t, t.apply(DETACH, data) if kind_of(data) == FLOAT else clone(t, data), dtype)
+
+
+@binds(torch.arange, records=names_batch)
+def _arange(t: Tracer, start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None) -> Tensor:
+    start, end = (0, start) if end is None else (start, end)
+    is_whole = all(type(bound) is int for bound in (start, end, step))
+    if not (is_whole and step and (end - start) % step == 0 and batched(count := (end - start) // step)):
+        raise UnsupportedError("the length of a range over the batch must be a multiple of the batch size")
+    if batched(abs(start)) or batched(abs(step)):
+        raise UnsupportedError("it computes with the batch size as a number")
+    positions = t.wrap(t.make(POSITIONS, size=(count,)))
+    with t:
+        return (positions if (start, step) == (0, 1) else positions * step + start).to(dtype or torch.int64)
+
+
+@binds(torch.eye, records=names_batch, composite=True)
+def _eye(n: int, m: int | None = None, *, dtype: Any = None) -> Tensor:
+    return (torch.arange(n)[:, None] == torch.arange(m or n)).to(dtype or torch.get_default_dtype())
+
+
+@binds(
+    *"bernoulli randint randint_like randperm multinomial poisson exponential geometric".split(),
+    *"random cauchy log_normal rrelu gumbel_softmax binomial manual_seed _standard_gamma".split(),
+    *(getattr(torch.nn.init, name) for name in ("uniform_", "normal_", "kaiming_uniform_")),
+    records=always,
+)
+def _random(t: Tracer, *_args: Any, **_kwargs: Any) -> None:
+    raise UnsupportedError("ArcText's only randomness is dropout, stochastic depth, and normal or uniform noise")
+
+
+@binds(Tensor.normal_, in_place=True, records=always, composite=True)
+def _fill_normal(x: Tensor, mean: float = 0, std: float = 1) -> Tensor:
+    return torch.randn_like(x) * std + mean
+
+
+@binds(Tensor.uniform_, in_place=True, records=always, composite=True)
+def _fill_uniform(x: Tensor, low: float = 0, to: float = 1) -> Tensor:
+    return torch.rand_like(x) * (to - low) + low
+
+
+@binds(torch.normal, records=always, composite=True)
+def _normal(mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, dtype: Any = None) -> Tensor:
+    """A sample passes no gradient to its mean or its spread."""
+    mean, std = (x.detach() if isinstance(x, Tensor) else x for x in (mean, std))
+    shape = torch.broadcast_shapes(size or (), *(x.shape for x in (mean, std) if isinstance(x, Tensor)))
+    return torch.randn(shape, dtype=dtype) * std + mean

@@ -1,0 +1,108 @@
+"""What a model does to its gradients without changing its values: `no_grad`, writes behind autograd's back, hooks.
+
+While recording, two marks stand for these. `settle_gradients` turns the marks that matter into `Detach` nodes.
+"""
+
+import dis
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from arctext import ops
+from arctext.errors import UnsupportedError
+from arctext.graph.fields import flag
+from arctext.graph.node import NodeError
+from arctext.graph.sorting import topological
+from arctext.ops import DETACH, FLOAT, Node, Op, make
+
+# A value that was computed while gradients were off.
+UNTRACKED = Op("Untracked")
+# The first operand's value with the second operand's gradient, as after `y.data = value`.
+OVERWRITTEN = Op("Overwritten", lambda attrs, value, carrier: value, {"in_place": flag()}, (2, 2))
+
+_MOVING = {ops.RESHAPE, ops.PERMUTE, ops.SLICE, ops.EXPAND, ops.CONCAT, ops.SLICE_WRITE}
+_READING_NO_OPERAND = _MOVING | {ops.ADD, ops.SUB, OVERWRITTEN}  # in their backward pass
+_READING_NO_RESULT = _READING_NO_OPERAND | {ops.MUL, ops.INPUT, ops.PARAMETER, ops.MATMUL, ops.CLAMP, ops.SUM, ops.MEAN}
+_RETURNING_NOTHING = {"append", "setattr", "print", "__setitem__", "update"}
+
+
+def has_parameters(node: Node) -> bool:
+    return node.op is ops.PARAMETER or (node.owns_weights and any("running_" not in slot for slot in node.slots()))
+
+
+def _differentiated(node: Node) -> list[Node]:
+    """The operands that a gradient flows back to."""
+    if node.op is DETACH or node.op is UNTRACKED or (node.dtype != FLOAT and node.op is not ops.OUTPUT):
+        return []
+    return node.inputs[1:] if node.op is OVERWRITTEN else node.inputs
+
+
+def depends_on_parameters(node: Node) -> bool:
+    """What `requires_grad` is for this value, when the inputs need no gradient."""
+    seen, pending = {node}, [node]
+    while pending:
+        if has_parameters(node := pending.pop()):
+            return True
+        pending += (fresh := set(_differentiated(node)) - seen)
+        seen |= fresh
+    return False
+
+
+def settle_gradients(output: Node) -> None:
+    """Changes a newly recorded graph. A mark stays as a Detach only where a gradient would otherwise have flowed."""
+    nodes = topological([output])
+    readers: dict[Node, list[Node]] = {output: []}  # for each node that gets a gradient, those that it comes from
+    for node in reversed(nodes):
+        for x in _differentiated(node) if node in readers else ():
+            readers.setdefault(x, []).append(node)
+    settled: dict[Node, Node] = {}
+    flowing: set[Node] = set()  # the nodes that pass a gradient on to an input or a parameter
+    for node in nodes:
+        recorded, node.inputs = node.inputs, [settled.get(x, x) for x in node.inputs]
+        if node.op is UNTRACKED or node.op is OVERWRITTEN:
+            value = node.inputs[0]
+            settled[node] = make(DETACH, value) if node in readers and value in flowing else value
+            if node.op is OVERWRITTEN and node in readers and (carrier := node.inputs[1]) in flowing:
+                _check_unread(node, readers[recorded[1]])
+                settled[node] = make(ops.ADD, settled[node], gradient_only(carrier))
+                flowing.add(settled[node])
+        elif node.dtype == FLOAT and (
+            node.op is ops.INPUT or has_parameters(node) or not flowing.isdisjoint(_differentiated(node))
+        ):
+            flowing.add(node)
+
+
+def gradient_only(node: Node) -> Node:
+    """x - x.detach(), which is zero and has x's gradient."""
+    return make(ops.SUB, node, make(DETACH, node))
+
+
+def _check_unread(write: Node, readers: list[Node]) -> None:
+    carrier = write.inputs[1]
+    is_result_read = write.attrs["in_place"] and carrier.op not in _READING_NO_RESULT and not carrier.op.slots
+    if is_result_read or any(reader.op not in _READING_NO_OPERAND for reader in readers):
+        cause = "it overwrites a tensor through .data or under no_grad, and the backward pass would read the new values"
+        raise NodeError(cause, write.origin)
+
+
+def check_hook(hook: Callable[..., Any], where: str = "") -> None:
+    """A backward hook may watch gradients. One that may return another is refused, since calling it could do harm."""
+    while isinstance(hook, partial) or hasattr(hook, "hook"):
+        hook = hook.func if isinstance(hook, partial) else hook.hook
+    if code := getattr(hook, "__code__", None) or getattr(type(hook).__call__, "__code__", None):
+        steps = list(dis.get_instructions(code))
+        returns = [
+            step if step.opname == "RETURN_CONST" else before
+            for before, step in pairwise(steps)
+            if "RETURN_" in step.opname
+        ]
+        returns_nothing = all(step.opname.endswith("_CONST") and step.argval is None for step in returns)
+        only_records = (
+            code.co_name == "<lambda>" and steps[-2].opname == "CALL" and _RETURNING_NOTHING & {*code.co_names}
+        )
+        if returns_nothing or only_records:
+            return
+    elif getattr(hook, "__name__", "") in _RETURNING_NOTHING:
+        return
+    raise UnsupportedError(f"a backward hook{where} may change the gradient, which a text cannot say")
