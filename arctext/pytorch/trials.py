@@ -175,7 +175,9 @@ class Steady(OnCpu):
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         if func in _DROPOUTS:
-            return args[0]
+            given = dict(zip(("p", "train"), args[1:])) | (kwargs or {})
+            is_copied = given.get("p") and (given.get("training") or given.get("train")) and not given.get("inplace")
+            return args[0].clone() if is_copied else args[0]
         if func is Tensor.bernoulli_:
             return args[0].fill_(1)
         if func is F.scaled_dot_product_attention:

@@ -212,7 +212,11 @@ def _differentiate(
 
 def _gradient_error(wanted: list[Tensor], found: list[Tensor]) -> float:
     """A gradient that is zero but for rounding, as that of a bias before a norm, is weighed against the largest."""
-    pairs = [(a.nan_to_num(0, 0, 0), b.where(a.isfinite(), 0)) for a, b in zip(wanted, found)]
-    floor = max([1e-3 * float(a.norm()) for a, _ in pairs] + [1e-6])
-    errors = [float((a - b).norm().nan_to_num(math.inf, math.inf)) / max(float(a.norm()), floor) for a, b in pairs]
-    return max(errors, default=0.0)
+    lengths, errors = [], []
+    for a, b in zip(wanted, found):
+        if not a.sum().isfinite():  # where the model's own gradient is not a number, any is as good
+            a, b = a.nan_to_num(0, 0, 0), b.where(a.isfinite(), 0)
+        lengths.append(float(a.norm()))
+        errors.append(float(torch.dist(a, b).nan_to_num(math.inf, math.inf)))
+    floor = max(1e-3 * max(lengths, default=0), 1e-6)
+    return max([error / max(length, floor) for error, length in zip(errors, lengths)], default=0.0)

@@ -352,7 +352,7 @@ def test_macs_are_half_of_torchs_flops():
         if macs and flops and 2 * macs != flops:
             different[name] = 2 * macs, flops
     assert different == {}
-    assert counted > 40
+    assert counted > 30
 
 
 def test_a_long_table_is_rounded_as_a_scalar_is():

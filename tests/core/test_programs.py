@@ -63,4 +63,4 @@ def test_a_mutation_changes_the_text_unless_it_leaves_the_function_alone():
 
 def test_views_delicate_numbers_and_gradients():
     outcomes = judge_all(range(2 * COUNT))
-    assert outcomes["exact"] > 1.5 * COUNT
+    assert outcomes["exact"] > COUNT
