@@ -4,6 +4,7 @@ import runpy
 import pytest
 import safetensors.torch
 import torch
+from torch import nn
 
 import arctext
 from arctext.pytorch.capture.arguments import arguments_for
@@ -118,3 +119,18 @@ def test_what_has_no_weights_or_other_weights_is_refused(tmp_path):
     assert "--blocks" not in run("code", net).stderr
     with pytest.raises(arctext.ArcTextError, match=r"linear9\.weight"):
         arctext.block_weights(arch, {"linear9.weight": torch.ones(1)})
+
+
+def test_half_precision_and_first_values_are_as_in_the_flat_code():
+    def block():
+        layers = nn.utils.parametrizations.weight_norm(nn.Linear(16, 16)), nn.Linear(16, 16)
+        return Function(lambda x, a, b: x + b(a(x * x.pow(2).mean(-1, keepdim=True).rsqrt()).relu()), *layers)
+
+    arch = described(*[block() for _ in range(3)], size=stacks.TOKENS)
+    network, x = network_of(arch), 1000 * torch.randn(2, *stacks.TOKENS)  # whose squares overflow in float16
+    matrices = [value for value in network.blocks[2].parameters(recurse=False) if value.dim() == 2]
+    length, direction = sorted(matrices, key=torch.numel)
+    torch.testing.assert_close(length.flatten(), direction.norm(dim=1))
+    flat = arctext.build(arch).eval()
+    network.load_state_dict(arctext.block_weights(arch, flat.state_dict()))
+    assert torch.equal(network.half()(x.half()), flat.half()(x.half()))

@@ -1,6 +1,7 @@
 """Writes an architecture as a PyTorch file with a class for each kind of block."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TypeVar
@@ -14,8 +15,8 @@ from arctext.ops import Node
 from arctext.pytorch.codegen.classes import ClassWriter, Family
 from arctext.pytorch.codegen.constructors import Instance, constructor
 from arctext.pytorch.codegen.drafts import Context, Draft
+from arctext.pytorch.codegen.initial import dependent_values
 from arctext.pytorch.codegen.program import FlatWriter, file_source, module_source
-from arctext.pytorch.codegen.site import WRITERS, Site
 from arctext.pytorch.codegen.wrapping import laid_out
 
 Value = TypeVar("Value")
@@ -42,7 +43,7 @@ class BlockProgram:
     @collector_paused()
     def __init__(self, arch: Architecture) -> None:
         self.tree = blocks(arch)
-        self.context = Context(self.tree.flow, lambda node, names, setup: WRITERS[node.op](Site(node, names, setup)))
+        self.context = Context(self.tree.flow)
         self.classes: list[str] = []
         self.class_names: Counter[str] = Counter()
         self.attributes: dict[Node | Stage, str] = {}  # each part's name in the module that holds it
@@ -55,10 +56,20 @@ class BlockProgram:
         self.source = self._file(arch)
 
     def renamed(self, weights: Mapping[str, Value]) -> dict[str, Value]:
-        paths = {node.name: path for node, path in self._paths(self.tree.parts, "") if node.op.slots or not node.inputs}
+        paths = self._learned_paths()
         if unknown := [key for key in weights if key.partition(".")[0] not in paths]:
             raise ArcTextError(f"the weights do not fit the architecture: {unknown[0]!r:.60} belongs to no unit")
         return {paths[name] + dot + slot: x for key, x in weights.items() for name, dot, slot in [key.partition(".")]}
+
+    def _learned_paths(self) -> dict[str, str]:
+        """The path of each layer and tensor, by its name in the flat code."""
+        return {node.name: path for node, path in self._paths(self.tree.parts, "") if node.op.slots or not node.inputs}
+
+    def _last_setup(self) -> list[str]:
+        """The statements for tensors that start from another's values, wherever those now are."""
+        paths = {name: re.sub(r"\.(\d+)", r"[\1]", path) for name, path in self._learned_paths().items()}
+        lines = dependent_values(self.tree.nodes)
+        return [laid_out(re.sub(r"(?<=self\.)\w+", lambda name: paths.get(name[0], name[0]), x)) for x in lines]
 
     def _paths(self, parts: list[Node | Stage], prefix: str) -> Iterator[tuple[Node, str]]:
         for part in parts:
@@ -109,13 +120,17 @@ class BlockProgram:
             before.append(f"input{number} = {names[node]}")
             names[node] = f"input{number}"
         draft = Draft(self.context, self.tree.parts, names, output.inputs)
-        results = [draft.names[x] for x in output.inputs]
+        results = self.context.precision.operands(output, [draft.names[x] for x in output.inputs])
         result = ends.returned(output, results)
         if is_plain := output.attrs == ops.OUTPUT.defaults:
             draft.add(result)
         writer = self._noted(ClassWriter(Family.of([draft]), {}))
         network = writer.source(
-            "Network", ends.parameters, list(map(laid_out, before)), [laid_out(result)] * (not is_plain), []
+            "Network",
+            ends.parameters,
+            list(map(laid_out, before)),
+            [laid_out(result)] * (not is_plain),
+            self._last_setup(),
         )
         source = file_source(arch, [*map(laid_out, ends.records), *self.classes, network])
         tables = "".join(_table_line(name, runs) for runs, name in self.context.tables.items())

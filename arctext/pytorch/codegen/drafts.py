@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain, count, groupby
 from typing import NamedTuple
 
@@ -11,10 +11,10 @@ from arctext.analysis.blocks import Block, Stage
 from arctext.analysis.flow import Flow
 from arctext.ops import Node
 from arctext.pytorch.codegen.layer_names import Roles
+from arctext.pytorch.codegen.precision import Precision
 from arctext.pytorch.codegen.templates import OWN, Code, Template, template
 
 _REUSED = 16  # among more variables, the search for a free one does not start from the first
-Expression = Callable[[Node, list[str], list[str]], str]  # from a node, its operands' names and a list for its setup
 
 
 class Statement(NamedTuple):
@@ -30,8 +30,8 @@ class Statement(NamedTuple):
 class Context:
     """What the drafts of one file share."""
 
-    def __init__(self, flow: Flow, expression: Expression) -> None:
-        self.flow, self.expression = flow, expression
+    def __init__(self, flow: Flow) -> None:
+        self.flow, self.precision = flow, Precision(flow.nodes)
         self.tables: dict[str, Code] = {}  # the name of each long table, by its text
         self.constructors: dict[Stage, str] = {}
         self._templates: dict[tuple[str, str], Template] = {}
@@ -113,7 +113,7 @@ class Draft:
 
     def _node(self, node: Node) -> None:
         operands, setup = self.flow.operands[node], list[str]()
-        expression = self.context.expression(node, [self.names[x] for x in operands], setup)
+        expression = self.context.precision.expression(node, [self.names[x] for x in operands], setup, operands)
         name = self.names[node] = self._variable(node, self._release(operands))
         self.busy.add(name)
         sources = [re.sub(rf"(?<=self\.){node.name}\b|(?<=\(\"){node.name}\b", OWN, x) for x in (*setup, expression)]

@@ -42,16 +42,18 @@ class Precision:
         self._narrowed_at_once = {node for node in self._wide if takers.isdisjoint(node.users)}
         self._wide -= self._narrowed_at_once
 
-    def operands(self, node: Node, names: list[str]) -> list[str]:
+    def operands(self, node: Node, names: list[str], inputs: list[Node] | None = None) -> list[str]:
+        """`inputs` are the nodes that have these names, if they are not the node's own in their order."""
+        inputs = inputs or node.inputs
         if node in self._widening:
-            return [f"widened({name})" if x.dtype == FLOAT else name for x, name in zip(node.inputs, names)]
-        if node in self._promoted or self._wide.isdisjoint(node.inputs):
+            return [f"widened({name})" if x.dtype == FLOAT else name for x, name in zip(inputs, names)]
+        if node in self._promoted or self._wide.isdisjoint(inputs):
             return names
-        return [f"narrowed({name}, self.like)" if x in self._wide else name for x, name in zip(node.inputs, names)]
+        return [f"narrowed({name}, self.like)" if x in self._wide else name for x, name in zip(inputs, names)]
 
-    def expression(self, node: Node, names: list[str], setup: list[str]) -> str:
+    def expression(self, node: Node, names: list[str], setup: list[str], inputs: list[Node] | None = None) -> str:
         """Source for the node, whose operands have these names. A layer's definition is added to `setup`."""
-        source = WRITERS[node.op](Site(node, self.operands(node, names), setup))
+        source = WRITERS[node.op](Site(node, self.operands(node, names, inputs), setup))
         return f"narrowed({source}, self.like)" if node in self._narrowed_at_once else source
 
 
