@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from arctext.pytorch.capture.describe import describe
     from arctext.pytorch.codegen.by_blocks import block_weights, code
     from arctext.pytorch.verify import verify
+    from arctext.rules.simplifying.pipeline import simplify
     from arctext.units import ConvArcUnit, FullArcUnit, MFArcUnit, PoolArcUnit
 
 show_pictures()
@@ -44,6 +45,7 @@ _HOMES = {
     "pytorch.codegen.by_blocks": ("block_weights", "code"),
     "pytorch.verify": ("verify",),
     "learned.slots": ("load_weights", "save_weights", "weights"),
+    "rules.simplifying.pipeline": ("simplify",),
     "units": ("ConvArcUnit", "FullArcUnit", "MFArcUnit", "PoolArcUnit"),
 }
 
@@ -51,7 +53,7 @@ __all__ = [
     "ArcTextError", "Architecture", "ConvArcUnit", "FullArcUnit", "LimitError", "MFArcUnit", "ParseError",
     "PoolArcUnit", "UnsupportedError", "block_weights", "blocks", "build", "canonical_graph", "canonical_order",
     "canonical_text", "cells", "code", "describe", "diff", "draw", "load", "load_weights", "mining", "parse", "port",
-    "resize", "save_weights", "summary", "testing", "verify", "weights", "with_batch_axis",
+    "resize", "save_weights", "simplify", "summary", "testing", "verify", "weights", "with_batch_axis",
 ]  # fmt: skip
 
 

@@ -1,6 +1,6 @@
 """The errors that bad input causes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -43,3 +43,8 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
     nearest = get_close_matches(word[:100].lower(), by_lower, n=1)
     return f"; did you mean {by_lower[nearest[0]]}?" if nearest else ""
+
+
+def first_of(names: Sequence[str]) -> str:
+    """The first of some names, safe to print, and a sign that there are more."""
+    return (names[0] if names[0].isprintable() else ascii(names[0])) + " and so on" * (len(names) > 1)

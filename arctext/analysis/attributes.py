@@ -23,6 +23,8 @@ class Attributes:
         unlisted = self._following(a, b)
         if a.op is INPUT and "size" in self.ignore:
             unlisted.add("size")
+        if "eps" in self.ignore:
+            unlisted.add("eps")
         if a in self.classifiers and b in self.classifiers:
             unlisted |= {"channels", "features"}
         return [name for name, value in a.attrs.items() if value != b.attrs[name] and name not in unlisted]

@@ -2,23 +2,25 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
 from arctext.analysis.blocks import blocks
 from arctext.analysis.edits import Edit, find_edits
-from arctext.analysis.graphs import check_architecture, is_training_dropout
+from arctext.analysis.graphs import check_architecture
 from arctext.analysis.labels import module_name, node_label, value_text
 from arctext.analysis.places import Places
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError, suggestion
-from arctext.graph.rewrite import Builder, RuleSet
-from arctext.ops import DROPOUT, STOCHASTIC_DEPTH, Node
+from arctext.graph.rewrite import RuleSet
+from arctext.ops import Node
 from arctext.rules.apply import rewritten
+from arctext.rules.simplifying.pipeline import INFERENCE, SPELLING, WITHOUT_DROPOUT, simplified
 
-IGNORABLE = ("dropout", "size", "classes")
+IGNORABLE = ("spelling", "dropout", "inference", "eps", "size", "classes")
+_SETTINGS = {"eps", "rate", "kernel", "stride", "padding", "dilation", "approximate", "slope"}
 
 _NAMED_OPERATIONS = 8  # a larger group is counted
 _SHOWN_PLACES = 4
@@ -78,43 +80,86 @@ class Diff:
     second: Architecture
     changes: tuple[Change, ...] = ()
     alignment: Alignment | None = field(default=None, compare=False)
+    spelling: tuple[Change, ...] = ()  # all the changes between the texts, if `changes` are only those of substance
 
     def __bool__(self) -> bool:
-        return bool(self.changes)
+        return bool(self.changes or self.spelling)
 
     def text(self, every_place: bool = False) -> str:
-        if not self.changes:
+        if not self:
             return "no difference\n"
         lines = [line for change in self.changes for line in change.lines(None if every_place else _SHOWN_PLACES)]
         a, b = self.first, self.second
         totals = [("parameters", a.parameters, b.parameters), ("MACs", a.macs, b.macs)]
-        return "\n".join(lines + [f"{name}: {old:,} -> {new:,}" for name, old, new in totals if old != new]) + "\n"
+        lines += [f"{name}: {old:,} -> {new:,}" for name, old, new in totals if old != new]
+        if self.spelling:
+            lines.append("the rest is spelling" if self.changes else "one network: the two differ only in spelling")
+        if self.spelling and every_place:
+            lines += ["", "as they are spelt:", *(line for change in self.spelling for line in change.lines(None))]
+        return "\n".join(lines) + "\n"
 
     def to_json(self) -> str:
         sides = {
             name: {"hash": arch.hash, "parameters": arch.parameters, "macs": arch.macs}
             for name, arch in (("first", self.first), ("second", self.second))
         }
-        return json.dumps({"differs": bool(self), **sides, "changes": list(map(asdict, self.changes))})
+        listed = {"changes": list(map(asdict, self.changes)), "spelling": list(map(asdict, self.spelling))}
+        return json.dumps({"differs": bool(self), **sides, **listed})
 
     def __repr__(self) -> str:
         return self.text().rstrip()
 
 
 def diff(first: Architecture, second: Architecture, ignore: str | Iterable[str] = ()) -> Diff:
-    """The changes that turn the first network into the second.
+    """The changes that turn the first network into the second: those of substance, apart from those of spelling.
 
-    `ignore` may name `dropout` (with stochastic depth), `size` (the input's) and `classes` (the last layer's width).
+    `ignore` may name `spelling`; `dropout`, with stochastic depth; `inference`, for all that `simplify` drops or folds
+    at inference, and spelling too; `eps`; `size`, the input's; and `classes`, the last layer's width.
     """
     for arch in first, second:
         check_architecture(arch, "diff")
-    ignored = _ignored(ignore)
-    a, b, original = first, second, {}
-    if a != b and "dropout" in ignored:
-        a, b = (rewritten(arch, RuleSet.from_table([(_skip_dropout, [DROPOUT, STOCHASTIC_DEPTH])])) for arch in (a, b))
-        original = {node: node.origin.node or node for node in (*a.nodes, *b.nodes)}
+    ignored = ignored_words(ignore, IGNORABLE)
+    if first == second:
+        return Diff(first, second)
+    rules = INFERENCE if "inference" in ignored else WITHOUT_DROPOUT if "dropout" in ignored else RuleSet()
+    ignores_spelling = not ignored.isdisjoint(("spelling", "inference"))
+    a, b = (rewritten(arch, WITHOUT_DROPOUT) if "dropout" in ignored else arch for arch in (first, second))
+    as_spelt = _compared(first, second, a, b, ignored)
+    if not as_spelt or ("inference" not in ignored and all(map(_is_setting, as_spelt.changes))):
+        return as_spelt
+    simple = substance(first, second, rules, ignored)
+    if ignores_spelling:
+        return as_spelt if simple and _extent(as_spelt) <= _extent(simple) else simple
+    return replace(simple, spelling=as_spelt.changes) if _extent(simple) < _extent(as_spelt) else as_spelt
+
+
+def substance(first: Architecture, second: Architecture, rules: RuleSet, ignored: set[str]) -> Diff:
+    """The changes that are left once both are simplified, also by these rules. Their places are in the given texts."""
+    a, b = (simplified(arch, SPELLING + rules) for arch in (first, second))
+    return _compared(first, second, a, b, ignored)
+
+
+def _is_setting(change: Change) -> bool:
+    """Whether it only changes attributes that no other spelling could make up for."""
+    return change.kind == "changed" and all(_SETTINGS.issuperset(found.fields) for found in change.occurrences)
+
+
+def _extent(found: Diff) -> int:
+    """How many operations the changes touch."""
+    places = [max(len(x.before), len(x.after)) for change in found.changes for x in change.occurrences]
+    return sum(places) + len(places)
+
+
+def _compared(first: Architecture, second: Architecture, a: Architecture, b: Architecture, ignored: set[str]) -> Diff:
+    """`a` and `b` are `first` and `second`, or were rewritten from them."""
     if a == b:
         return Diff(first, second)
+    original = {
+        node: node.origin.node or old.structure.output
+        for old, new in ((first, a), (second, b))
+        if new is not old
+        for node in new.nodes
+    }
     partner, edits = find_edits(a.nodes, b.nodes, ignored)
 
     def originals(nodes: Iterable[Node]) -> list[Node]:
@@ -137,17 +182,13 @@ def diff(first: Architecture, second: Architecture, ignore: str | Iterable[str] 
     return Diff(first, second, changes, Alignment(dict(zip(originals(partner), originals(partner.values()))), located))
 
 
-def _ignored(ignore: str | Iterable[str]) -> set[str]:
+def ignored_words(ignore: str | Iterable[str], known: Sequence[str]) -> set[str]:
+    """The words of an `ignore` argument, which may be joined by commas."""
     parts = [ignore] if isinstance(ignore, str) else ignore
     words = {word.strip().lower() for part in parts for word in part.split(",")} - {""}
-    for word in sorted(words.difference(IGNORABLE)):
-        raise ArcTextError(f"cannot ignore {word!r}, only {', '.join(IGNORABLE)}{suggestion(word, IGNORABLE)}")
+    for word in sorted(words.difference(known)):
+        raise ArcTextError(f"cannot ignore {word!r}, only {', '.join(known)}{suggestion(word, known)}")
     return words
-
-
-def _skip_dropout(build: Builder, node: Node) -> Node | None:
-    """Dropout(x) -> x"""
-    return node.inputs[0] if is_training_dropout(node) else None
 
 
 def _wording(edit: Edit, fields: dict[str, tuple[str, str]]) -> tuple[str, str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
-from arctext.ops import CONV, CONV_TRANSPOSE, DROPOUT, INPUT, LINEAR, STOCHASTIC_DEPTH, Node, Shape
+from arctext.ops import CONV, CONV_TRANSPOSE, INPUT, LINEAR, Node, Shape
 
 LAYERS = (CONV, CONV_TRANSPOSE, LINEAR)
 
@@ -18,10 +18,6 @@ def check_architecture(value: object, function: str) -> None:
 
 def is_depthwise(node: Node) -> bool:
     return node.op is CONV and 1 < node.attrs["groups"] == node.inputs[0].shape[1]
-
-
-def is_training_dropout(node: Node) -> bool:
-    return node.op in (DROPOUT, STOCHASTIC_DEPTH) and not node.attrs["always"]
 
 
 def reading_input(nodes: list[Node]) -> set[Node]:

@@ -47,7 +47,7 @@ def command(
     program = BlockProgram(opened.architecture) if by_blocks else None
     if checkpoint:
         with redirect_stdout(sys.stderr):
-            state = opened.weights(options.training)
+            state = opened.weights(options)
         write_checkpoint(program.renamed(state) if program else state, checkpoint)
     emit(program.source if program else code(opened.architecture), output)
     if not by_blocks and blocks(opened.architecture).repeats:

@@ -46,7 +46,7 @@ def _split(ctx: click.Context, _: click.Parameter, texts: tuple[str, ...]) -> tu
 
 
 def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds --input, --set, --args and --training, and passes them on as `options`."""
+    """Adds --input, --set, --args, --training, --simplify and --inference, and passes them on as `options`."""
 
     @click.option(
         "--input",
@@ -61,18 +61,24 @@ def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
         "--args", "script_arguments", multiple=True, callback=_split, help="A script's own arguments, in quotes."
     )
     @click.option("--training", is_flag=True, help="Describe the training graph, with auxiliary heads.")
+    @click.option("--simplify", is_flag=True, help="Take the network that it is, whoever spelt it.")
+    @click.option("--inference", is_flag=True, help="Simplify, drop what only training notices, and fold BatchNorm.")
     @functools.wraps(command)
     def with_options(
         inputs: tuple[str, ...],
         settings: tuple[str, ...],
         script_arguments: tuple[str, ...],
         training: bool,
+        simplify: bool,
+        inference: bool,
         **rest: Any,
     ) -> Any:
         options = Options(
             tuple(map(parse_input, inputs)),
             settings,
             training,
+            simplify=simplify or inference,
+            inference=inference,
             report=note,
             script_arguments=script_arguments,
             command_line=click.get_current_context().meta.get(COMMAND_LINE, ()),

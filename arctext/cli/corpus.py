@@ -11,7 +11,7 @@ import click
 
 from arctext.cli.common import NETWORK_HELP, emit, model_options, note
 from arctext.errors import ArcTextError
-from arctext.loading.network import open_network
+from arctext.loading.network import as_asked, open_network
 from arctext.loading.request import Options
 
 if TYPE_CHECKING:
@@ -101,11 +101,11 @@ def find_network(corpus: Corpus, network: str, options: Options) -> Architecture
         if len(named) > 1:
             raise ArcTextError(f"several networks have the name {network}: `list --name` gives their hashes")
         if named or HASH_PREFIX.fullmatch(network.lower()):
-            return corpus[named[0][0] if named else network]
+            return as_asked(corpus[named[0][0] if named else network], options)
         if network.lstrip().startswith(("|", "Genotype(", "ModelSpec(")):
             from arctext import cells
 
-            return cells.parse(network).network()
+            return as_asked(cells.parse(network).network(), options)
     return open_network(network, options).architecture
 
 
@@ -214,11 +214,21 @@ def stats(corpus: Corpus) -> None:
 
 @subcommand("duplicates")
 @top_option(None)
-def duplicates(corpus: Corpus, top: int | None) -> None:
+@click.option("--simplify", is_flag=True, help="Group by the simplified hash, so that spelling does not count.")
+@click.option("--inference", is_flag=True, help="Group by the hash at inference.")
+def duplicates(corpus: Corpus, top: int | None, simplify: bool, inference: bool) -> None:
     """Print the entries of each network that was added more than once, most first."""
     from arctext.mining import query
 
-    print_rows(
+    if simplify or inference:
+        groups = query.simplified_duplicates(corpus, inference)[:top]
+        return print_rows(
+            {"simplified": key[:SHORT_HASH], "hash": digest[:SHORT_HASH], "name": entry.name, "source": entry.source}
+            for key, digests in groups
+            for digest in digests
+            for entry in corpus.entries(digest)
+        )
+    return print_rows(
         {"hash": digest[:SHORT_HASH], "entries": count, "name": entry.name, "source": entry.source}
         for digest, count in query.duplicates(corpus)[:top]
         for entry in corpus.entries(digest)

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 ignore_option = click.option(
     "--ignore",
     multiple=True,
-    metavar="dropout,size,classes",
-    help="Overlook dropout and stochastic depth, the input size, or the last layer's width.",
+    metavar="spelling,dropout,inference,eps,size,classes",
+    help="Overlook spelling, dropout, all that only training notices, epsilons, the input size, or the last width.",
 )
 
 
@@ -31,7 +31,7 @@ def compared(first: str, second: str, options: Options, ignore: tuple[str, ...])
 @click.argument("first")
 @click.argument("second")
 @ignore_option
-@click.option("--all", "every_place", is_flag=True, help="List every place of a repeated change.")
+@click.option("--all", "every_place", is_flag=True, help="List every place of a repeated change, and the spelling.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @model_options
 def command(
@@ -39,7 +39,8 @@ def command(
 ) -> None:
     """Show how two networks differ.
 
-    The changes are those that turn FIRST into SECOND. Exit status 1 means that there are some.
+    The changes are those that turn FIRST into SECOND, with those of substance apart from spelling.
+    Exit status 1 means that there are some.
     """
     found = compared(first, second, options, ignore)
     emit(found.to_json() + "\n" if as_json else found.text(every_place), None)

@@ -6,46 +6,77 @@ from dataclasses import replace
 import click
 
 from arctext.cli.common import NETWORK_HELP, emit, model_options, note
-from arctext.errors import ArcTextError
-from arctext.loading.network import inputs_of, is_model, open_network
-from arctext.loading.request import Options
+from arctext.errors import ArcTextError, first_of
+from arctext.loading.network import inputs_of, is_model, open_network, open_pair
+from arctext.loading.request import InputNeededError, InputSpec, Network, Options
 
 
 @click.command("port", epilog=NETWORK_HELP)
 @click.argument("source")
 @click.argument("target")
 @click.option(
-    "--weights", required=True, type=click.Path(exists=True, dir_okay=False), help="SOURCE's .safetensors or .pt file."
+    "--weights",
+    type=click.Path(exists=True),
+    help="SOURCE's checkpoint: a .safetensors or torch file, a folder of shards, or its index. "
+    "By default, the weights that SOURCE loads itself.",
 )
+@click.option("--key", help="Which weights to take from a checkpoint that has several, such as state_dict_ema.")
 @click.option("-o", "--output", required=True, type=click.Path(dir_okay=False), help="A .safetensors or .pt file.")
+@click.option(
+    "--ignore",
+    multiple=True,
+    metavar="classes,eps,inference",
+    help="Leave a head of another width as it is; accept other epsilons; go between folded and unfolded BatchNorm.",
+)
 @model_options
-def command(source: str, target: str, weights: str, output: str, options: Options) -> None:
+def command(
+    source: str,
+    target: str,
+    weights: str | None,
+    key: str | None,
+    output: str,
+    ignore: tuple[str, ...],
+    options: Options,
+) -> None:
     """Turn one implementation's checkpoint into another's.
 
-    Weights are matched by structure, and the outputs are compared before anything is written. A text stands for the
-    module that `arctext code` writes. Exit status 1 means that the networks differ, and the diff is printed.
+    Weights are matched by structure, however each side is spelt, and the outputs are compared before anything is
+    written. A text stands for the module that `arctext code` writes. Exit status 1 means that the networks differ,
+    and the diff is printed.
     """
-    from arctext.learned.checkpoints import check_checkpoint_name, read_checkpoint, write_checkpoint
-    from arctext.learned.port import MismatchError, port_state
+    from arctext.learned.checkpoints import check_checkpoint_name, checkpoint_files, read_checkpoint, write_checkpoint
+    from arctext.learned.matching import find_weights
+    from arctext.learned.pairing import MismatchError
+    from arctext.learned.port import port_state
+    from arctext.loading.own_weights import fresh_parameters, noting_loaded
     from arctext.pytorch.build import build
     from arctext.pytorch.capture.arguments import arguments_for
+    from arctext.pytorch.trials import TOLERANCE
 
     check_checkpoint_name(output)
-    if os.path.exists(output) and os.path.samefile(weights, output):
+    if key and not weights:
+        raise click.UsageError("--key chooses within the checkpoint that --weights names")
+    read = [*map(str, checkpoint_files(weights)), source] if weights else [source]
+    if os.path.exists(output) and any(os.path.exists(file) and os.path.samefile(file, output) for file in read):
         raise ArcTextError(f"{output} is the checkpoint to read, which would be lost: write to another file")
-    state = read_checkpoint(weights)
+    state = read_checkpoint(weights) if weights else {}
+    ignore = (*ignore, "inference") if options.inference else ignore
+    with noting_loaded() as loaded:
+        opened = _open_both(source, target, replace(options, initialised=True, simplify=False, inference=False))
+    models = [build(side.architecture) if side.model is None else side.model for side in opened]
+    ours, theirs = (side.arguments or arguments_for(side.architecture) for side in opened)
 
-    # Both models get one input. A text is read first, since it takes no other size than its own.
-    names = sorted({source, target}, key=lambda name: (is_model(name), name != source))
-    options = replace(options, initialised=True)
-    first = open_network(names[0], options)
-    arguments = first.arguments or arguments_for(first.architecture)
-    sizes = inputs_of(first)
-    opened = {names[0]: first} | {name: open_network(name, replace(options, inputs=sizes)) for name in names[1:]}
-    models = {name: build(found.architecture) if found.model is None else found.model for name, found in opened.items()}
+    with redirect_stdout(sys.stderr):
+        if weights:
+            found = find_weights(state, models[0], key)
+            state = found.state
+            for line in found.notes():
+                note(line)
+        elif is_model(source) or opened[0].model is None:
+            _check_loaded(source, fresh_parameters(models[0], loaded), len(list(models[0].parameters())))
     try:
         with redirect_stdout(sys.stderr):
-            ported, report = port_state(models[source], models[target], state, arguments, options.training)
+            ported, report = port_state(models[0], models[1], state, (ours, theirs), options.training, ignore)
     except MismatchError as error:
         emit(error.diff.text(), None)
         note(f"{source} and {target} are different networks, so nothing was written")
@@ -56,5 +87,32 @@ def command(source: str, target: str, weights: str, output: str, options: Option
         (report.unfilled, f"of {target} are as initialised"),
     ):
         if keys:
-            note(f"{len(keys)} tensors {fate}, since they reach no output: {keys[0]}{' and so on' * (len(keys) > 1)}")
-    click.echo(f"{output}: {report.tensors} tensors carried over; the outputs agree to {report.error:.1e}")
+            note(f"{len(keys)} tensors {fate}: {first_of(keys)}")
+    agreement = "agree to" if report.error <= TOLERANCE else "differ, because of their epsilons, by"
+    click.echo(f"{output}: {report.tensors} tensors carried over; the outputs {agreement} {report.error:.1e}")
+
+
+def _open_both(source: str, target: str, options: Options) -> tuple[Network, Network]:
+    """Both get one input. A text is read first, since it takes no other size than its own."""
+    if is_model(source) and not is_model(target):
+        second = open_network(target, options)
+        return open_network(source, replace(options, inputs=options.inputs or inputs_of(second))), second
+    try:
+        first = open_network(source, options)
+    except InputNeededError:
+        return open_pair(source, target, options)
+    return first, open_network(target, replace(options, inputs=_positional(options.inputs or inputs_of(first))))
+
+
+def _positional(inputs: tuple[InputSpec, ...]) -> tuple[InputSpec, ...]:
+    """One library's keyword for a lone input means nothing to another."""
+    return (inputs[0]._replace(name=None),) if len(inputs) == 1 else inputs
+
+
+def _check_loaded(source: str, fresh: list[str], count: int) -> None:
+    if len(fresh) == count:
+        raise ArcTextError(
+            f"{source} loads no weights, so it has only random ones. Name its checkpoint with --weights."
+        )
+    if fresh:
+        note(f"{len(fresh)} parameters of {source} were not loaded, and are random: {first_of(fresh)}")

@@ -22,25 +22,28 @@ def command(network: str, options: Options) -> None:
     opened = open_network(network, replace(options, initialised=True))
 
     from arctext.pytorch.build import build
-    from arctext.pytorch.capture.arguments import arguments_for
+    from arctext.pytorch.capture.arguments import Arguments, arguments_for
     from arctext.pytorch.trials import TOLERANCE
-    from arctext.pytorch.verify import GRADIENT_TOLERANCE, verify
+    from arctext.pytorch.verify import GRADIENT_TOLERANCE, verify, verify_simplified
 
     arch = opened.architecture
     model = build(arch) if opened.model is None else opened.model
     args, kwargs = opened.arguments or arguments_for(arch)
     with redirect_stdout(sys.stderr):
-        result = verify(model, args, kwargs=kwargs, training=options.training)
+        if options.simplify:
+            result = verify_simplified(model, Arguments(args, kwargs), options.inference, options.training)
+        else:
+            result = verify(model, args, kwargs=kwargs, training=options.training)
     same_text = result.same_text and result.architecture == arch
     passed = bool(result) and same_text
     click.echo(f"{'ok' if passed else 'differs'}: {arch.hash}")
     click.echo(f"  outputs     relative error {result.error:.1e} (at most {TOLERANCE:.0e})")
     for trial in result.failed_on:
         click.echo(f"  outputs     differ on {trial}")
-    if result.gradient_error is None:
-        click.echo("  gradients   not compared, since the model's backward pass fails")
-    else:
+    if result.gradient_error is not None:
         click.echo(f"  gradients   relative error {result.gradient_error:.1e} (at most {GRADIENT_TOLERANCE:.0e})")
+    elif not options.simplify:
+        click.echo("  gradients   not compared, since the model's backward pass fails")
     click.echo(f"  text        the rebuilt module describes to {'the same' if same_text else 'another'} text")
     click.echo(f"  parameters  {arch.parameters:,}")
     raise click.exceptions.Exit(int(not passed))

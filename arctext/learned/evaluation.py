@@ -1,11 +1,11 @@
 """Computes a weight's expression, and runs it backwards."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
 
-from arctext.learned.expressions import Held, Reshaped, Taken, Weight
+from arctext.learned.expressions import FoldedBias, FoldedWeight, Held, Reshaped, Strided, Taken, Weight
 
 Values = Callable[[Tensor], Tensor]  # for a model's tensor, the values that stand for it
 
@@ -21,15 +21,56 @@ def evaluate(weight: Weight, values: Values = Tensor.detach) -> Tensor:
         case Taken():
             source = evaluate(weight.source, values)
             return source.index_select(weight.axis, torch.tensor(weight.positions, device=source.device))
+        case Strided():
+            return _strided(evaluate(weight.source, values).contiguous(), weight).reshape(weight.shape)
+        case FoldedWeight():
+            source = evaluate(weight.source, values)
+            factor = _factor(weight.norm, weight.eps, values).view(-1, *(1,) * (source.dim() - weight.axis - 1))
+            return (source * factor).to(source.dtype)
+        case FoldedBias():
+            mean = evaluate(weight.norm["running_mean"], values)
+            bias = (evaluate(weight.source, values) if weight.source else 0) - mean.double()
+            shift = evaluate(weight.norm["bias"], values) if "bias" in weight.norm else 0
+            return (bias * _factor(weight.norm, weight.eps, values) + shift).to(mean.dtype)
 
 
-def assign(weight: Weight, value: Tensor, assigned: dict[Tensor, Tensor]) -> None:
-    """Notes in `assigned` what the model's tensors must hold for the weight to have this value."""
-    if isinstance(weight, Held):
-        assigned[weight.tensor] = torch.complex(*value.unbind(-1)) if weight.tensor.is_complex() else value
-        return
-    source = evaluate(weight.source, lambda tensor: assigned.get(tensor, tensor.detach()))
-    if isinstance(weight, Reshaped):
-        return assign(weight.source, value.reshape(source.shape), assigned)
-    positions = torch.tensor(weight.positions, device=value.device)
-    return assign(weight.source, source.to(value).index_copy(weight.axis, positions, value), assigned)
+def assign(weight: Weight, value: Tensor, values: Values = Tensor.detach) -> None:
+    """Writes into the model's tensors, or into `values` for them, so that the weight has this value.
+
+    A BatchNorm that was folded becomes one that changes nothing but the bias.
+    """
+    match weight:
+        case Held():
+            evaluate(weight, values).copy_(value)
+        case Reshaped():
+            assign(weight.source, value.reshape(evaluate(weight.source, values).shape), values)
+        case Taken():
+            source = evaluate(weight.source, values)
+            source.index_copy_(weight.axis, torch.tensor(weight.positions, device=source.device), value.to(source))
+            assign(weight.source, source, values)
+        case Strided():
+            source = evaluate(weight.source, values).contiguous()
+            (part := _strided(source, weight)).copy_(value.reshape(part.shape))
+            assign(weight.source, source, values)
+        case FoldedWeight():
+            _fill(weight.norm, {"weight": 1.0, "running_var": 1 - weight.eps}, values)
+            assign(weight.source, value, values)
+        case FoldedBias():
+            _fill(weight.norm, {"weight": 1.0, "running_var": 1 - weight.eps, "bias": 0.0, "running_mean": 0.0}, values)
+            holder = weight.source or weight.norm.get("bias")
+            assign(holder or weight.norm["running_mean"], value if holder else -value, values)
+
+
+def _strided(source: Tensor, weight: Strided) -> Tensor:
+    sizes, strides = [size for size, _ in weight.pieces], [stride for _, stride in weight.pieces]
+    return source.as_strided(sizes, strides, source.storage_offset() + weight.offset)
+
+
+def _factor(norm: Mapping[str, Weight], eps: float, values: Values) -> Tensor:
+    factor = (evaluate(norm["running_var"], values).double() + eps).rsqrt()
+    return factor * evaluate(norm["weight"], values) if "weight" in norm else factor
+
+
+def _fill(norm: Mapping[str, Weight], numbers: Mapping[str, float], values: Values) -> None:
+    for slot in norm.keys() & numbers.keys():
+        assign(norm[slot], torch.full_like(evaluate(norm[slot], values), numbers[slot]), values)

@@ -31,9 +31,41 @@ class Taken:
     positions: tuple[int, ...]
 
 
-Weight = Held | Reshaped | Taken
+@dataclass(frozen=True, eq=False, slots=True)
+class Strided:
+    """Values picked from the source in row-major order, by pieces of a size and a stride: a permutation or a part."""
+
+    source: "Weight"
+    pieces: tuple[tuple[int, int], ...]
+    offset: int
+    shape: Shape
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class FoldedWeight:
+    """A layer's weight times the factor of the BatchNorm after it, weight / sqrt(running_var + eps)."""
+
+    source: "Weight"
+    axis: int  # that of the layer's outputs
+    norm: dict[str, "Weight"]  # by slot
+    eps: float
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class FoldedBias:
+    """What the BatchNorm after a layer makes of the layer's bias, or of zero if it has none."""
+
+    source: "Weight | None"
+    norm: dict[str, "Weight"]
+    eps: float
+
+
+Weight = Held | Reshaped | Taken | Strided | FoldedWeight | FoldedBias
 
 
 def held_tensors(weight: Weight) -> list[Any]:
     """The model's tensors that an expression reads."""
-    return [weight.tensor] if isinstance(weight, Held) else held_tensors(weight.source)
+    if isinstance(weight, Held):
+        return [weight.tensor]
+    parts = [weight.source, *(weight.norm.values() if isinstance(weight, FoldedWeight | FoldedBias) else ())]
+    return [tensor for part in parts if part for tensor in held_tensors(part)]

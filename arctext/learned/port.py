@@ -1,52 +1,44 @@
 """`port`: carries one implementation's weights into another, matching them by structure.
 
-Both models are reduced to what they compute at inference. If those texts are equal, so are the keys of their weights.
+Both models are simplified to what they compute at inference. If those texts are equal, so are the keys of their
+weights: the source's expressions are evaluated, and the target's are run backwards.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
-from arctext.analysis.diff import Diff, diff
-from arctext.analysis.graphs import is_training_dropout
+from arctext.analysis.diff import ignored_words
 from arctext.errors import ArcTextError
-from arctext.graph.rewrite import Builder, RuleSet
-from arctext.learned.checkpoints import State, unwrapped
+from arctext.learned.checkpoints import State
 from arctext.learned.evaluation import assign, evaluate
-from arctext.learned.expressions import held_tensors
-from arctext.learned.slots import slot_weights
-from arctext.ops import DETACH, DROPOUT, EMBEDDING, OUTPUT, STOCHASTIC_DEPTH, Node, forms
+from arctext.learned.expressions import Weight, held_tensors
+from arctext.learned.matching import COUNTER
+from arctext.learned.pairing import Pairing, pair
+from arctext.learned.slots import held_weights, slot_weights
+from arctext.pytorch.build import build
+from arctext.pytorch.capture.aliases import storage_groups
 from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments
 from arctext.pytorch.capture.describe import BORROWING, Captured, capture
+from arctext.pytorch.capture.modes import overrides_train, switches_mode
 from arctext.pytorch.capture.state import ModelState
-from arctext.pytorch.trials import TOLERANCE, holding, random_arguments, relative_error, run
-from arctext.rules.apply import rewritten
+from arctext.pytorch.trials import TOLERANCE, holding, least_error, random_arguments, relative_error, run
 
 Tensor = torch.Tensor
-Values = dict[int, Tensor]  # for the id of a model's tensor, the values that it is to hold
 
-_COUNTER = "num_batches_tracked"
-
-
-class MismatchError(ArcTextError):
-    """The two models are different networks. `diff` says how."""
-
-    def __init__(self, diff: Diff) -> None:
-        super().__init__(diff)
-        self.diff = diff
-
-    def __str__(self) -> str:
-        return f"the two models are different networks, so the weights would compute something else:\n{self.diff}"
+IGNORABLE = ("classes", "eps", "inference", "spelling", "dropout")  # the last two always are
 
 
 @dataclass(frozen=True)
 class Ported:
-    tensors: int  # how many were carried over
+    tensors: int  # how many of the target's were filled
     error: float  # the largest difference in any output, relative to that output's largest value
-    unused: tuple[str, ...]  # the source's learned tensors that reach no output, such as an auxiliary head's
+    unused: tuple[str, ...]  # the source's learned tensors that were not carried over, such as an auxiliary head's
     unfilled: tuple[str, ...]  # the target's, which keep their values
 
 
@@ -58,126 +50,186 @@ def port(
     input_size: InputSize | None = None,
     kwargs: Mapping[str, Any] | None = None,
     training: bool = False,
+    ignore: str | Iterable[str] = (),
 ) -> Ported:
-    """Fills `target` with the weights of `source`, once their outputs are seen to agree. If not, nothing changes.
+    """Fills `target` with the weights of `source`, however each is spelt. If their outputs then differ, it is undone.
 
-    The other arguments are those of `describe`; `training` takes in the auxiliary heads.
+    `ignore` may name `classes`, to leave a head of another width as it is; `eps`, to port between norms with other
+    epsilons and report the error; and `inference`, to go between folded and unfolded BatchNorm. The other arguments
+    are those of `describe`; `training` takes in the auxiliary heads.
     """
     for model in source, target:
         if not isinstance(model, nn.Module):
             raise ArcTextError(f"port takes two instances of torch.nn.Module, not {type(model).__name__}")
     arguments = example_arguments(example, input_size, kwargs, ModelState(source).float_dtype)
-    values, report = _carried(source, target, arguments, training, {})
-    with torch.no_grad():
-        for tensor, value in values:
-            tensor.copy_(value)
-    return report
+    with _Porting(source, target, (arguments, arguments), training, ignore) as porting:
+        before = {tensor: tensor.detach().clone() for tensor in (*porting.filled, *porting.counters)}
+        try:
+            return porting.carry()
+        except BaseException:
+            for tensor, values in before.items():
+                tensor.detach().copy_(values)
+            raise
 
 
 def port_state(
-    source: nn.Module, target: nn.Module, state: State, arguments: Arguments, training: bool = False
+    source: nn.Module,
+    target: nn.Module,
+    state: State,
+    arguments: tuple[Arguments, Arguments],
+    training: bool = False,
+    ignore: str | Iterable[str] = (),
 ) -> tuple[State, Ported]:
-    """The target's `state_dict` for a checkpoint of the source, which is loaded. Each tensor keeps its precision."""
+    """The target's `state_dict` for one of the source, in the precision that it has. Both models are changed."""
     own = source.state_dict(keep_vars=True)
-    state = unwrapped(state, own)
-    _check_keys(state, own)
-    source.load_state_dict(state, strict=False)
-    exact = {id(own[key]): value for key, value in state.items()}
-    pairs, report = _carried(source, target, arguments, training, exact)
-    values = {id(tensor): value for tensor, value in pairs}
-    return {key: values.get(id(x), x).detach() for key, x in target.state_dict(keep_vars=True).items()}, report
-
-
-def _check_keys(state: State, own: State) -> None:
-    given = {id(own[key]) for key in state if key in own}  # a tied weight may be saved under one of its names
-    faults = [f"{key} is missing" for key, x in own.items() if id(x) not in given and not key.endswith(_COUNTER)]
+    is_separate = not storage_groups(own.values()) and not any(overrides_train(type(x)) for x in source.modules())
     for key, value in state.items():
-        if key not in own:
-            faults += [] if key.endswith(_COUNTER) else [f"{key!r} is not in the model"]
-        elif value.shape != own[key].shape:
-            faults.append(f"{key} is {tuple(value.shape)}, not {tuple(own[key].shape)}")
-        elif value.is_floating_point() != own[key].is_floating_point() or value.is_meta or value.is_sparse:
-            faults.append(f"{key} is not a plain tensor of the model's kind of number")
-    if faults:
-        more = f" and {len(faults) - 3} more" if len(faults) > 3 else ""
-        raise ArcTextError(f"the checkpoint does not fit the source: {', '.join(faults[:3])}{more}")
-    for key in state.keys() - own.keys():
-        del state[key]
+        if is_separate and source is not target and (value.dtype, value.device) == (own[key].dtype, own[key].device):
+            own[key].data = value  # which frees the memory that it had
+        else:
+            own[key].detach().copy_(value)
+    precise = {own[key]: value for key, value in state.items() if value.dtype != own[key].dtype}
+    with _Porting(source, target, arguments, training, ignore) as porting:
+        report = porting.carry()
+        copies = _in_precision(porting.slots, precise) if precise else {}
+    return {key: copies.get(x, x).detach() for key, x in target.state_dict(keep_vars=True).items()}, report
 
 
-def _carried(
-    source: nn.Module, target: nn.Module, arguments: Arguments, training: bool, exact: Values
-) -> tuple[list[tuple[Tensor, Tensor]], Ported]:
-    """Each of the target's tensors with its new values, verified. `exact` overrides what the source holds."""
-    with BORROWING:
-        ours, theirs = _at_inference(source, target, arguments, training)
-        assigned: dict[Tensor, Tensor] = {}
-        twins = {}
-        for giving, taking in zip(slot_weights(ours).values(), slot_weights(theirs).values(), strict=True):
-            assign(taking, evaluate(giving, lambda tensor: exact.get(id(tensor), tensor).detach()).clone(), assigned)
-            twins[id(held_tensors(taking)[0])] = held_tensors(giving)[0]
-        pairs = list(assigned.items())
-        error = _verified(source, target, arguments, training, exact, {id(held): value for held, value in pairs})
-    unused, unfilled = _learned_except(source, {*map(id, twins.values())}), _learned_except(target, {*twins})
-    return pairs + _counters(source, target, twins), Ported(len(pairs), error, unused, unfilled)
+def _in_precision(slots: list[tuple[Weight, Weight]], precise: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+    """The target's values, computed from a checkpoint's own where the source holds them in another dtype."""
+    copies: dict[Tensor, Tensor] = {}
+    for giving, taking in slots:
+        value = evaluate(giving, lambda tensor: precise.get(tensor, tensor.detach()))
+        for tensor in held_tensors(taking):
+            if tensor not in copies and not tensor.is_complex():
+                copies[tensor] = tensor.detach().to(value.dtype, copy=True)
+        assign(taking, value, lambda tensor: copies.get(tensor, tensor.detach()))
+    return copies
 
 
-def _at_inference(source: nn.Module, target: nn.Module, arguments: Arguments, training: bool) -> list[Captured]:
-    described = []
-    for model in source, target:
-        if ModelState(model).is_lazy:
-            raise ArcTextError("a lazy layer has no weights yet: run the model once first")
-        described.append(capture(model, arguments.args, kwargs=arguments.kwargs, training=training))
-    if described[0].architecture == described[1].architecture:
-        return described
-    rules = RuleSet.from_table([(_inference_only, [DROPOUT, STOCHASTIC_DEPTH, DETACH, EMBEDDING, OUTPUT])])
-    ours, theirs = (rewritten(arch, rules, weights) for arch, weights in described)
-    if ours != theirs:
-        for node in *ours.nodes, *theirs.nodes:
-            node.unit = (node.origin.node or node).unit  # so that the diff gives the ids of the models' own texts
-        raise MismatchError(diff(ours, theirs))
-    return [Captured(ours, described[0].weights), Captured(theirs, described[1].weights)]
+class _Porting(ExitStack):
+    """Within this, the two models are paired, and each holds the weights that it has in training mode."""
 
+    def __init__(
+        self,
+        source: nn.Module,
+        target: nn.Module,
+        arguments: tuple[Arguments, Arguments],
+        training: bool,
+        ignore: str | Iterable[str],
+    ) -> None:
+        super().__init__()
+        self.models, self.arguments, self.training = (source, target), arguments, training
+        ignored = ignored_words(ignore, IGNORABLE)
+        with ExitStack() as opened:
+            opened.enter_context(BORROWING)
+            if any(ModelState(model).is_lazy for model in self.models):
+                raise ArcTextError("a lazy layer has no weights yet: run the model once first")
+            self.captured = [
+                capture(model, x.args, kwargs=x.kwargs, training=training) for model, x in zip(self.models, arguments)
+            ]
+            self.pairing: Pairing = pair(self.captured[0], self.captured[1], ignored)
+            ours, theirs = (list(slot_weights(side).values()) for side in self.pairing[:2])
+            self.slots: list[tuple[Weight, Weight]] = list(zip(ours, theirs, strict=True))
+            self.filled = list(dict.fromkeys(x for weight in theirs for x in held_tensors(weight)))
+            self.counters = _counters(source, target, self.slots)
+            opened.enter_context(ModelState(source).as_when_training())
+            opened.enter_context(_unmerged(target))
+            self.push(opened.pop_all())
 
-def _inference_only(build: Builder, node: Node) -> Node | None:
-    """Dropout(x) -> x and Detach(x) -> x. An embedding's padding index and the containers around the outputs go too."""
-    if is_training_dropout(node) or node.op is DETACH:
-        return node.inputs[0]
-    if node.op is EMBEDDING:
-        return build.replace(node, padding_index=None)
-    if node.op is OUTPUT:
-        tensors = (forms.TENSOR,) * len(node.inputs)
-        form = forms.Container("(", (), tensors) if len(tensors) > 1 else forms.TENSOR
-        return build.replace(node, form=forms.form_text(form))
-    return None
-
-
-def _verified(
-    source: nn.Module, target: nn.Module, arguments: Arguments, training: bool, ours: Values, theirs: Values
-) -> float:
-    for dtype in torch.float32, torch.float64:  # a deep network can magnify float32's rounding past the tolerance
-        results: list[list[Tensor]] = [[], []]
+    def carry(self) -> Ported:
+        is_shared = not set(self.filled).isdisjoint(self.models[0].state_dict(keep_vars=True).values())
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
-            inputs = random_arguments(arguments, dtype)
-            for model, values, tensors in zip((source, target), (ours, theirs), results):
-                with holding(model, dtype):
-                    for tensor in (*model.parameters(), *model.buffers()):
-                        tensor.data.copy_(values.get(id(tensor), tensor.data))
-                    tensors += run(model, inputs, training)
-        if (error := relative_error(results[0], results[1])) <= TOLERANCE:
-            return error
-    raise ArcTextError(f"the models have one structure, but with the same weights their outputs differ by {error:.1e}")
+            # If the two models have tensors in common, the source is read before any is written.
+            values: Iterable[Tensor] = (evaluate(giving) for giving, _ in self.slots)
+            for value, (_, taking) in zip([x.clone() for x in values] if is_shared else values, self.slots):
+                assign(taking, value)
+            for tensor, count in self.counters.items():
+                tensor.copy_(count)
+            error = self._checked()
+        given = {x for giving, _ in self.slots for x in held_tensors(giving)}
+        return Ported(
+            len(self.filled),
+            error,
+            _learned_except(self.models[0], given),
+            _learned_except(self.models[1], self.filled),
+        )
+
+    def _checked(self) -> float:
+        """Runs both models as they now are. Where they cannot agree, each must agree with its own text instead."""
+        outputs, is_exact = self.pairing.outputs, not self.pairing.has_other_eps
+        if outputs is not None and is_exact:
+            return _within_tolerance(lambda dtype: self._difference(dtype, outputs))
+        for giving, taking in self.slots:
+            wanted = evaluate(giving).cpu()
+            tolerance = max(1e-4, 4 * torch.finfo(evaluate(taking).dtype).eps)
+            if not torch.allclose(evaluate(taking).to(wanted), wanted, tolerance, 1e-6, equal_nan=True):
+                raise ArcTextError("the target cannot hold the source's weights, since it ties some that differ")
+        errors = [_within_tolerance(partial(self._difference_from_text, side)) for side in (0, 1)]
+        return max(errors) if outputs is None else self._difference(torch.float32, outputs)
+
+    def _run(self, side: int, dtype: torch.dtype) -> list[Tensor]:
+        """A float32 model on the CPU runs as it is. Any other runs on copies, which share memory as its tensors do."""
+        model, state = self.models[side], ModelState(self.models[side])
+        is_plain = state.float_dtype is dtype and not state.on_accelerator and not self.training
+        with nullcontext() if is_plain else holding(model, dtype):
+            return run(model, self._inputs(side, dtype), self.training)
+
+    def _inputs(self, side: int, dtype: torch.dtype) -> Arguments:
+        """The same values for both models, in the arguments that this one takes."""
+        torch.manual_seed(0)
+        inputs = random_arguments(self.arguments[0], dtype)
+        tensors = inputs.tensors()
+        return self.arguments[side].replace_tensors(lambda tensor, path: tensors[0]) if len(tensors) == 1 else inputs
+
+    def _difference(self, dtype: torch.dtype, outputs: tuple[int, ...]) -> float:
+        expected = self._run(0, dtype)
+        return relative_error([expected[at] for at in outputs], self._run(1, dtype))
+
+    def _difference_from_text(self, side: int, dtype: torch.dtype) -> float:
+        captured: Captured = self.captured[side]
+        rebuilt = build(captured.architecture, held_weights(captured)).to(dtype)
+        return relative_error(self._run(side, dtype), run(rebuilt, self._inputs(side, dtype), self.training))
 
 
-def _learned_except(model: nn.Module, reached: set[int]) -> tuple[str, ...]:
-    return tuple(name for key, name in ModelState(model).tensor_names.items() if key not in reached)
+def _within_tolerance(difference: Callable[[torch.dtype], float]) -> float:
+    if (error := least_error(difference)) > TOLERANCE:
+        raise ArcTextError(
+            f"the models have one structure, but with the same weights their outputs differ by {error:.1e}"
+        )
+    return error
 
 
-def _counters(source: nn.Module, target: nn.Module, twins: Values) -> list[tuple[Tensor, Tensor]]:
-    """Each norm's count of batches, which sets its momentum if it has none."""
+@contextmanager
+def _unmerged(model: nn.Module) -> Iterator[None]:
+    """A LoRA layer in eval mode has added its update to its weight, so it is filled in training mode."""
+    modes = {module: module.training for module in model.modules()}
+    merging = [
+        x
+        for x in modes
+        if overrides_train(type(x)) and switches_mode(type(x).train) and not x.training and x._parameters
+    ]
+    try:
+        for module in merging:
+            module.train(True)
+        yield
+    finally:
+        for module in merging:
+            module.train(False)
+        for module, mode in modes.items():
+            module.training = mode
+
+
+def _learned_except(model: nn.Module, reached: Iterable[Tensor]) -> tuple[str, ...]:
+    ids = set(map(id, reached))
+    return tuple(name for key, name in ModelState(model).tensor_names.items() if key not in ids)
+
+
+def _counters(source: nn.Module, target: nn.Module, slots: list[tuple[Weight, Weight]]) -> dict[Tensor, Tensor]:
+    """Each of the target's counts of batches, with the source's. A norm without a momentum goes by it."""
     ours, theirs = (
-        {id(m._buffers.get("running_mean")): x for m in model.modules() if (x := m._buffers.get(_COUNTER)) is not None}
+        {m._buffers.get("running_mean"): x for m in model.modules() if (x := m._buffers.get(COUNTER)) is not None}
         for model in (source, target)
     )
-    return [(x, ours[id(twins[key])].clone()) for key, x in theirs.items() if key in twins and id(twins[key]) in ours]
+    twins = [(held_tensors(giving)[0], held_tensors(taking)[0]) for giving, taking in slots]
+    return {theirs[taking]: ours[giving].clone() for giving, taking in twins if giving in ours and taking in theirs}

@@ -16,6 +16,7 @@ from arctext.ops import PARAMETER, STATISTIC, Node, Shape
 from arctext.pytorch.capture.arguments import InputSize
 from arctext.pytorch.capture.describe import BORROWING, Captured, capture
 from arctext.pytorch.capture.state import ModelState
+from arctext.rules.simplifying.pipeline import INFERENCE, SPELLING, simplified
 
 Tensor = torch.Tensor
 
@@ -48,10 +49,22 @@ def weights(
     input_size: InputSize | None = None,
     kwargs: Mapping[str, Any] | None = None,
     training: bool = False,
+    simplify: bool = False,
+    inference: bool = False,
 ) -> dict[str, Tensor]:
-    """Copies of the model's learned values, for `build`. The arguments are those of `describe`."""
+    """Copies of the model's learned values, for `build`.
+
+    With `simplify` or `inference`, they are for the architecture that `arctext.simplify` gives. The other arguments
+    are those of `describe`.
+    """
     with BORROWING, ModelState(model).as_when_training():
-        return held_weights(capture(model, example, input_size=input_size, kwargs=kwargs, training=training))
+        captured = capture(model, example, input_size=input_size, kwargs=kwargs, training=training)
+        return held_weights(simplified_with_weights(captured, inference) if simplify or inference else captured)
+
+
+def simplified_with_weights(captured: Captured, inference: bool) -> Captured:
+    arch, expressions = captured
+    return Captured(simplified(arch, SPELLING + INFERENCE if inference else SPELLING, expressions), expressions)
 
 
 def slot_weights(captured: Captured) -> dict[str, Weight]:

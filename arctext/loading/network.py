@@ -25,6 +25,21 @@ def read_stdin() -> bytes:
 
 
 def open_network(source: str, options: Options | None = None) -> Network:
+    network = _as_spelt(source, options)
+    return replace(network, architecture=as_asked(network.architecture, options)) if options else network
+
+
+def as_asked(arch: Architecture, options: Options) -> Architecture:
+    """The architecture, simplified if the options say so."""
+    if not options.simplify:
+        return arch
+
+    from arctext.rules.simplifying.pipeline import simplify
+
+    return simplify(arch, options.inference)
+
+
+def _as_spelt(source: str, options: Options | None) -> Network:
     if source == "-":
         return Network(parse(decode(read_stdin(), "<stdin>"), "<stdin>"))
     if not (is_model(source) and (match := _MODEL.fullmatch(source))):

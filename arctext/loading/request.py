@@ -50,7 +50,7 @@ class InputSpec(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
-    """How to describe a model. A text takes none of this."""
+    """How to describe a model. A text takes only `simplify` and `inference`."""
 
     inputs: tuple[InputSpec, ...] = ()
     settings: tuple[str, ...] = ()  # `attribute=value`
@@ -60,6 +60,8 @@ class Options:
     script_arguments: tuple[str, ...] = ()  # what a model file sees as its command line
     neighbours_inputs: tuple[InputSpec, ...] = ()  # those of the network beside it, for a file that declares none
     command_line: tuple[str, ...] = ()  # as it was typed, from the program's name on
+    simplify: bool = False
+    inference: bool = False  # as in `arctext.simplify`
 
     def command(self, typed: str, source: str, inputs: Sequence[object] = ()) -> str:
         """The user's command, ready to paste, with `source` where `typed` stood and with other inputs."""
@@ -82,17 +84,24 @@ class Network:
     architecture: Architecture
     model: nn.Module | None = None
     arguments: Arguments | None = None
+    inputs: tuple[InputSpec, ...] = ()  # if the arguments were made from sizes
 
-    def weights(self, training: bool = False) -> dict[str, Tensor]:
-        """Its learned values, with the keys of `arctext.weights`. `training` is the option that it was opened with."""
+    def weights(self, options: Options) -> dict[str, Tensor]:
+        """Its learned values, with the keys of `arctext.weights`. `options` are those that it was opened with."""
         if self.model is None or self.arguments is None:
             raise ArcTextError("a text holds no weights; name the model that it describes")
 
         from arctext.learned.slots import weights
 
-        return weights(self.model, self.arguments.args, kwargs=self.arguments.kwargs, training=training)
-
-    inputs: tuple[InputSpec, ...] = ()  # if the arguments were made from sizes
+        args, kwargs = self.arguments
+        return weights(
+            self.model,
+            args,
+            kwargs=kwargs,
+            training=options.training,
+            simplify=options.simplify,
+            inference=options.inference,
+        )
 
 
 def parse_input(text: str) -> InputSpec:

@@ -16,7 +16,7 @@ from arctext.architecture import Architecture, load, parse
 from arctext.cells.lists import CellTable
 from arctext.errors import ArcTextError
 from arctext.files import decode
-from arctext.loading.network import is_model, open_network, read_stdin
+from arctext.loading.network import as_asked, is_model, open_network, read_stdin
 from arctext.loading.request import ZOOS, Options
 from arctext.mining.corpus import HASH_PREFIX, Corpus, Entry, Repeats, record_entry
 from arctext.mining.results import Results, form_of, names_network
@@ -58,9 +58,16 @@ class Finder:
 
     def items(self, source: str) -> Iterator[Item | Fault]:
         try:
-            yield from self._items(source)
+            for item in self._items(source):
+                yield self._simplified(item) if self.settings.options.simplify and isinstance(item, Item) else item
         except ArcTextError as error:
             yield Fault(source, str(error))
+
+    def _simplified(self, item: Item) -> Item:
+        make = item.make if callable(item.make) else partial(parse, self.corpus[item.make].text)
+        options = self.settings.options
+        recipe = item.recipe and _recipe(item.recipe, "simplified", options.inference)
+        return item._replace(make=partial(_as_asked, make, options), work=item.work + TEXT_WORK, recipe=recipe)
 
     def _items(self, source: str) -> Iterator[Item | Fault]:
         zoo, _, pattern = source.lower().partition(":")
@@ -202,6 +209,10 @@ def _version(package: str) -> str | None:
 
 def _described(source: str, options: Options) -> Architecture:
     return open_network(source, options).architecture
+
+
+def _as_asked(make: Callable[[], Architecture], options: Options) -> Architecture:
+    return as_asked(make(), options)
 
 
 def _recorded(path: str, digest: str) -> Architecture:

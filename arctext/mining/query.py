@@ -1,6 +1,7 @@
 """Questions to a corpus: filtered lists, duplicates, statistics and nearest neighbours."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from arctext.mining.corpus import SIZES, Corpus, storable
 from arctext.mining.fingerprint import SKETCH_LENGTH, SKETCH_TYPE, distances, sketches
 from arctext.mining.inputs import checked
 from arctext.mining.layers import layer_graph
+from arctext.rules.simplifying.pipeline import simplify
 
 SHORTLIST = 150  # beyond those asked for, the most near sketches that get their exact distance
 _SKETCH_ERROR = 1.7  # at worst, as a factor between two squared distances
@@ -96,6 +98,16 @@ def duplicates(corpus: Corpus) -> list[tuple[str, int]]:
         """SELECT hash, count(*) AS found FROM entries, networks n WHERE network = n.id
         GROUP BY network HAVING found > 1 ORDER BY found DESC, hash"""
     )
+
+
+def simplified_duplicates(corpus: Corpus, inference: bool) -> list[tuple[str, list[str]]]:
+    """Each simplified hash that several entries have, with the hashes of their networks, most entries first."""
+    statement = "SELECT hash, count(*) FROM entries, networks n WHERE network = n.id GROUP BY network ORDER BY hash"
+    counts, groups = dict(corpus.database.read(statement)), defaultdict(list)
+    for digest in counts:
+        groups[simplify(corpus[digest], inference).hash].append(digest)
+    sizes = {key: sum(counts[digest] for digest in digests) for key, digests in groups.items()}
+    return sorted([group for group in groups.items() if sizes[group[0]] > 1], key=lambda group: -sizes[group[0]])
 
 
 def totals(corpus: Corpus) -> dict[str, int]:

@@ -1,8 +1,8 @@
 """Running a model for real, to compare it with another: its inputs, its weights, and no randomness."""
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from arctext.errors import ArcTextError
 from arctext.pytorch.capture.aliases import storage_groups
 from arctext.pytorch.capture.arguments import Arguments, batch_axis, result_form
-from arctext.pytorch.capture.locate import model_error
+from arctext.pytorch.capture.locate import ModelError, model_error
 from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.on_cpu import OnCpu
 
@@ -111,6 +111,14 @@ def relative_error(expected: Any, actual: Any, skips_nan: bool = False) -> float
         elif not skips_nan:
             raise ArcTextError("the model's output holds no finite number, so there is nothing to compare")
     return worst
+
+
+def least_error(difference: Callable[[torch.dtype], float]) -> float:
+    """The difference in float32, or else in float64: a deep network can magnify rounding past the tolerance."""
+    if (error := difference(torch.float32)) > TOLERANCE:
+        with suppress(ModelError):  # not every model runs in float64
+            error = difference(torch.float64)
+    return error
 
 
 @contextmanager

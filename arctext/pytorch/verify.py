@@ -10,7 +10,7 @@ import torch
 
 from arctext.architecture import Architecture, parse
 from arctext.learned.evaluation import evaluate
-from arctext.learned.slots import held_weights, learned_tensors, slot_weights
+from arctext.learned.slots import held_weights, learned_tensors, simplified_with_weights, slot_weights
 from arctext.pytorch.build import build
 from arctext.pytorch.capture.aliases import storage_groups
 from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
@@ -21,12 +21,14 @@ from arctext.pytorch.trials import (
     TOLERANCE,
     hard_arguments,
     holding,
+    least_error,
     perturbed,
     random_arguments,
     relative_error,
     run,
     running,
 )
+from arctext.rules.simplifying.pipeline import simplify
 
 Tensor = torch.Tensor
 
@@ -42,7 +44,7 @@ class Verification:
     architecture: Architecture
     error: float  # the largest difference in any output, relative to that output's largest value
     same_text: bool
-    gradient_error: float | None = None  # relative to the gradient's length; None if the model has no backward pass
+    gradient_error: float | None = None  # relative to the gradient's length; None if they were not compared
     failed_on: tuple[str, ...] = ()  # the harder trials in which the outputs differ
 
     def __bool__(self) -> bool:
@@ -220,3 +222,28 @@ def _gradient_error(wanted: list[Tensor], found: list[Tensor]) -> float:
         errors.append(float(torch.dist(a, b).nan_to_num(math.inf, math.inf)))
     floor = max(1e-3 * max(lengths, default=0), 1e-6)
     return max([error / max(length, floor) for error, length in zip(errors, lengths)], default=0.0)
+
+
+def verify_simplified(
+    model: Any, arguments: Arguments, inference: bool = False, training: bool = False
+) -> Verification:
+    """Checks that the simplified text, with its weights, gives the model's outputs and simplifies to itself."""
+    with BORROWING, torch.random.fork_rng(devices=[]), ModelState(model).as_when_training():
+        torch.manual_seed(0)
+        model = materialised(model, arguments) if ModelState(model).is_lazy else model
+        captured = capture(model, arguments.args, kwargs=arguments.kwargs, training=training)
+        simple = simplified_with_weights(captured, inference)
+        parsed = parse(simple.architecture.text)
+
+        def difference(dtype: torch.dtype) -> float:
+            inputs = random_arguments(arguments, dtype)
+            with perturbed(model, learned_tensors(captured), inputs, dtype, training):
+                rebuilt = build(parsed, held_weights(simple)).to(dtype)
+                expected = run(model, inputs, training)
+            tensors = inputs.tensors()  # a lone input is the first argument
+            return relative_error(
+                expected, run(rebuilt, Arguments(tuple(tensors), {}) if len(tensors) == 1 else inputs, training)
+            )
+
+        error = least_error(difference)
+    return Verification(parsed, error, simple.architecture == parsed == simplify(parsed, inference))

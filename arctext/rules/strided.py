@@ -6,12 +6,13 @@ shortens them, and expanding adds one of stride 0.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
 from arctext.graph.node import Node
+from arctext.graph.op import Op
 from arctext.graph.rewrite import Builder
 from arctext.graph.shapes import Shape
 from arctext.ops import EXPAND, PERMUTE, RESHAPE, SLICE, WINDOWS
@@ -218,3 +219,75 @@ def _extracted(build: Builder, base: Node, runs: Pieces, offset: int) -> Node:
     if extent > 1:
         keep(1, 1, 1)
     return sliced()
+
+
+def common_pieces(operands: Sequence[Pieces]) -> list[tuple[int, tuple[int, ...]]] | None:
+    """The coarsest pieces that all the operands can be cut into, each a size with one stride for each operand."""
+    if len(operands) == 1:
+        return [(size, (stride,)) for size, stride in operands[0]]
+    waiting, common = [list(pieces[::-1]) for pieces in operands], []
+    while waiting[0]:
+        size, strides = min([pieces[-1][0] for pieces in waiting]), []
+        for pieces in waiting:
+            length, stride = pieces.pop()
+            if length % size:
+                return None
+            if length > size:
+                pieces.append((length // size, stride))
+            strides.append(stride * (length // size))
+        common.append((size, tuple(strides)))
+    return common
+
+
+def view_through(node: Node, ops: Container[Op] = MOVEMENT, alone: bool = False) -> View:
+    """The node as a view of what lies behind its movement. With `alone`, only behind nodes that have one user."""
+    chain = []
+    while node.op in ops and not (alone and len(node.users) > 1):
+        chain.append(node)
+        node = node.inputs[0]
+    view = whole(node)
+    for step in reversed(chain):
+        view = moved(view, step) or whole(step)
+    return view
+
+
+def views_of(node: Node, ops: Container[Op] = MOVEMENT) -> dict[Node, View] | None:
+    """Each node that is only a movement of this one and that something computes with, as a view of it."""
+    found, pending = {}, [(node, whole(node))]
+    while pending:
+        step, view = pending.pop()
+        for user in step.users:
+            if user.op not in ops:
+                found[step] = view
+            elif further := moved(view, user):
+                pending.append((user, further))
+            else:
+                return None
+    return found
+
+
+def permute(build: Builder, node: Node, axes: Sequence[int]) -> Node:
+    return node if list(axes) == sorted(axes) else build.make(PERMUTE, node, axes=tuple(axes))
+
+
+def transposed(build: Builder, node: Node) -> Node:
+    """With its last two axes exchanged."""
+    rank = len(node.shape)
+    return build.make(PERMUTE, node, axes=(*range(rank - 2), rank - 1, rank - 2))
+
+
+def unmoved(node: Node) -> Node:
+    while node.op in MOVEMENT:
+        node = node.inputs[0]
+    return node
+
+
+def moved_alike(build: Builder, node: Node, source: Node) -> Node:
+    """The movement that makes `node` of what lies behind it, applied to another tensor of that shape."""
+    chain = []
+    while node.op in MOVEMENT:
+        chain.append(node)
+        node = node.inputs[0]
+    for step in reversed(chain):
+        source = build.make(step.op, source, **step.attrs)
+    return source

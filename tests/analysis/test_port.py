@@ -9,7 +9,7 @@ from torch import nn
 
 import arctext
 from arctext.learned.evaluation import evaluate
-from arctext.learned.port import MismatchError
+from arctext.learned.pairing import MismatchError
 from arctext.loading.zoos import zoo_model
 from tests.analysis.models import SIZE, Function, conv, randomised, run
 

@@ -1,0 +1,112 @@
+"""Finds the one network that two models are, so that their slots correspond."""
+
+from collections.abc import Iterator
+from itertools import islice, permutations
+from typing import NamedTuple
+
+from arctext.analysis.diff import Diff, diff, substance
+from arctext.analysis.graphs import classifiers
+from arctext.architecture import Architecture
+from arctext.errors import ArcTextError
+from arctext.graph.node import Node
+from arctext.graph.rewrite import Builder, RuleSet
+from arctext.ops import BATCH_NORM, GROUP_NORM, INSTANCE_NORM, LAYER_NORM, OUTPUT, RMS_NORM, forms, make
+from arctext.pytorch.capture.describe import Captured
+from arctext.rules.apply import copied, rewritten
+from arctext.rules.simplifying.pipeline import INFERENCE, SPELLING, WITHOUT_TRAINING, simplified
+
+_MOST_CHOICES = 24  # of the source's outputs
+
+
+class MismatchError(ArcTextError):
+    """The two models are different networks. `diff` says how."""
+
+    def __init__(self, diff: Diff) -> None:
+        super().__init__(diff)
+        self.diff = diff
+
+    def __str__(self) -> str:
+        return f"the two models are different networks, so the weights would compute something else:\n{self.diff}"
+
+
+class Pairing(NamedTuple):
+    source: Captured  # these two have one text
+    target: Captured
+    outputs: tuple[int, ...] | None  # which of the source's outputs the target has; None if a head was left out
+    has_other_eps: bool = False
+
+
+def pair(source: Captured, target: Captured, ignore: set[str]) -> Pairing:
+    """Tries the least that could make them equal first, so that no more is folded or left out than must be."""
+    every = tuple(range(len(_outputs(source.architecture))))
+    if source.architecture == target.architecture:
+        return Pairing(source, target, every)
+    for rules in [WITHOUT_TRAINING, *[INFERENCE] * ("inference" in ignore)]:
+        theirs = _simple(target, rules)
+        choices = [(chosen, _simple(_giving(source, chosen), rules)) for chosen in _choices(source, target)]
+        candidates: list[tuple[tuple[int, ...] | None, Captured, Captured]] = [(*choice, theirs) for choice in choices]
+        if "classes" in ignore:
+            ours = _simple(source, rules)
+            trunk, their_trunk = (_simple(_without_heads(side), rules) for side in (ours, theirs))
+            candidates += [(None, trunk, their_trunk), (None, trunk, theirs), (None, ours, their_trunk)]
+        for outputs, first, second in candidates:
+            if first.architecture == second.architecture:
+                return Pairing(first, second, outputs)
+        for outputs, first, second in candidates if "eps" in ignore else ():
+            first, second = (Captured(rewritten(arch, _ONE_EPS, weights), weights) for arch, weights in (first, second))
+            if first.architecture == second.architecture:
+                return Pairing(first, second, outputs, has_other_eps=True)
+    nearest = _giving(source, choices[0][0] if choices else every).architecture
+    found = substance(nearest, target.architecture, rules, ignore)
+    raise MismatchError(found or diff(nearest, target.architecture))
+
+
+def _outputs(arch: Architecture) -> list[Node]:
+    return arch.structure.output.inputs
+
+
+def _simple(captured: Captured, rules: RuleSet) -> Captured:
+    return Captured(simplified(captured.architecture, SPELLING + rules, captured.weights), captured.weights)
+
+
+def _choices(source: Captured, target: Captured) -> Iterator[tuple[int, ...]]:
+    """The ways to pick outputs of the source that have the sizes of the target's, those in its own order first."""
+    ours, theirs = ([x.shape for x in _outputs(side.architecture)] for side in (source, target))
+    if len(ours) == len(theirs):
+        yield tuple(range(len(ours)))
+    useful = [index for index, shape in enumerate(ours) if shape in theirs]
+    tried = islice(permutations(useful, len(theirs)), 10_000)
+    fitting = (
+        chosen for chosen in tried if [ours[at] for at in chosen] == theirs and chosen != tuple(range(len(ours)))
+    )
+    yield from islice(fitting, _MOST_CHOICES)
+
+
+def _ending_in(captured: Captured, results: list[Node]) -> Captured:
+    arch, weights = captured
+    inputs, nodes = copied(arch, weights)
+    copies = dict(zip(arch.nodes, nodes))
+    form = forms.form_text(forms.Container("(", (), (forms.TENSOR,) * len(results)))
+    return Captured(
+        Architecture.from_graph(inputs, make(OUTPUT, *map(copies.__getitem__, results), form=form), weights), weights
+    )
+
+
+def _giving(captured: Captured, chosen: tuple[int, ...]) -> Captured:
+    outputs = _outputs(captured.architecture)
+    return captured if chosen == tuple(range(len(outputs))) else _ending_in(captured, [outputs[at] for at in chosen])
+
+
+def _without_heads(captured: Captured) -> Captured:
+    nodes = captured.architecture.nodes
+    heads = classifiers(nodes)
+    features = list(dict.fromkeys(node.inputs[0] for node in nodes if node in heads))
+    return _ending_in(captured, features) if features else captured
+
+
+def _one_eps(build: Builder, node: Node) -> Node | None:
+    """Norm(x, eps) -> Norm(x)"""
+    return build.replace(node, eps=node.op.defaults["eps"])
+
+
+_ONE_EPS = RuleSet.from_table([(_one_eps, [BATCH_NORM, GROUP_NORM, INSTANCE_NORM, LAYER_NORM, RMS_NORM])])

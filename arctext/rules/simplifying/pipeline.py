@@ -1,0 +1,122 @@
+"""`simplify`: the table of simplifying rules, and the loop that alternates them with the layout pass."""
+
+from arctext import ops
+from arctext.architecture import Architecture, collector_paused
+from arctext.errors import ArcTextError
+from arctext.graph.node import Node
+from arctext.graph.rewrite import RuleSet, Weights, rewrite
+from arctext.rules.apply import copied
+from arctext.rules.exact import EXACT
+from arctext.rules.simplifying import fixed_tensors, formulas, fused, fused_attention, inference, linear_maps
+from arctext.rules.simplifying.layout import lay_out
+from arctext.rules.simplifying.values import Placer
+
+_MOST_ROUNDS = 12
+_WITH_WEIGHTS = [
+    ops.LINEAR,
+    ops.CONV,
+    ops.CONV_TRANSPOSE,
+    ops.LAYER_NORM,
+    ops.RMS_NORM,
+    ops.GROUP_NORM,
+    ops.INSTANCE_NORM,
+]
+
+SPELLING = RuleSet.from_table(
+    [
+        (inference.plain_result, [ops.OUTPUT]),
+        (fixed_tensors.moved_table, [ops.PERMUTE, ops.SLICE]),
+        (fixed_tensors.repeated_table, [ops.CONSTANT]),
+        (fixed_tensors.logic_of_tables, [ops.NOT, ops.AND, ops.OR, ops.WHERE, ops.CAST]),
+        (fused.rejoined_slices, [ops.CONCAT]),
+        (fused.slice_of_one_part, [ops.SLICE]),
+        (linear_maps.einsum_as_product, [ops.EINSUM]),
+        (linear_maps.product_as_linear, [ops.MATMUL]),
+        (linear_maps.scale_after_product, [ops.MATMUL]),
+        (linear_maps.unbundle, _WITH_WEIGHTS),
+        (linear_maps.consecutive_embeddings, [ops.EMBEDDING]),
+        (fused_attention.attention_by_hand, [ops.MATMUL]),
+        (fused_attention.scale_into_attention, [ops.ATTENTION]),
+        (fused_attention.plain_mask, [ops.ATTENTION]),
+        (fused_attention.plain_choice, [ops.WHERE]),
+        (fused_attention.plain_logic, [ops.NOT, ops.AND, ops.OR]),
+        (formulas.repeated_factor, [ops.MUL]),
+        (formulas.named_power, [ops.POW]),
+        (formulas.inverse_root, [formulas.RECIPROCAL]),
+        (formulas.division_as_product, [ops.DIV]),
+        (formulas.spread_as_root, [ops.STD]),
+        (formulas.sum_as_mean, [ops.MUL]),
+        (formulas.variance_by_hand, [ops.MEAN, ops.SUB]),
+        (formulas.norm_by_hand, [ops.MUL]),
+        (formulas.gelu_by_hand, [ops.MUL]),
+        (formulas.plain_group_norm, [ops.GROUP_NORM, ops.INSTANCE_NORM]),
+        (formulas.reshape_statistics_first, [ops.RESHAPE]),
+        (formulas.centre_before_scaling, [ops.ADD]),
+    ],
+    stages=[
+        [fused.move_parameters],
+        [formulas.batch_norm_by_hand, formulas.negated_term],
+        [linear_maps.absorb_parameters],
+        [fused.split_layers],
+        [fused.slice_before_norm],
+    ],
+)
+WITHOUT_DROPOUT = RuleSet.from_table([(inference.without_dropout, [ops.DROPOUT, ops.STOCHASTIC_DEPTH])])
+WITHOUT_TRAINING = WITHOUT_DROPOUT + RuleSet.from_table(
+    [
+        (inference.without_detach, [ops.DETACH]),
+        (inference.without_own_gradient, [ops.SUB]),
+        (inference.without_training_settings, [ops.EMBEDDING, ops.BATCH_NORM]),
+    ]
+)
+INFERENCE = WITHOUT_TRAINING + RuleSet(stages=[[inference.fold_batch_norms]])
+
+
+def simplify(arch: Architecture, inference: bool = False) -> Architecture:
+    """The network that `arch` is, whoever spelt it. Its hash may change between releases.
+
+    Two results are equal if the networks compute the same functions, with weights that correspond by reshaping,
+    permuting, splitting or joining. With `inference`, dropout, stochastic depth and `detach` go, and a BatchNorm
+    folds into the layer before it.
+    """
+    if not isinstance(arch, Architecture):
+        raise ArcTextError(
+            f"simplify takes an Architecture, not {type(arch).__name__}; describe, parse and load make one"
+        )
+    return simplified(arch, SPELLING + INFERENCE if inference else SPELLING)
+
+
+@collector_paused()
+def simplified(arch: Architecture, rule_set: RuleSet, weights: Weights | None = None) -> Architecture:
+    """Applies the exact rules, these and the layout pass until nothing changes. `weights` is extended to it."""
+    weights, rule_set = {} if weights is None else weights, EXACT + rule_set
+    result, is_unsure = _once(arch, rule_set, weights)
+    # Where a layout hung on the spelling, it goes on until a text comes again, and takes the least of those that do.
+    results = [result]
+    while is_unsure and result not in results[:-1] and len(results) <= _MOST_ROUNDS:
+        earlier, result = result, _once(result, rule_set, weights)[0]
+        for node in result.nodes:
+            node.origin = (node.origin.node or earlier.structure.output).origin
+        results.append(result)
+    return min(results[results.index(result) :], key=lambda found: found.text)
+
+
+def _once(arch: Architecture, rule_set: RuleSet, weights: Weights) -> tuple[Architecture, bool]:
+    inputs, nodes = copied(arch, weights)
+    if len(inputs) == 1:  # a lone input is the first argument, whatever its keyword
+        inputs[0].attrs = inputs[0].attrs | {"at": (0,)}
+    nodes, placer = rewrite(nodes, rule_set, weights), Placer(weights)
+    seen = [_fingerprint(nodes)]
+    while seen[-1] not in seen[:-1] and len(seen) <= _MOST_ROUNDS:
+        nodes = rewrite(lay_out(nodes, placer), rule_set, weights)
+        seen.append(_fingerprint(nodes))
+    is_settled = seen[-1] == seen[-2]
+    return Architecture.from_graph(inputs, nodes[-1], weights), placer.is_unsure or not is_settled
+
+
+def _fingerprint(nodes: list[Node]) -> tuple[int, int]:
+    prints: dict[Node, int] = {}
+    for node in nodes:
+        operands = [prints[x] for x in node.inputs]
+        prints[node] = hash((node.op, *node.attrs.values(), *(sorted(operands) if node.op.commutative else operands)))
+    return len(nodes), prints[nodes[-1]]
