@@ -207,9 +207,9 @@ def code(folder):
         subprocess.run([sys.executable, "-m", "ruff", "check", *settings, folder], check=True)
 
 
-def main():
-    parts = {part.__name__: part for part in (speed, edits, port, code)}
-    parser = argparse.ArgumentParser(description=__doc__)
+def run_parts(description, *functions):
+    parts = {part.__name__: part for part in functions}
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("parts", nargs="*", default=list(parts))
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
@@ -220,4 +220,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, speed, edits, port, code)

@@ -1,14 +1,11 @@
 """Figures for blocks: python -m tests.benchmarks.blocks [PART ...]"""
 
-import argparse
 import random
 import re
 import runpy
 import statistics
 import subprocess
 import sys
-import tempfile
-import warnings
 from functools import cache, partial
 from pathlib import Path
 
@@ -20,7 +17,7 @@ import arctext
 from arctext.loading.zoos import zoo_model
 from arctext.pytorch.verify import relative_error
 from tests.analysis import stacks
-from tests.benchmarks.analysis import as_if_trained
+from tests.benchmarks.analysis import as_if_trained, run_parts
 from tests.benchmarks.stage_depths import authors_depths, described_with_modules, found_depths
 from tests.benchmarks.timing import seconds, table
 
@@ -104,7 +101,10 @@ def code(folder):
             network.load_state_dict(arctext.block_weights(arch, arctext.weights(model, input_size=size)))
             with torch.no_grad():
                 error = relative_error(model(x), network(x))
-        print(f"{name}: {ratios[-1]:.2f} of the lines, error {error:.1e}", file=sys.stderr)
+        print(
+            f"{name}: {ratios[-1]:.2f} of the lines, {'not run' if name in unrun else f'error {error:.1e}'}",
+            file=sys.stderr,
+        )
         if arctext.describe(network, input_size=size) != arch or not error <= 1e-4:
             wrong.append(name)
     table(
@@ -156,17 +156,5 @@ def speed(folder):
     table(*rows)
 
 
-def main():
-    parts = {part.__name__: part for part in (sizes, code, depths, speed)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    warnings.simplefilter("ignore")
-    torch.set_num_threads(1)
-    for name in parser.parse_args().parts:
-        torch.manual_seed(0)
-        with tempfile.TemporaryDirectory() as folder:
-            parts[name](Path(folder))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, sizes, code, depths, speed)

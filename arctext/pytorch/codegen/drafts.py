@@ -14,6 +14,7 @@ from arctext.pytorch.codegen.layer_names import Roles
 from arctext.pytorch.codegen.precision import Precision
 from arctext.pytorch.codegen.templates import OWN, Code, Template, template
 
+_NAME = re.compile(r'(?<=self\.)\w+|(?<=\(")\w+')  # of an attribute or a buffer
 _REUSED = 16  # among more variables, the search for a free one does not start from the first
 
 
@@ -116,7 +117,7 @@ class Draft:
         expression = self.context.precision.expression(node, [self.names[x] for x in operands], setup, operands)
         name = self.names[node] = self._variable(node, self._release(operands))
         self.busy.add(name)
-        sources = [re.sub(rf"(?<=self\.){node.name}\b|(?<=\(\"){node.name}\b", OWN, x) for x in (*setup, expression)]
+        sources = [_NAME.sub(lambda name: OWN if name[0] == node.name else name[0], x) for x in (*setup, expression)]
         self.add(f"{name} = {sources[-1]}", self.roles.stem(node), "\n".join(sources[:-1]), node)
 
     def _stage(self, stage: Stage) -> None:

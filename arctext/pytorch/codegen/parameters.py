@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import partial
+from functools import cached_property, partial
 from itertools import permutations
 from typing import Any
 
@@ -29,7 +29,7 @@ class Argument:
     required: bool = False
     stored: bool = False  # `forward` reads it
 
-    @property
+    @cached_property
     def default(self) -> Any:
         """The commonest value; a switch is off, and a rate or a shift zero."""
         if self.hint == "values":  # a table is defined after the class
