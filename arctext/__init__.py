@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from arctext.learned.port import port
     from arctext.learned.slots import load_weights, save_weights, weights
     from arctext.pytorch.build import build
-    from arctext.pytorch.capture.arguments import with_batch_axis
+    from arctext.pytorch.capture.arguments import with_batch_axis, with_named_axes
     from arctext.pytorch.capture.describe import describe
     from arctext.pytorch.codegen.by_blocks import block_weights, code
     from arctext.pytorch.verify import verify
@@ -39,7 +39,7 @@ _HOMES = {
     "analysis.summary": ("summary",),
     "canon.dags": ("canonical_graph", "canonical_order", "canonical_text"),
     "pytorch.build": ("build",),
-    "pytorch.capture.arguments": ("with_batch_axis",),
+    "pytorch.capture.arguments": ("with_batch_axis", "with_named_axes"),
     "pytorch.capture.describe": ("describe",),
     "learned.port": ("port",),
     "pytorch.codegen.by_blocks": ("block_weights", "code"),
@@ -54,6 +54,7 @@ __all__ = [
     "PoolArcUnit", "UnsupportedError", "block_weights", "blocks", "build", "canonical_graph", "canonical_order",
     "canonical_text", "cells", "code", "describe", "diff", "draw", "load", "load_weights", "mining", "parse", "port",
     "resize", "save_weights", "simplify", "summary", "testing", "verify", "weights", "with_batch_axis",
+    "with_named_axes",
 ]  # fmt: skip
 
 

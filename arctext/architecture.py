@@ -6,7 +6,7 @@ import gc
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from hashlib import sha224
@@ -17,6 +17,7 @@ from arctext.canon.fold import Unit, fold
 from arctext.canon.number import number
 from arctext.errors import ArcTextError
 from arctext.files import StrPath, read_text, write_text
+from arctext.graph.formulas import formulas_in
 from arctext.graph.node import Origin
 from arctext.graph.op import is_statistic
 from arctext.graph.rewrite import Weights, rewrite
@@ -77,7 +78,13 @@ class Architecture:
         nodes = topological([output if output.op is OUTPUT else make(OUTPUT, output)])
         limits.check(len(nodes), limits.OPERATIONS, "operations")
         check_table_sizes(nodes)
-        nodes = rewrite(nodes, EXACT, weights)
+        by_place = sorted(inputs, key=lambda node: [(isinstance(key, str), key) for key in node.attrs["at"]])
+        if domain := _domain_of(inputs):
+            from arctext.rules.exact.named_sizes import normalised  # not at the top: it needs NumPy
+
+            nodes = normalised(nodes, by_place, domain, weights)
+        else:
+            nodes = rewrite(nodes, EXACT, weights)
         for shape in {node.shape for node in nodes}:
             check_writable(shape)
         for unread in set(inputs).difference(nodes):
@@ -90,7 +97,6 @@ class Architecture:
         units = number(units, [head + tail for head, tail in bodies.values()], nodes, weights)
 
         arch = cls.from_canonical(write(units, bodies))
-        by_place = sorted(inputs, key=lambda node: [(isinstance(key, str), key) for key in node.attrs["at"]])
         arch.__dict__["structure"] = Structure(by_place, nodes[-1], units)
         return arch
 
@@ -154,6 +160,26 @@ class Architecture:
         """The single operations, in an order that depends on the text alone, each after its operands."""
         return topological([*self.structure.inputs, self.structure.output])
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Each named size, with the value at which costs are stated. Empty if the text is for one size.
+
+        `arctext.resize(arch, arch.sizes)` is the network at those values.
+        """
+        domain = _domain_of(self.structure.inputs) if self.conditions else None
+        return dict(domain.values) if domain else {}
+
+    def sizes_near(self, targets: Mapping[str, int]) -> dict[str, int]:
+        """The values of the named sizes that meet the conditions and lie nearest to `targets`, which are by name."""
+        domain = _domain_of(self.structure.inputs)
+        return domain.values_near(self.sizes | dict(targets)) if domain else {}
+
+    @cached_property
+    def conditions(self) -> tuple[str, ...]:
+        """What the named sizes must meet, such as `H>=33` and `H%32==0`. Empty if the text is for one size."""
+        _, found, rest = self.text.partition(";holds:")
+        return tuple(rest[: rest.index(";")].split(",")) if found else ()
+
     @cached_property
     def parameters(self) -> int:
         """How many learned values reach an output. Shared ones count once, and statistics not at all."""
@@ -161,7 +187,7 @@ class Architecture:
 
     @cached_property
     def macs(self) -> int:
-        """Multiply-accumulates of convolutions, matrix products and recurrent layers, for one sample."""
+        """Multiply-accumulates of convolutions, matrix products and recurrent layers, for one sample at `sizes`."""
         return sum(map(mac_count, self.nodes))
 
     def __eq__(self, other: object) -> bool:
@@ -179,6 +205,10 @@ class Architecture:
     def __reduce__(self) -> tuple[Any, ...]:
         modules = tuple([node.origin.module for node in self.nodes]) if "structure" in self.__dict__ else self._modules
         return Architecture.from_canonical, (self.text,), {"_modules": modules} if any(modules) else None
+
+
+def _domain_of(inputs: list[Node]) -> Any:
+    return next((size.domain for node in inputs for size in formulas_in(node.shape)), None)
 
 
 def parameter_count(node: Node) -> int:

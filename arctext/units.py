@@ -1,4 +1,7 @@
-"""The four ArcUnits as pydantic models. Tuples are in the text's order, so a size is width-height-channels."""
+"""The four ArcUnits as pydantic models. Tuples are in the text's order, so a size is width-height-channels.
+
+A size with names in it is a string, as the text has it.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -14,7 +17,8 @@ Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_]\w*$")]
 Verbatim = Annotated[str, StringConstraints(pattern=r"^[^;:#\r\n]+$")]
 Value = bool | int | float | tuple[int, ...] | Verbatim
 Mode = Literal["Direct", "Addition", "Concatenation"]
-Image = tuple[Size, Size, Size]
+Formula = Annotated[str, StringConstraints(pattern=r"^[A-Z0-9_+\-*/%()]*[A-Z][A-Z0-9_+\-*/%()]*$")]  # of named sizes
+Image = tuple[Size, Size, Size] | Formula
 Side = tuple[float, Count]
 
 
@@ -114,7 +118,7 @@ ArcUnit = ConvArcUnit | PoolArcUnit | FullArcUnit | MFArcUnit
 
 _MODELS: dict[str, type[ArcUnit]] = {model.__name__: model for model in ArcUnit.__args__}
 _TUPLES = {"connect_to", "operands", "kernel"}
-_VERBATIM = {"values", "form", "at", "factors"}
+_VERBATIM = {"holds", "values", "form", "at", "factors"}
 
 
 def unit_from_fields(fields: dict[str, Any]) -> ArcUnit:

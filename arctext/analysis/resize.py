@@ -5,10 +5,11 @@ A text says what a network does at one size. Where that leaves open what it does
 
 import math
 import numbers
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from arctext import limits
+from arctext.analysis.fixing import fixed
 from arctext.analysis.graphs import check_architecture, classifiers, is_depthwise, reshaped_groups
 from arctext.analysis.labels import node_label, shape_text
 from arctext.analysis.size_traces import traces_of_size
@@ -24,12 +25,22 @@ Doubt = Callable[[str, str], None]  # hears what the text leaves open, and the g
 
 
 def resize(
-    arch: Architecture, input_size: Sequence[int] | None = None, classes: int | None = None, *, guess: bool = False
+    arch: Architecture,
+    input_size: Sequence[int] | Mapping[str, int] | None = None,
+    classes: int | None = None,
+    *,
+    guess: bool = False,
 ) -> Architecture:
-    """`input_size` has no batch. `guess` settles what the text leaves open, as each refusal says it would."""
+    """The same layers for another `input_size`, which has no batch, or for another number of `classes`.
+
+    `guess` settles what the text leaves open, as each refusal says it would. A text with named sizes leaves nothing
+    open, and also takes their values by name, as in `{"H": 256, "W": 320}`.
+    """
     check_architecture(arch, "resize")
     if input_size is None and classes is None:
         return arch
+    if input_size is not None and (arch.conditions or isinstance(input_size, Mapping)):
+        arch, input_size = fixed(arch, input_size), None
     if classes is not None:
         _check_sizes([classes], "classes must be a positive whole number")
         if not (heads := classifiers(arch.nodes)):
@@ -41,7 +52,7 @@ def resize(
                 raise ArcTextError(f"{cause}. With --guess, the widest do")
             heads = {head for head in heads if _width(head) == max(widths)}
         arch = _derived(arch, {head: dict.fromkeys(head.op.implied, int(classes)) for head in heads}, guess)
-    if input_size is not None:
+    if input_size is not None and not isinstance(input_size, Mapping):
         _check_sizes(input_size, "an input size is positive whole numbers without the batch")
         source, *others = arch.structure.inputs
         if others or not batch_first(source.shape):

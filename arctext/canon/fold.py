@@ -9,6 +9,7 @@
 
 from dataclasses import dataclass, field
 
+from arctext.graph.formulas import is_named
 from arctext.graph.shapes import batch_first
 from arctext.ops import ADD, BATCH_NORM, CONCAT, CONV, DROPOUT, INPUT, LINEAR, OUTPUT, PARAMETER, RESHAPE, Node
 from arctext.ops.pooling import as_pool
@@ -163,7 +164,7 @@ def _is_input_mode(node: Node) -> bool:
 
 
 def _without_implied_input(units: list[Unit], inputs: list[Node]) -> list[Unit]:
-    if len(inputs) != 1 or len(inputs[0].users) != 1 or inputs[0].attrs["at"] != (0,):
+    if len(inputs) != 1 or len(inputs[0].users) != 1 or inputs[0].attrs["at"] != (0,) or is_named(inputs[0].shape):
         return units
     readers = [unit for unit in units if unit.operands and unit.operands[0].layer is inputs[0]]
     if len(readers) != 1 or readers[0].kind is MF_UNIT or readers[0].mode is not DIRECT:

@@ -6,7 +6,7 @@ from arctext.loading.request import parse_input
 
 
 def _size(ctx: click.Context, _: click.Parameter, text: str | None) -> tuple[int, ...] | None:
-    return None if text is None else tuple(parse_input(text)[0])
+    return None if text is None else parse_input(text).fixed_size()
 
 
 NETWORK_OPTIONS = (

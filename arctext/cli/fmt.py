@@ -45,7 +45,7 @@ def _resized(network: str, options: Options, classes: int | None, guess: bool) -
     if len(options.inputs) > 1 or options.inputs[0] != InputSpec(options.inputs[0].size):
         raise ArcTextError("a text takes one --input, without a dtype, a name or a B")
     arch = open_network(network, replace(options, inputs=())).architecture
-    return resize(arch, options.inputs[0].size, classes, guess=guess)
+    return resize(arch, options.inputs[0].fixed_size(), classes, guess=guess)
 
 
 def _is_canonical(network: str) -> bool:

@@ -12,7 +12,9 @@ from typing import Any
 
 from arctext import limits
 from arctext.errors import suggestion
+from arctext.graph.formulas import UNBOUND, Formula
 from arctext.graph.shapes import BATCH, Shape, axis_text, batched
+from arctext.graph.terms import read_terms
 
 REQUIRED: Any = object()
 FLOAT32_MAX = 3.40282e38
@@ -21,6 +23,7 @@ NUMBER = r"-?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf)"
 
 _number = re.compile(NUMBER, re.IGNORECASE | re.ASCII)
 _small_integers = re.compile("[0-9]{1,7}(?:-[0-9]{1,7})*+")  # the usual case, and below BATCH
+_has_name = re.compile(r"(?<![0-9.])(?!B\b)[A-Z]|\*")
 _part = re.compile(rf"[ \t(]*({NUMBER}b?|b)[ \t)]*(?:[-,](?!$)|$)", re.IGNORECASE | re.ASCII)
 
 
@@ -33,6 +36,7 @@ class Field:
     per_axis: int = 0  # how many parts each spatial axis has; one part alone stands for all of them
     rounded: bool = False
     options: tuple[str, ...] = ()
+    named: bool = False  # it may hold formulas of named sizes
 
 
 def round_number(value: float) -> float:
@@ -96,9 +100,34 @@ def split_parts(text: str) -> list[str]:
     return parts
 
 
+def read_formula(text: str, minimum: int = 0, batch: bool = False) -> int:
+    """A whole number, or an expression of named sizes that no domain is bound to yet."""
+    size = UNBOUND.formula(read_terms(text)) if _has_name.search(text) else text.strip(" \t()")
+    if not isinstance(size, Formula):
+        return read_integer(size if isinstance(size, str) else axis_text(size), minimum, batch)
+    if size.batched and not batch:
+        raise ValueError("cannot hold the batch size here")
+    return size  # type: ignore[return-value]
+
+
+def _split_formulas(text: str) -> list[str]:
+    """Within brackets, a `-` subtracts."""
+    parts, depth = [""], 0
+    for character in text:
+        depth += (character == "(") - (character == ")")
+        if character in "-," and not depth and parts[-1].strip():
+            parts.append("")
+        else:
+            parts[-1] += character
+    return parts
+
+
 @lru_cache(maxsize=4096)
-def read_integers(text: str, minimum: int = 0, batch: bool = False) -> tuple[int, ...]:
+def read_integers(text: str, minimum: int = 0, batch: bool = False, named: bool = False) -> tuple[int, ...]:
     _check_length(text)
+    if named and _has_name.search(text):
+        limits.check(len(text), limits.RANK * limits.FORMULA_CHARACTERS, "characters in one field with named sizes")
+        return tuple([read_formula(part, minimum, batch) for part in _split_formulas(text)])
     if _small_integers.fullmatch(text) and min(values := tuple(map(int, text.split("-")))) >= minimum:
         return values
     return tuple([read_integer(part, minimum, batch) for part in split_parts(text)])
@@ -113,7 +142,7 @@ def integers_text(values: tuple[int, ...]) -> str:
 def read_size(text: str) -> Shape:
     literal = text.startswith("[") and text.endswith("]")
     inner = text[1:-1].strip() if literal else text
-    sizes = read_integers(inner, 1, literal)[::-1] if inner or not literal else ()
+    sizes = read_integers(inner, 1, literal, True)[::-1] if inner or not literal else ()
     if len(sizes) >= limits.RANK + literal:
         raise ValueError(f"has more than {limits.RANK} axes, which is the limit")
     return sizes if literal else (BATCH, *sizes)
@@ -141,8 +170,8 @@ def integer(default: Any = REQUIRED, minimum: int = 0, batch: bool = False, alwa
     return Field(lambda text: read_integer(text, minimum, batch), axis_text, default, always_written)
 
 
-def integers(default: Any = REQUIRED, minimum: int = 0, batch: bool = False) -> Field:
-    return Field(lambda text: read_integers(text, minimum, batch), integers_text, default)
+def integers(default: Any = REQUIRED, minimum: int = 0, batch: bool = False, named: bool = False) -> Field:
+    return Field(lambda text: read_integers(text, minimum, batch, named), integers_text, default, named=named)
 
 
 def number(default: Any = REQUIRED, low: float = -math.inf, high: float = math.inf, rounded: bool = True) -> Field:

@@ -1,42 +1,57 @@
 """Shapes, in torch's axis order, and the batch axis.
 
 No batch size is ever stored. A large prime stands in for it, so shape rules are plain integer arithmetic and an axis
-of k times the batch is recognised wherever reshaping has moved it.
+of k times the batch is recognised wherever reshaping has moved it. A size that depends on a named one is a
+`Formula`, which computes like an integer and is typed as one.
 """
 
 from functools import lru_cache
 
 from arctext import limits
 from arctext.errors import ShapeError
+from arctext.graph.formulas import Formula, is_named, simplest, value_of
+from arctext.graph.terms import BATCH as BATCH
 
 Shape = tuple[int, ...]
 
-BATCH = 12_345_701
-
 
 def batched(size: int) -> bool:
+    if type(size) is not int and isinstance(size, Formula):
+        return size.batched
     return size >= BATCH and size % BATCH == 0
 
 
+@lru_cache(maxsize=4096)
 def has_batch(shape: Shape) -> bool:
-    return bool(shape) and max(shape) >= BATCH and any(map(batched, shape))
+    return any(map(batched, shape))
+
+
+def is_free(shape: Shape) -> bool:
+    """Whether the shape depends on the batch or on a named size."""
+    return has_batch(shape) or is_named(shape)
+
+
+def is_one(size: int) -> bool:
+    """A formula is never taken for 1, although it may be 1 at some sizes."""
+    return type(size) is int and size == 1
 
 
 @lru_cache(maxsize=4096)
 def batch_first(shape: Shape) -> bool:
-    """Whether the shape is the batch followed by fixed sizes, the only kind that the paper knows."""
+    """Whether the shape is the batch followed by sizes without it, the only kind that the paper knows."""
     return len(shape) > 1 and shape[0] == BATCH and not has_batch(shape[1:])
 
 
 def at_batch(size: int, batch: int = 1) -> int:
-    """A size or a count at a real batch size."""
+    """A size or a count at a real batch size, and at the stated values of any named sizes."""
+    size = value_of(size)
     while batched(size):
         size = size // BATCH * batch
     return size
 
 
 def axis_text(size: int) -> str:
-    if not batched(size):
+    if isinstance(size, Formula) or not batched(size):
         return str(size)
     return "B" if size == BATCH else f"{size // BATCH}B"
 
@@ -58,7 +73,9 @@ def check_writable(shape: Shape) -> None:
     require(0 not in shape, "a tensor with no values reaches the output")
     limits.check(len(shape), limits.RANK, "axes")
     for size in shape:
-        factor = size // BATCH if batched(size) else size
+        if isinstance(size, Formula) and not size.batched and any(abs(n) >= BATCH // 2 for _, n in size.terms):
+            raise ShapeError("an axis mixes the batch size with another size")
+        factor = value_of(size) // BATCH if batched(size) else value_of(size)
         require(not batched(factor), "an axis grows with the square of the batch size")
         limits.check(factor, limits.AXIS_SIZE, "values on one axis")
 
@@ -80,9 +97,26 @@ def with_axis(shape: Shape, axis: int, size: int) -> Shape:
 def broadcast(*shapes: Shape) -> Shape:
     result = shapes[0]
     for shape in shapes:
-        if shape != result:
+        if shape is not result and (is_named(shape) or is_named(result)):
+            result = _broadcast_named(result, shape)
+        elif shape != result:
             left, right = (1,) * (len(shape) - len(result)) + result, (1,) * (len(result) - len(shape)) + shape
             if any(a != b and a != 1 != b for a, b in zip(left, right)):
                 raise ShapeError(f"sizes {size_text(result)} and {size_text(shape)} do not broadcast")
             result = tuple(b if a == 1 else a for a, b in zip(left, right))
     return result
+
+
+def _broadcast_named(first: Shape, second: Shape) -> Shape:
+    left, right = (1,) * (len(second) - len(first)) + first, (1,) * (len(first) - len(second)) + second
+    result = []
+    for a, b in zip(left, right):
+        if is_one(a) or is_one(b):
+            result.append(b if is_one(a) else a)
+        elif a == b:
+            result.append(simplest(a, b))
+        elif a == 1 or b == 1:
+            result.append(b if a == 1 else a)
+        else:
+            raise ShapeError(f"sizes {size_text(first)} and {size_text(second)} do not broadcast")
+    return tuple(result)

@@ -75,7 +75,7 @@ def inputs_of(network: Network) -> tuple[InputSpec, ...]:
         key, *inner = node.attrs["at"]
         if inner or node.shape.count(BATCH) != 1:
             return ()
-        size = tuple(n for n in node.shape if n != BATCH)
+        size = tuple(n if type(n) is int else str(n) for n in node.shape if n != BATCH)
         dtype = None if node.dtype == FLOAT else "int64" if node.dtype == INT else "bool"
         specs.append(InputSpec(size, dtype, key if isinstance(key, str) else None, node.shape.index(BATCH) or None))
     return tuple(specs)

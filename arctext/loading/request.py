@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from arctext import limits
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError, suggestion
+from arctext.graph.terms import NAMED_SIZE
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -32,7 +33,7 @@ class InputNeededError(ArcTextError):
 class InputSpec(NamedTuple):
     """One `--input`."""
 
-    size: tuple[int, ...]  # without the batch, in torch's order
+    size: tuple[int | str, ...]  # without the batch, in torch's order; a string is a named size
     dtype: str | None = None
     name: str | None = None  # for a keyword argument
     batch_axis: int | None = None  # where the user put the batch; if nowhere, it is first
@@ -41,6 +42,11 @@ class InputSpec(NamedTuple):
     def __str__(self) -> str:
         text = self.value or "x".join(map(str, self.with_batch())) or "B"
         return (f"{self.name}=" if self.name else "") + text + (f":{self.dtype}" if self.dtype else "")
+
+    def fixed_size(self) -> tuple[int, ...]:
+        if names := [n for n in self.size if isinstance(n, str)]:
+            raise ArcTextError(f"only a model can be described with a named size such as {names[0]}; give a number")
+        return tuple(map(int, self.size))
 
     def with_batch(self) -> tuple[int | str, ...]:
         """The size as `input_size` takes it."""
@@ -112,17 +118,20 @@ def parse_input(text: str) -> InputSpec:
     if name and _FIXED_VALUE.fullmatch(rest):
         return InputSpec((), name=name, value=repr(ast.literal_eval(rest)))
     sizes, _, dtype = rest.partition(":")
-    parts = re.split(r"\s*[xX\u00d7*,]\s*", sizes.strip().strip("()[]").strip().removesuffix(","))
+    times = "x" if "x" in sizes and re.search("[AC-WYZ]", sizes) else "xX"  # a name may hold an X
+    parts = re.split(rf"\s*[{times}\u00d7*,]\s*", sizes.strip().strip("()[]").strip().removesuffix(","))
     batch_axis = next((axis for axis, part in enumerate(parts) if part == "B"), None)
     if batch_axis is not None:
         del parts[batch_axis]
-    if not all(re.fullmatch("[0-9]{1,12}", part) and int(part) for part in parts):
+    if not all((re.fullmatch("[0-9]{1,12}", part) and int(part)) or NAMED_SIZE.fullmatch(part) for part in parts):
         raise ArcTextError(
             f"an input size is positive numbers without the batch, such as 3x32x32, not {text[:40]!r}. "
-            "One B may stand for the batch, as in 5xBx6"
+            "One B may stand for the batch, as in 5xBx6, and other capitals for sizes that stay free, as in 3xHxW"
         )
     limits.check(len(parts) + 1, limits.RANK, "axes")
     dtype = dtype.strip().lower().removeprefix("torch.")
     if (dtype := _DTYPE_NAMES.get(dtype, dtype)) and dtype not in DTYPES:
         raise ArcTextError(f"the dtype {dtype[:20]!r} is not one of {', '.join(DTYPES)}{suggestion(dtype, DTYPES)}")
-    return InputSpec(tuple(map(int, parts)), dtype or None, name or None, batch_axis)
+    return InputSpec(
+        tuple(int(part) if part.isdigit() else part for part in parts), dtype or None, name or None, batch_axis
+    )

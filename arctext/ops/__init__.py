@@ -31,7 +31,7 @@ from arctext.ops.arithmetic import (
     XOR,
 )
 from arctext.ops.dropout import DROPOUT, STOCHASTIC_DEPTH
-from arctext.ops.endpoints import CONSTANT, INPUT, NOISE, OUTPUT, PARAMETER, POSITIONS, STATISTIC
+from arctext.ops.endpoints import CONSTANT, INPUT, NOISE, OUTPUT, PARAMETER, POSITIONS, SIZE, STATISTIC
 from arctext.ops.fourier import FFT, INVERSE_REAL_FFT, REAL_FFT
 from arctext.ops.indexing import GATHER, INDEX, INDEX_WRITE, SCATTER, SCATTER_REDUCE, SEARCH_SORTED
 from arctext.ops.layers import CONV, CONV_TRANSPOSE, EMBEDDING, GRU, LINEAR, LSTM, RNN
@@ -83,7 +83,7 @@ from arctext.ops.pooling import (
     SUM,
     VAR,
 )
-from arctext.ops.products import ATTENTION, EINSUM, MATMUL
+from arctext.ops.products import ATTENTION, EINSUM, GROUPED_MATMUL, MATMUL, SOLVE_TRIANGULAR
 from arctext.ops.resampling import FOLD, GRID_SAMPLE, RESIZE, UNFOLD
 from arctext.ops.scans import (
     ARG_CUM_MAX,

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from arctext import limits
 from arctext.errors import ShapeError
-from arctext.graph.fields import EXACT_FLAG, EXACT_INTEGERS, Field, choice, number_text
+from arctext.graph.fields import EXACT_FLAG, EXACT_INTEGERS, Field, choice, number_text, read_formula
 from arctext.graph.node import Node
 from arctext.graph.op import BOOL, FLOAT, INT, MANY, Attrs, Op
-from arctext.graph.shapes import Shape, check_fixed, has_batch, require
+from arctext.graph.shapes import Shape, axis_text, batched, check_fixed, is_free, require
 from arctext.ops import fixed_values, forms
 
 DTYPE = choice(FLOAT, INT, BOOL, default=FLOAT)
@@ -52,8 +52,14 @@ def _constant_size(attrs: Attrs) -> Shape:
 
 
 def _positions_size(attrs: Attrs) -> Shape:
-    require(len(attrs["size"]) == 1 and has_batch(attrs["size"]), "out_size must be one batch axis, such as [B]")
+    require(len(attrs["size"]) == 1 and is_free(attrs["size"]), "out_size must be one batch axis, such as [B]")
     return attrs["size"]
+
+
+def _number_size(attrs: Attrs) -> Shape:
+    require(not batched(attrs["value"]), "it computes with the batch size as a number")
+    require(is_free((attrs["value"],)), "value must depend on a named size")
+    return ()
 
 
 def _output_size(attrs: Attrs, *shapes: Shape) -> Shape:
@@ -66,7 +72,8 @@ def _source(name: str, shape: Callable[[Attrs], Shape] = _declared_size, **field
     return Op(name, shape, fields, (0, 0), declared_dtype, SIZED, repeatable=False)
 
 
-INPUT = _source("Input", at=Field(forms.read_path, forms.path_text, (0,)), dtype=DTYPE)
+# `holds` is the conditions on the named sizes, which `arctext.graph.conditions` reads and writes.
+INPUT = _source("Input", at=Field(forms.read_path, forms.path_text, (0,)), dtype=DTYPE, holds=Field(str, str, ""))
 PARAMETER = _source("Parameter", _learned_size)
 STATISTIC = _source("Statistic", _learned_size)
 NOISE = _source("Noise", distribution=choice("Normal", "Uniform"))
@@ -81,6 +88,9 @@ CONSTANT = Op(
     SIZED,
 )
 POSITIONS = Op("Positions", _positions_size, {}, (0, 0), lambda attrs, dtypes: INT, SIZED)
+SIZE = Op(
+    "Size", _number_size, {"value": Field(read_formula, axis_text, named=True)}, (0, 0), lambda attrs, dtypes: INT
+)
 OUTPUT = Op(
     "Output",
     _output_size,

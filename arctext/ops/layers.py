@@ -45,7 +45,7 @@ def _transposed_shape(attrs: Attrs, shape: Shape) -> Shape:
     require(all(e < max(s, d) for e, s, d in zip(extra, window.stride, window.dilation)), "output_padding is too large")
     axes = zip(shape[2:], window.stride, window.spans, window.padding[::2], extra)
     sizes = [(size - 1) * stride + span - 2 * padding + more for size, stride, span, padding, more in axes]
-    require(min(sizes) > 0, "the padding leaves no output")
+    require(all(size > 0 for size in sizes), "the padding leaves no output")
     return (shape[0], attrs["channels"], *sizes)
 
 

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 from arctext import limits
 from arctext.errors import ShapeError
 from arctext.graph.fields import choice, integer, integers, number
+from arctext.graph.formulas import is_named, simplest, surely_equal
 from arctext.graph.node import Node
 from arctext.graph.op import MANY, Attrs, Channels, Op, any_dtype
 from arctext.graph.shapes import (
@@ -19,6 +21,7 @@ from arctext.graph.shapes import (
     size_text,
     with_axis,
 )
+from arctext.graph.spans import count, span
 from arctext.ops.endpoints import SIZED, check_representable
 
 # Reshape, Permute and Expand
@@ -62,30 +65,31 @@ EXPAND = Op("Expand", _expand_shape, dtype=any_dtype, implied=SIZED, keeps="unif
 
 _SLICE_FIELDS = {
     "axes": integers(),
-    "start": integers(batch=True),
-    "stop": integers(batch=True),
+    "start": integers(batch=True, named=True),
+    "stop": integers(batch=True, named=True),
     "step": integers((), minimum=1),
 }
 
 
 def slice_ranges(attrs: Attrs, shape: Shape) -> list[range]:
     """The positions that a slice keeps on every axis."""
-    ranges = [range(size) for size in shape]
+    ranges = [span(0, size) for size in shape]
     steps = attrs["step"] or (1,) * len(attrs["axes"])
     for axis, start, stop, step in zip(attrs["axes"], attrs["start"], attrs["stop"], steps):
-        ranges[axis] = range(start, stop, step)
+        ranges[axis] = span(start, stop, step)
     return ranges
 
 
 def slice_attrs(ranges: Sequence[range], shape: Shape) -> Attrs:
     """The canonical attributes of a slice: only the axes that it narrows, each stopping just after its last value."""
-    axes = tuple([axis for axis, kept in enumerate(ranges) if len(kept) != shape[axis]])
-    parts = [ranges[axis] for axis in axes]
-    steps = tuple([kept.step if len(kept) > 1 else 1 for kept in parts])
+    counts = [count(kept) for kept in ranges]
+    axes = tuple([axis for axis, size in enumerate(shape) if not surely_equal(counts[axis], size)])
+    parts = [(ranges[axis], counts[axis]) for axis in axes]
+    steps = tuple([1 if type(length) is int and length <= 1 else kept.step for kept, length in parts])
     return {
         "axes": axes,
-        "start": tuple([kept[0] if kept else 0 for kept in parts]),
-        "stop": tuple([kept[-1] + 1 if kept else 0 for kept in parts]),
+        "start": tuple([kept.start if length else 0 for kept, length in parts]),
+        "stop": tuple([kept.start + (length - 1) * kept.step + 1 if length else 0 for kept, length in parts]),
         "step": steps if max(steps, default=1) > 1 else (),
     }
 
@@ -98,10 +102,11 @@ def _slice_shape(attrs: Attrs, shape: Shape) -> Shape:
     ranges = slice_ranges(attrs, shape)
     for axis in axes:
         kept = ranges[axis]
+        require(kept.start >= 0, "the slice starts before its axis")
         require(kept.stop <= shape[axis], "the slice stops beyond the end of its axis")
-        if kept.start % BATCH or kept.stop % BATCH or kept.step != 1:
+        if kept.step != 1 or not all(batched(bound) or not bound for bound in (kept.start, kept.stop)):
             check_fixed((shape[axis],), "indexing")
-    return tuple(map(len, ranges))
+    return tuple(map(count, ranges))
 
 
 def _slice_write_shape(attrs: Attrs, shape: Shape, written: Shape) -> Shape:
@@ -135,8 +140,11 @@ def _concat_shape(attrs: Attrs, *shapes: Shape) -> Shape:
         if len(shape) != len(first) or shape[:axis] != before or shape[axis + 1 :] != after:
             raise ShapeError(f"{size_text(first)} and {size_text(shape)} cannot be concatenated along axis {axis}")
         total += shape[axis]
-    if total >= BATCH and any(batched(shape[axis]) != batched(total) for shape in shapes if shape[axis]):
+    named = any(map(is_named, shapes))
+    if (named or total >= BATCH) and any(batched(shape[axis]) != batched(total) for shape in shapes if shape[axis]):
         check_fixed((BATCH,), "concatenating a fixed size")
+    if named:
+        return tuple([total if at == axis else reduce(simplest, sizes) for at, sizes in enumerate(zip(*shapes))])
     return (*before, total, *after)
 
 
@@ -182,7 +190,8 @@ def _pad_shape(attrs: Attrs, shape: Shape) -> Shape:
     for axis, before, after in zip(axes, attrs["before"], attrs["after"]):
         check_fixed((shape[axis],), "padding")
         most = {"Reflect": shape[axis] - 1, "Circular": shape[axis]}.get(mode, math.inf)
-        require(max(before, after) <= most, f"{mode} padding is wider than its axis allows")
+        require(before >= 0 and after >= 0, "padding cannot be negative")
+        require(before <= most and after <= most, f"{mode} padding is wider than its axis allows")
         shape = with_axis(shape, axis, shape[axis] + before + after)
     return shape
 
@@ -203,8 +212,8 @@ PAD = Op(
     _pad_shape,
     {
         "axes": integers(),
-        "before": integers(),
-        "after": integers(),
+        "before": integers(named=True),
+        "after": integers(named=True),
         "mode": choice("Constant", "Reflect", "Replicate", "Circular", default="Constant"),
         "value": number(0.0),
     },
@@ -239,7 +248,7 @@ FLIP = Op("Flip", _flip_shape, {"axes": integers()}, dtype=any_dtype, keeps="uni
 ROLL = Op(
     "Roll",
     _roll_shape,
-    {"axes": integers(), "shifts": integers(minimum=-limits.AXIS_SIZE)},
+    {"axes": integers(), "shifts": integers(minimum=-limits.AXIS_SIZE, named=True)},
     dtype=any_dtype,
     keeps="uniform",
 )

@@ -4,6 +4,7 @@ import operator
 from typing import Any
 
 from arctext.graph.fields import flag, integer, integers, number
+from arctext.graph.formulas import is_named
 from arctext.graph.node import Node
 from arctext.graph.op import BOOL, FLOAT, INT, Attrs, Op, alike, numeric, passes
 from arctext.graph.shapes import Shape, check_axes, check_fixed, require
@@ -50,7 +51,8 @@ def torch_pool_window(attrs: Attrs, shape: Shape, counts: Sizes) -> tuple[Window
         return None
     if "count_include_pad" in attrs and len(shape) == 5 and any(map(operator.lt, shape[2:], window.kernel)):
         return None  # avg_pool3d wants an input no smaller than its kernel
-    for ceil_mode in (attrs["ceil_mode"],) if attrs.get("count_include_pad") else (False, True):
+    keeps_mode = attrs.get("count_include_pad") or is_named(shape[2:])
+    for ceil_mode in (attrs["ceil_mode"],) if keeps_mode else (False, True):
         if symmetric := symmetric_window(window, shape, counts, ceil_mode):
             return symmetric, ceil_mode
     return None
@@ -60,11 +62,12 @@ def reads_input_in_every_window(window: Window, shape: Shape, counts: Sizes) -> 
     edges = zip(window.padding[::2], overhangs(window, shape, counts))
     axes = zip(shape[2:], counts, window.spans, window.stride, window.dilation, edges)
     for size, count, span, stride, dilation, (before, past) in axes:
-        if max(before, past) >= span:
+        if before >= span or past >= span:
             return False
-        early_starts = range(-before, 0, stride)[:count]  # from these, a dilated window can step over a small input
-        if dilation > size and (len(early_starts) > 1000 or any(start % dilation >= size for start in early_starts)):
-            return False
+        if dilation > size:  # a window that starts early can step over so small an input
+            early_starts = range(-before, 0, stride)[:count]
+            if len(early_starts) > 1000 or any(start % dilation >= size for start in early_starts):
+                return False
     return True
 
 
@@ -98,7 +101,7 @@ def as_pool(node: Node) -> tuple[Op, Attrs] | None:
     if node.op is not MEAN and node.op is not MAX:
         return None
     shape, axes = node.inputs[0].shape, node.attrs["axes"]
-    if not 3 <= len(shape) <= 5 or min(axes) < 2 or node.dtype != FLOAT:
+    if not 3 <= len(shape) <= 5 or min(axes) < 2 or node.dtype != FLOAT or is_named(shape):
         return None
     op, ones = AVG_POOL if node.op is MEAN else MAX_POOL, (1,) * (len(shape) - 2)
     kernel = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))[2:]

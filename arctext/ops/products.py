@@ -7,7 +7,7 @@ import string
 from arctext.errors import ShapeError
 from arctext.graph.fields import FLOAT32_MAX, Field, flag, number
 from arctext.graph.node import Node
-from arctext.graph.op import BOOL, FLOAT, MANY, Attrs, Op, floating
+from arctext.graph.op import BOOL, FLOAT, INT, MANY, Attrs, Op, floating
 from arctext.graph.shapes import Shape, broadcast, require, size_text
 from arctext.ops.arithmetic import MUL
 from arctext.ops.movement import PERMUTE, RESHAPE
@@ -86,7 +86,36 @@ def _moved(node: Node) -> Node:
     return node
 
 
-MATMUL = Op("MatMul", _matmul_shape, {}, (2, 2), macs=lambda node: math.prod(node.shape) * node.inputs[0].shape[-1])
+def _grouped_shape(attrs: Attrs, rows: Shape, matrices: Shape, ends: Shape) -> Shape:
+    fits = len(rows) == 2 and len(matrices) == 3 and ends == matrices[:1]
+    require(fits, "it takes rows, a stack of matrices, and for each matrix the row at which its group ends")
+    return _matmul_shape(attrs, rows, matrices[1:])
+
+
+def _grouped_dtype(attrs: Attrs, dtypes: list[str]) -> str:
+    require(dtypes[2] == INT, "the ends of the groups must have dtype Int")
+    return floating(attrs, dtypes[:2])
+
+
+def _solved_shape(attrs: Attrs, matrix: Shape, right: Shape) -> Shape:
+    require(len(matrix) > 1 and matrix[-1] == matrix[-2], f"{size_text(matrix)} is not a square matrix")
+    return _matmul_shape(attrs, matrix, right)
+
+
+def _product_macs(node: Node) -> int:
+    return math.prod(node.shape) * node.inputs[0].shape[-1]
+
+
+MATMUL = Op("MatMul", _matmul_shape, {}, (2, 2), macs=_product_macs)
+# A mixture of experts: each row meets one matrix, so only the active experts cost anything.
+GROUPED_MATMUL = Op("GroupedMatMul", _grouped_shape, {}, (3, 3), _grouped_dtype, macs=_product_macs)
+SOLVE_TRIANGULAR = Op(
+    "SolveTriangular",
+    _solved_shape,
+    {"upper": flag(), "unit_diagonal": flag()},
+    (2, 2),
+    macs=lambda node: math.prod(node.shape) * (node.shape[-2] - 1) // 2,
+)
 EINSUM = Op("Einsum", _einsum_shape, {"equation": Field(canonical_equation, str)}, (1, MANY), macs=_einsum_macs)
 ATTENTION = Op(
     "Attention",

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from arctext.graph.fields import Field, choice, flag, integers_text, read_number, split_parts
+from arctext.graph.formulas import Formula
 from arctext.graph.op import Attrs, Op
 from arctext.graph.shapes import Shape, check_fixed, require
 from arctext.ops.windows import WINDOW_FIELDS, window_counts, window_of
@@ -11,6 +12,16 @@ from arctext.ops.windows import WINDOW_FIELDS, window_counts, window_of
 _COUNTS = {"counts": lambda size: size[2:]}
 # Every digit of a factor is kept: the last ones decide which pixel is nearest.
 _FACTORS = Field(lambda text: tuple(map(read_number, split_parts(text))), lambda v: "-".join(map(repr, v)), ())
+
+
+def scaled(size: int, factor: float) -> float:
+    """The side that a resizing by this factor gives. A named one stays named if no rounding can move it."""
+    if not math.isfinite(factor):
+        return factor
+    numerator, denominator = factor.as_integer_ratio()
+    if isinstance(size, Formula) and denominator <= 2**16:
+        return size * numerator // denominator
+    return int(size) * factor // 1
 
 
 def _resize_shape(attrs: Attrs, shape: Shape) -> Shape:
@@ -22,7 +33,7 @@ def _resize_shape(attrs: Attrs, shape: Shape) -> Shape:
     require(len(shape) == 4 or mode != "Cubic", "mode Cubic needs two spatial axes")
     require((len(shape) == 4 and smooth) or not attrs["antialias"], "antialias needs Linear or Cubic on two axes")
     if factors:
-        reached = [count <= size * factor < count + 1 for size, factor, count in zip(shape[2:], factors, counts)]
+        reached = [count == scaled(size, factor) for size, factor, count in zip(shape[2:], factors, counts)]
         require(len(factors) == len(counts) and all(reached), "the factors do not give out_size")
     return shape[:2] + counts
 

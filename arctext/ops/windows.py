@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from arctext.errors import ShapeError
 from arctext.graph.fields import Field, integers_text, read_integers
+from arctext.graph.formulas import is_named
 from arctext.graph.op import Attrs
 from arctext.graph.shapes import Shape, check_fixed, require, size_text
 
@@ -60,6 +61,8 @@ def check_window(window: Window, shape: Shape) -> None:
 
 def window_counts(window: Window, shape: Shape, ceil_mode: bool = False) -> Sizes:
     """How many windows fit along each spatial axis."""
+    if is_named(shape):  # a cache would give another text's formulas, and record no condition
+        return _window_counts.__wrapped__(window, shape, ceil_mode)
     try:
         return _window_counts(window, one_channel(shape), ceil_mode)
     except ShapeError:
@@ -115,6 +118,8 @@ def canonical_window(window: Window, shape: Shape, counts: Sizes) -> Window:
 
 def symmetric_window(window: Window, shape: Shape, counts: Sizes, ceil_mode: bool = False) -> Window | None:
     """The same windows with equal padding on both sides, as torch's layers want it, if there is such a spelling."""
+    if is_named(shape[2:]):
+        return window if window.padding[::2] == window.padding[1::2] else None
     padding = tuple(before for before in window.padding[::2] for _ in range(2))
     wide = tuple(
         s if n > 1 else size + p + k

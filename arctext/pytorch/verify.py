@@ -1,7 +1,7 @@
 """`verify`: rebuilds a model from its text, carries the weights over, and compares outputs and gradients."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -71,7 +71,8 @@ def verify(
         arguments = example_arguments(example, input_size, kwargs, state.float_dtype)
         model = materialised(model, arguments) if state.is_lazy else model
         captured = capture(model, arguments.args, kwargs=arguments.kwargs, training=training)
-        check = _Check(model, captured, arguments, training)
+        sizes = captured.architecture.sizes_near(_odd_sizes(arguments.named_sizes()))
+        check = _Check(model, captured, arguments.at_sizes(sizes), training)
         result = check.compare(torch.promote_types(state.float_dtype, torch.float32))
         if (
             not result and state.float_dtype is not torch.float64
@@ -83,6 +84,10 @@ def verify(
         args, kwargs = random_arguments(arguments, torch.promote_types(state.float_dtype, torch.float32))
         again = capture(check.rebuilt, args, kwargs=kwargs, training=training).architecture
     return replace(result, same_text=result.architecture == captured.architecture == again)
+
+
+def _odd_sizes(names: Iterable[str]) -> dict[str, int]:
+    return {name: 75 + 14 * index for index, name in enumerate(names)}
 
 
 def _better(single: Verification, double: Verification) -> Verification:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from lark import Token
 
@@ -12,14 +13,19 @@ from arctext import limits
 from arctext.canon.fold import ADDITION, CONCATENATION, DIRECT, FULL_UNIT, MF_UNIT, NULL, OPERANDS
 from arctext.errors import ParseError, ShapeError, suggestion
 from arctext.graph.fields import is_null, read_integer, read_integers
+from arctext.graph.formulas import Formula, formulas_in, is_named, mapped
 from arctext.graph.node import UNKNOWN, NodeError, Origin
-from arctext.graph.shapes import batch_first, has_batch, size_text
+from arctext.graph.shapes import batch_first, has_batch, require, size_text
 from arctext.graph.sorting import find_cycle, topological
+from arctext.graph.terms import named, names_in
 from arctext.ops import ADD, BATCH, CONCAT, INPUT, OUTPUT, PARAMETER, RESHAPE, Node, Shape, make
 from arctext.ops.windows import window_of
 from arctext.text.read import OWN_FIELDS, Body, FieldError, read_body, read_field, split_fields
 from arctext.text.syntax import unit_lines
 from arctext.text.write import mf_in_size
+
+if TYPE_CHECKING:
+    from arctext.graph.conditions import Conditions
 
 _own_field = re.compile(rf";\s*((?ai:{'|'.join(OWN_FIELDS)}))\s*:([^;]*)")
 
@@ -34,6 +40,25 @@ class _Line:
     targets: tuple[int, ...]
     operands: tuple[int, ...]
     sources: list[int] = field(default_factory=list)
+
+
+def _bind(line: _Line, domain: "Conditions | None") -> None:
+    """Makes the line's formulas range over the text's sizes."""
+
+    def bound(size: Formula) -> Formula:
+        if unknown := names_in(size.terms).difference(domain.values if domain else ()):
+            raise FieldError("", f"{min(unknown)} is the size of no input's axis")
+        assert domain
+        try:
+            domain.value(size.terms)
+        except ZeroDivisionError:
+            raise FieldError("", f"{size} divides by zero") from None
+        return domain.formula(size.terms)
+
+    line.in_size, line.out_size = mapped(line.in_size, bound), mapped(line.out_size, bound)
+    if line.body.is_named:
+        steps = [(op, {name: mapped(x, bound) for name, x in attrs.items()}) for op, attrs in line.body.steps]
+        line.body = line.body._replace(steps=tuple(steps))
 
 
 class Reader:
@@ -55,14 +80,40 @@ class Reader:
                 self._read_line(token)
             except FieldError as fault:
                 raise self._error(token, fault.field, fault.cause) from None
+        domain = self._domain()
         for line in self._in_topological_order():
             try:
+                if domain or line.body.is_named or is_named(line.out_size or ()):
+                    _bind(line, domain)
                 self.results[line.id] = self._expand(line)
             except FieldError as fault:
                 raise self._error(line.token, fault.field, fault.cause) from None
             except ShapeError as error:
                 raise self._error(line.token, "", str(error)) from None
         return self.inputs, self._output()
+
+    def _domain(self) -> "Conditions | None":
+        """The sizes for which the text says that it holds, if an input has a named size."""
+        inputs = [line for line in self.lines.values() if line.body.mode == NULL]
+        declared = [line for line in inputs if line.body.steps[0][0] is INPUT]
+        shapes = [line.out_size for line in declared] + [line.in_size for line in inputs]
+        formulas = [size for shape in shapes for size in formulas_in(shape or ())]
+        stated = [line for line in declared if line.body.steps[0][1].get("holds")]
+        if not formulas and not stated:
+            return None
+
+        from arctext.graph.conditions import stated_conditions  # not at the top: it needs NumPy
+
+        names = [str(size) for size in formulas if size.terms == named(str(size))]
+        texts = [text for line in stated for text in line.body.steps[0][1]["holds"].split(",")]
+        token = (stated or inputs)[0].token
+        try:
+            require(names, "no input has an axis whose size is a name")
+            return stated_conditions(dict.fromkeys(names), texts)
+        except (ValueError, ShapeError) as error:
+            raise self._error(
+                token, "holds", f"holds {error}" if isinstance(error, ValueError) else str(error)
+            ) from None
 
     @contextmanager
     def locating_faults(self) -> Iterator[None]:

@@ -17,6 +17,7 @@ from arctext.graph.fields import (
     round_number,
     split_parts,
 )
+from arctext.graph.formulas import is_named
 from arctext.graph.op import Attrs
 from arctext.graph.shapes import batch_first
 from arctext.ops import AVG_POOL, BATCH, BATCH_NORM, CONV, DROPOUT, LINEAR, MAX_POOL, OPS, OUTPUT, PARAMETER, Op, Shape
@@ -48,6 +49,7 @@ class Body(NamedTuple):
     read_in_size: Callable[[str], Shape | None]
     read_out_size: Callable[[str], Shape | None]
     steps: tuple[Step, ...]  # a Parameter step is a pooling's bias
+    is_named: bool  # an attribute holds a formula
 
 
 def split_fields(line: str) -> dict[str, str]:
@@ -187,4 +189,6 @@ def read_body(line: str) -> Body:
         steps = _window_steps(fields)
     mode = fields.take("input_mode", _read_mode)
     fields.reject(fields.left, fields.known)
-    return Body(fields.kind, mode, read_in_size, read_out_size, tuple(steps))
+    values = [value for op, attrs in steps for name, value in attrs.items() if op.fields[name].named]
+    named = any(is_named(value if isinstance(value, tuple) else [value]) for value in values)
+    return Body(fields.kind, mode, read_in_size, read_out_size, tuple(steps), named)

@@ -310,3 +310,29 @@ cases(
     exact_table=lambda x: torch.sin(x[..., None] * (2.0 ** torch.arange(16) * math.pi)),
     exact_division=lambda x: torch.ceil(x / 1.5),
 )
+
+
+def routed(m, x):
+    """Each row goes to its best of three experts, in the way of transformers' mixtures."""
+    rows = x.flatten(0, 1)
+    experts, order = rows[:, :3].argmax(1).sort()
+    ends = torch.histc(experts.float(), 3, 0, 2).cumsum(0, dtype=torch.int32)
+    return F.grouped_mm(rows[order], m.experts, offs=ends)[order.argsort()].view(-1, 5, 4)
+
+
+cases(
+    SEQUENCE,
+    experts=lambda: Model(routed, experts=parameter(3, 8, 4)),
+    solve_triangular=lambda x: torch.linalg.solve_triangular(x[..., :5].tanh(), x, upper=False, unitriangular=True),
+    solve_right=lambda x: torch.linalg.solve_triangular(x[..., :5].sigmoid() + 1, x.mT, upper=True, left=False),
+)
+cases(
+    ("L", 8), named_mean=lambda x: x.sum(1) / x.shape[1], named_positions=lambda x: x * torch.arange(x.size(1))[:, None]
+)
+cases(
+    (4, "H", "W"),
+    named_windows=lambda: nn.Sequential(
+        nn.Conv2d(4, 4, 3, 2), nn.MaxPool2d(2, ceil_mode=True), nn.AdaptiveAvgPool2d(1)
+    ),
+    named_padding=lambda x: F.pad(x, (0, -x.shape[3] % 4)).unflatten(3, (-1, 4)).amax(4)[:, :, 1::2],
+)

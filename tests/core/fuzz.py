@@ -136,7 +136,7 @@ def fuzz_sizes(count, rng):
         except arctext.ArcTextError:
             outcomes["refused"] += 1
         else:
-            assert all(n > 0 for n in spec.size) and parse_input(str(spec)) == spec
+            assert all(isinstance(n, str) or n > 0 for n in spec.size) and parse_input(str(spec)) == spec
             outcomes["parsed"] += 1
     return outcomes
 

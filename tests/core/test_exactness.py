@@ -342,7 +342,7 @@ def test_macs_are_half_of_torchs_flops():
     counted, different = 0, {}
     for name, (make, size) in CASES.items():
         # torch counts no product of a matrix and a vector, and one of complex numbers as one of real numbers.
-        if "B" in size or name in ("matmul", "fourier_layer"):
+        if any(isinstance(n, str) for n in size) or name in ("matmul", "fourier_layer"):
             continue
         macs, flops = (
             arctext.describe(model := make(), input_size=size).macs,

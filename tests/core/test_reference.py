@@ -8,7 +8,11 @@ from arctext.ops import OPS
 
 def attribute(name, kind):
     default = (
-        "" if kind.default is REQUIRED else "=none" if kind.default in (None, ()) else f"={kind.write(kind.default)}"
+        ""
+        if kind.default is REQUIRED
+        else "=none"
+        if kind.default in (None, (), "")
+        else f"={kind.write(kind.default)}"
     )
     return f"`{name}{default}`" + (f" ({', '.join(kind.options)})" if kind.options else "")
 

@@ -120,16 +120,21 @@ bind(lambda x, other: torch.stack(torch.broadcast_tensors(x, other)).logsumexp(0
 _bind_pair(ops.HYPOT, "hypot")
 
 
+def _diagonals(x: Tensor, diagonal: int) -> Tensor:
+    """For each place in a matrix, how far it lies above this diagonal."""
+    return torch.arange(x.shape[-1]) - torch.arange(x.shape[-2])[:, None] - diagonal
+
+
 @binds("tril", composite=True)
 def _lower_triangle(x: Tensor, diagonal: int = 0) -> Tensor:
     check_fixed(tuple(x.shape[-2:]), "taking a triangle")
-    return x.masked_fill(torch.ones(x.shape[-2:], dtype=torch.bool).triu(diagonal + 1), 0)
+    return x.masked_fill(_diagonals(x, diagonal) > 0, 0)
 
 
 @binds("triu", composite=True)
 def _upper_triangle(x: Tensor, diagonal: int = 0) -> Tensor:
     check_fixed(tuple(x.shape[-2:]), "taking a triangle")
-    return x.masked_fill(torch.ones(x.shape[-2:], dtype=torch.bool).tril(diagonal - 1), 0)
+    return x.masked_fill(_diagonals(x, diagonal) < 0, 0)
 
 
 @binds("one_hot", composite=True)

@@ -63,6 +63,8 @@ def _attention(
         if dropout_p:
             causal = torch.ones(query.shape[-2], key.shape[-2], dtype=torch.bool).tril() if is_causal else attn_mask
             return F.dropout(_attention_weights(query, key, causal, scale, _may_hide_a_row(causal)), dropout_p) @ value
+        if scale is not None and t.is_live(scale):
+            query, scale = query * scale, 1.0
     operands = [t.node(x) for x in (query, key, value, attn_mask) if x is not None]
     return t.wrap(t.make(ops.ATTENTION, *operands, scale=scale, causal=bool(is_causal)), query, row_major=False)
 

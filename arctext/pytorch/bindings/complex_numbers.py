@@ -26,7 +26,7 @@ def _bind(handler: Callable[..., Any], *targets: Any, **options: Any) -> None:
 
 
 def _pair(t: Tracer, real: Tensor, imaginary: Tensor, stacked: Tensor | None = None) -> Pair:
-    pair = Tensor._make_wrapper_subclass(Pair, real.shape, dtype=torch.promote_types(real.dtype, torch.complex64))
+    pair = Pair.of_shape(real.shape, torch.promote_types(real.dtype, torch.complex64))
     pair.parts, pair.stacked, pair.memory = (real, imaginary), stacked, t.memory
     return pair
 

@@ -88,11 +88,6 @@ for _name, _dtype in {
         records=always if _dtype.itemsize == 2 and _dtype.is_floating_point else None,
     )
 bind(lambda t, x, other: convert(t, x, other.dtype), "type_as", records=always)
-bind(
-    lambda t, data, dtype=None, copy=False: convert(t, data, torch_dtype(dtype), bool(copy)),
-    torch.as_tensor,
-    torch.asarray,
-)
 
 
 @binds("Tensor.contiguous")
@@ -140,6 +135,10 @@ bind(lambda t, x, *_args, **_kwargs: f"<tensor of shape {tuple(x.shape)}>", "Ten
 @binds(torch._assert, "_assert_async", "_assert_scalar")
 def _assert(t: Tracer, *_args: Any, **_kwargs: Any) -> None:
     """A check on a tensor's values changes no result."""
+
+
+# `torch._check_tensor_all` alone asks this, and raises if the answer is no.
+bind(lambda t, _x: torch.tensor(True), "_is_all_true")
 
 
 @binds("register_hook")

@@ -1,14 +1,16 @@
 """Making tensors."""
 
+import math
 import numbers
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from arctext.errors import UnsupportedError
-from arctext.graph.shapes import batched, has_batch
+from arctext.graph.shapes import batched, is_free
 from arctext.ops import (
     DETACH,
     EXPAND,
@@ -19,12 +21,12 @@ from arctext.ops import (
 from arctext.pytorch.bindings.conversions import clone, convert
 from arctext.pytorch.bindings.registry import always, bind, binds, names_batch, unpacked
 from arctext.pytorch.capture.traced import Traced
-from arctext.pytorch.capture.tracer import Tracer, kind_of
+from arctext.pytorch.capture.tracer import Tracer, kind_of, torch_dtype
 
 
 def _full(t: Tracer, size: Any, fill_value: Any, dtype: torch.dtype | None = None) -> Tensor:
     size, dtype = unpacked((size,)), dtype or t.dtypes[kind_of(fill_value)]
-    if not has_batch(size) and not t.is_live(fill_value):
+    if not is_free(size) and not t.is_live(fill_value):
         return torch.full(size, fill_value, dtype=dtype, device="cpu")
     return t.wrap(t.make(EXPAND, t.node(fill_value, kind_of(dtype)), size=size), dtype=dtype)
 
@@ -99,6 +101,12 @@ def _new_tensor(t: Tracer, x: Tensor, data: Any, *, dtype: Any = None) -> Tensor
 def _tensor(t: Tracer, data: Any, *, dtype: Any = None) -> Tensor:
     if not t.is_live(data):
         return torch.tensor(data, dtype=dtype)
+    if isinstance(data, torch.SymInt | torch.SymFloat):
+        return convert(t, t.wrap(t.node(data)), dtype)
+    if not any(isinstance(x, Tensor) for x in tree_leaves(data)):  # a list with named sizes
+        parts = [_tensor(t, x, dtype=dtype) for x in data]
+        with t:
+            return torch.stack(parts)
     if not isinstance(data, Tensor):
         raise UnsupportedError("the code takes a tensor's values out of torch; use torch.stack")
     return convert(t, t.apply(DETACH, data) if kind_of(data) == FLOAT else clone(t, data), dtype)
@@ -107,6 +115,8 @@ def _tensor(t: Tracer, data: Any, *, dtype: Any = None) -> Tensor:
 @binds(torch.arange, records=names_batch)
 def _arange(t: Tracer, start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None) -> Tensor:
     start, end = (0, start) if end is None else (start, end)
+    if any(isinstance(bound, torch.SymInt | torch.SymFloat) for bound in (start, end, step)):
+        return _named_range(t, start, end, step, dtype)
     is_whole = all(type(bound) is int for bound in (start, end, step))
     if not (is_whole and step and (end - start) % step == 0 and batched(count := (end - start) // step)):
         raise UnsupportedError("the length of a range over the batch must be a multiple of the batch size")
@@ -115,6 +125,27 @@ def _arange(t: Tracer, start: Any = 0, end: Any = None, step: Any = 1, *, dtype:
     positions = t.wrap(t.make(POSITIONS, size=(count,)))
     with t:
         return (positions if (start, step) == (0, 1) else positions * step + start).to(dtype or torch.int64)
+
+
+def _named_range(t: Tracer, start: Any, end: Any, step: Any, dtype: Any) -> Tensor:
+    is_whole = all(kind_of(x) != FLOAT for x in (start, end, step))
+    length = -((start - end) // step) if is_whole else math.ceil((end - start) / step)
+    positions = t.wrap(t.make(POSITIONS, size=(length,))) if is_free((length,)) else torch.arange(length)
+    with t:
+        return (positions * step + start).to(dtype or (torch.int64 if is_whole else torch.get_default_dtype()))
+
+
+@binds(torch.linspace, composite=True)
+def _linspace(start: Any, end: Any, steps: int, *, dtype: Any = None) -> Tensor:
+    shares = torch.arange(steps) / torch.tensor(steps - 1).clamp_min(1)
+    return (start + shares * (end - start)).to(dtype or torch.get_default_dtype())
+
+
+@binds(torch.as_tensor, torch.asarray)
+def _as_tensor(t: Tracer, data: Any, dtype: Any = None, copy: Any = False) -> Tensor:
+    if not isinstance(data, Tensor):
+        return _tensor(t, data, dtype=torch_dtype(dtype))
+    return convert(t, data, torch_dtype(dtype), bool(copy))
 
 
 @binds(torch.eye, records=names_batch, composite=True)

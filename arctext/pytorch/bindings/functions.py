@@ -47,7 +47,7 @@ def _gelu(t: Tracer, x: Tensor, approximate: str = "none") -> Tensor:
 
 @binds("clamp", "clip")
 def _clamp(t: Tracer, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
-    if isinstance(min, Tensor) or isinstance(max, Tensor):
+    if isinstance(min, Tensor) or isinstance(max, Tensor) or t.is_live((min, max)):
         with t:
             x = x if min is None else torch.maximum(x, torch.as_tensor(min))
             return x if max is None else torch.minimum(x, torch.as_tensor(max))

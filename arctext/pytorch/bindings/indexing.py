@@ -9,7 +9,9 @@ from torch import Tensor
 
 from arctext import ops
 from arctext.errors import UnsupportedError
-from arctext.graph.shapes import batched, check_fixed, require
+from arctext.graph.formulas import Formula
+from arctext.graph.shapes import batched, check_fixed, is_one, require
+from arctext.graph.spans import count, part, span
 from arctext.ops import BOOL, INT, Node, Op, Shape
 from arctext.pytorch.bindings.arithmetic import masked_fill, promoted
 from arctext.pytorch.bindings.movement import permute, reshape, sliced
@@ -55,18 +57,21 @@ def _subscript(t: Tracer, x: Tensor, index: Any) -> tuple[Tensor, int, list[Node
         if entry is None:
             shape.append(1)
             continue
-        whole = range(next(sizes))
+        size = next(sizes)
         if isinstance(entry, Tensor):
             positions[len(shape)] = t.node(entry, INT)
             entry = slice(None)
         if isinstance(entry, slice):
-            if t.is_live([entry.start, entry.stop, entry.step]):
+            if t.is_live([bound for bound in (entry.start, entry.stop, entry.step) if isinstance(bound, Tensor)]):
                 raise UnsupportedError("the size of its result depends on a tensor's values")
-            ranges.append(whole[entry])
-            shape.append(len(ranges[-1]))
+            ranges.append(part(span(0, size), entry))
+            shape.append(count(ranges[-1]))
         else:
-            check_fixed((len(whole),), "indexing")
-            ranges.append(range(whole[operator.index(entry)], whole[operator.index(entry)] + 1))
+            check_fixed((size,), "indexing")
+            first = entry if isinstance(entry, Formula) else operator.index(entry)
+            require(-size <= first < size, f"an axis of {size} has no position {first}")
+            first += size if first < 0 else 0
+            ranges.append(span(first, first + 1))
     view = reshape(t, sliced(t, x, ranges), shape)
     axes = list(positions)
     if axes and axes[-1] - axes[0] >= len(axes):  # tensor entries that are not neighbours go first
@@ -130,13 +135,16 @@ def _take_along(t: Tracer, x: Tensor, indices: Tensor, dim: int | None = None) -
             return x.flatten().gather(0, indices.flatten())
         if not (source.op.name.startswith("Arg") or batched(x.shape[dim])):  # it may count from the end
             indices = indices % x.shape[dim]
-        shape = [-1 if axis == dim % x.dim() else max(a, b) for axis, (a, b) in enumerate(zip(x.shape, indices.shape))]
+        shape = [
+            -1 if axis == dim % x.dim() else b if is_one(a) else a
+            for axis, (a, b) in enumerate(zip(x.shape, indices.shape))
+        ]
         return x.expand(shape).gather(dim, indices.expand(shape))
 
 
 def _scattered(op: Op, t: Tracer, x: Tensor, dim: int, index: Tensor, source: Any, **attrs: Any) -> Tensor:
     if getattr(source, "ndim", 0):
-        source = sliced(t, source, [range(size) for size in index.shape])
+        source = sliced(t, source, [span(0, size) for size in index.shape])
     values = _fitted(t, source, x, tuple(index.shape))
     return t.wrap(t.make(op, t.node(x), values, t.node(index), axis=axis_of(dim, x.dim()), **attrs), x)
 
@@ -244,3 +252,14 @@ def _index_put(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False
 def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
     positions = index.view(-1, *(1,) * (x.dim() - 1 - dim % x.dim())).expand(source.shape)
     return x.scatter_add(dim, positions, source * alpha)
+
+
+@binds("histc", composite=True)
+def _histogram(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """Counts by comparing with whole numbers, since a rounded factor could move a value into the next bin."""
+    if min == max:
+        raise UnsupportedError("without min and max, its bins depend on a tensor's values")
+    values = x.reshape(-1, 1)
+    scaled, edges = (values - min) * bins, torch.arange(bins + 1) * (max - min)
+    below = (scaled < edges[1:]) | ((values == max) & (torch.arange(bins) == bins - 1))
+    return ((scaled >= edges[:-1]) & below).sum(0).to(x.dtype)

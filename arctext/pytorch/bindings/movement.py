@@ -11,7 +11,10 @@ from torch import Tensor
 
 from arctext import limits, ops
 from arctext.errors import ShapeError, UnsupportedError
-from arctext.graph.shapes import broadcast, check_fixed, require, size_text, with_axis
+from arctext.graph.formulas import Formula, is_named, terms_of, whole
+from arctext.graph.shapes import batched, broadcast, check_fixed, is_free, is_one, require, size_text, with_axis
+from arctext.graph.spans import span
+from arctext.graph.terms import exact_quotient
 from arctext.ops import BATCH
 from arctext.ops.movement import pad_attrs, slice_attrs
 from arctext.pytorch.bindings.arithmetic import promoted
@@ -20,10 +23,21 @@ from arctext.pytorch.capture.traced import Sharing, Traced
 from arctext.pytorch.capture.tracer import Tracer
 
 
+def _left_over(total: Any, known: Any) -> int:
+    """The size that -1 stands for. The reshape itself then requires that the division is exact."""
+    domain: Any = (total if isinstance(total, Formula) else known).domain
+    if isinstance(known, Formula) and exact_quotient(terms_of(total) or (), known.terms) is None:
+        total, known = (domain.formula(domain.in_steps(terms_of(size))) for size in (total, known))
+    require(batched(total) or not batched(known), "the size that -1 stands for would depend on the batch size")
+    return total // known
+
+
 def reshape(t: Tracer, x: Tensor, size: Sequence[int], sharing: Sharing = "always") -> Traced:
     size = tuple(size)
     if -1 in size:
         known = -math.prod(size)
+        if is_named((known, x.numel())):
+            return t.view(x, ops.RESHAPE, sharing, size=with_axis(size, size.index(-1), _left_over(x.numel(), known)))
         if known <= 0 or x.numel() % known:
             shown = ", ".join("B" if n == BATCH else str(n) for n in size)
             raise ShapeError(f"{size_text(tuple(x.shape))} cannot be reshaped to ({shown}) at every batch size B")
@@ -63,7 +77,8 @@ def _unflatten(t: Tracer, x: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 def _squeeze(t: Tracer, x: Tensor, *dims: Any, dim: Any = None) -> Tensor:
     dims = dims if dim is None else (dim,)
     axes = {axis_of(axis, x.dim()) for axis in unpacked(dims)} if dims else range(x.dim())
-    return reshape(t, x, [size for axis, size in enumerate(x.shape) if size != 1 or axis not in axes])
+    # For a named size, `>` notes that the axis stays only while it is longer than 1.
+    return reshape(t, x, [size for axis, size in enumerate(x.shape) if axis not in axes or size > 1 or size < 1])
 
 
 @binds("unsqueeze")
@@ -105,7 +120,7 @@ def _reshaping_in_place(handler: Callable[..., Traced]) -> Binding:
         if type(x) is not Traced:
             raise UnsupportedError("it changes the shape of a learned tensor")
         x.data = result = handler(t, x, *args, **kwargs)
-        x.cell = result.cell
+        x.cell, x.shape = result.cell, result.shape
         return x
 
     return Binding(record)
@@ -119,7 +134,7 @@ for _name in "squeeze", "unsqueeze", "transpose", "t":
 def expand(t: Tracer, x: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     size = unpacked(sizes if size is None else (size,))
     size = tuple([x.shape[axis] if n == -1 else n for axis, n in enumerate(size, -len(size))])
-    return t.view(x, ops.EXPAND, size=size) if t.is_live(x) or names_batch(size) else x.expand(size)
+    return t.view(x, ops.EXPAND, size=size) if t.is_live(x) or is_free(size) else x.expand(size)
 
 
 @binds("broadcast_tensors")
@@ -136,7 +151,7 @@ def _repeated(t: Tracer, x: Tensor, counts: Sequence[int], interleaved: bool) ->
     narrow: list[int] = []
     wide: list[int] = []
     for size, count in zip(shape, counts):
-        pairs = [(size, size)] if count == 1 else [(1, count)] if size == 1 else [(1, count), (size, size)]
+        pairs = [(size, size)] if is_one(count) else [(1, count)] if is_one(size) else [(1, count), (size, size)]
         for before, after in pairs[:: -1 if interleaved else 1]:
             narrow.append(before)
             wide.append(after)
@@ -155,10 +170,10 @@ def _repeat_interleave(
     t: Tracer, x: Tensor, repeats: Any, dim: int | None = None, *, output_size: Any = None
 ) -> Tensor:
     del output_size  # it only saves a synchronisation
-    if t.is_live(repeats):
+    if isinstance(repeats, Tensor) and t.is_live(repeats):
         raise UnsupportedError("the size of its result depends on a tensor's values")
     x, axis = (_flatten(t, x), 0) if dim is None else (x, axis_of(dim, x.dim()))
-    return _repeated(t, x, with_axis((1,) * x.dim(), axis, int(repeats)), True)
+    return _repeated(t, x, with_axis((1,) * x.dim(), axis, whole(repeats)), True)
 
 
 # Slices
@@ -170,9 +185,9 @@ def sliced(t: Tracer, x: Tensor, ranges: Sequence[range]) -> Tensor:
 
 @binds("narrow")
 def _narrow(t: Tracer, x: Tensor, dim: int, start: int, length: int) -> Tensor:
-    ranges = [range(size) for size in x.shape]
-    first = int(start) + x.shape[dim] * (start < 0)
-    ranges[dim] = range(first, first + int(length))
+    ranges = [span(0, size) for size in x.shape]
+    first = whole(start) + x.shape[dim] * bool(start < 0)
+    ranges[dim] = span(first, first + whole(length))
     return sliced(t, x, ranges)
 
 
@@ -193,10 +208,11 @@ def _split(
 ) -> tuple[Tensor, ...]:
     sizes, total = one_of(split_size, split_sizes, split_size_or_sections), x.shape[dim]
     if not isinstance(sizes, list | tuple):
-        if sizes % BATCH:
+        if not batched(sizes):
             check_fixed((total,), "splitting")
-        limits.check(total // sizes, limits.UNITS, "parts")
-        sizes = [min(sizes, total - start) for start in range(0, total, sizes)]
+        parts = int(-(-total // sizes))
+        limits.check(parts, limits.UNITS, "parts")
+        sizes = [sizes] * (parts - 1) + [total - (parts - 1) * sizes] * (parts > 0)
     require(sum(sizes) == total, f"the parts do not add up to {total}")
     starts = itertools.accumulate(sizes, initial=0)
     return tuple(_narrow(t, x, dim, start, size) for start, size in zip(starts, sizes))
@@ -211,7 +227,7 @@ def _chunk(t: Tracer, x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...
 def _tensor_split(
     t: Tracer, x: Tensor, indices_or_sections: Any = None, dim: int = 0, *, sections: Any = None, indices: Any = None
 ) -> tuple[Tensor, ...]:
-    parts = torch.empty(x.shape[dim], device="meta").tensor_split(one_of(indices_or_sections, sections, indices))
+    parts = torch.empty(int(x.shape[dim]), device="meta").tensor_split(one_of(indices_or_sections, sections, indices))
     return tuple(_narrow(t, x, dim, int(part.storage_offset()), len(part)) for part in parts)
 
 
@@ -268,11 +284,12 @@ def _meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
 
 @binds("pad")
 def _pad(t: Tracer, x: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
-    amounts = [0] * (2 * x.dim() - len(pad)) + [int(n) for i in range(len(pad) - 2, -1, -2) for n in pad[i : i + 2]]
-    if min(amounts) < 0:
+    amounts = [0] * (2 * x.dim() - len(pad)) + [whole(n) for i in range(len(pad) - 2, -1, -2) for n in pad[i : i + 2]]
+    if any(amount < 0 for amount in amounts):
         require(mode == "constant", "negative padding is described only in constant mode")
-        x = sliced(t, x, [range(max(0, -a), n + min(0, b)) for n, a, b in zip(x.shape, amounts[::2], amounts[1::2])])
-    attrs = pad_attrs([max(0, amount) for amount in amounts])
+        cuts = [-amount if amount < 0 else 0 for amount in amounts]
+        x = sliced(t, x, [span(a, n - b) for n, a, b in zip(x.shape, cuts[::2], cuts[1::2])])
+    attrs = pad_attrs([0 if amount < 0 else amount for amount in amounts])
     return t.apply(ops.PAD, x, mode=mode.capitalize(), value=float(value or 0), **attrs)
 
 

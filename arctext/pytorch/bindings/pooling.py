@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from arctext import ops
 from arctext.errors import ShapeError
+from arctext.graph.formulas import is_named, whole
 from arctext.graph.op import Attrs
 from arctext.graph.shapes import require, size_text
 from arctext.ops import Op
@@ -41,6 +42,12 @@ def with_batch_axis(handler: Any, axes: int) -> Any:
     return record
 
 
+def _covers_named_sides(x: Tensor, attrs: Attrs) -> bool:
+    """Whether the kernel is the input's own size, as in `F.avg_pool2d(x, x.shape[2:])`."""
+    is_plain = not any(attrs["padding"]) and set(attrs["dilation"]) == {1}
+    return is_named(attrs["kernel"]) and is_plain and attrs["kernel"] == tuple(x.shape[2:])
+
+
 def _max_pool(
     axes: int,
     t: Tracer,
@@ -53,6 +60,8 @@ def _max_pool(
     return_indices: bool = False,
 ) -> Any:
     attrs: Attrs = window(axes, kernel_size, stride, padding, dilation) | {"ceil_mode": bool(ceil_mode)}
+    if _covers_named_sides(x, attrs) and not return_indices:
+        return t.apply(ops.ADAPTIVE_MAX_POOL, x, counts=(1,) * axes)
     values = t.apply(ops.MAX_POOL, x, **attrs)
     return (values, t.apply(ops.MAX_POOL_INDEX, x, **attrs)) if return_indices else values
 
@@ -69,6 +78,8 @@ def _avg_pool(
     divisor_override: Any = None,
 ) -> Tensor:
     attrs: Attrs = window(axes, kernel_size, stride, padding) | {"ceil_mode": bool(ceil_mode)}
+    if _covers_named_sides(x, attrs) and divisor_override is None:
+        return t.apply(ops.ADAPTIVE_AVG_POOL, x, counts=(1,) * axes)
     result = t.apply(ops.AVG_POOL, x, count_include_pad=bool(count_include_pad or divisor_override), **attrs)
     if divisor_override is None:
         return result
@@ -78,7 +89,7 @@ def _avg_pool(
 
 def _adaptive(op: Op, axes: int, t: Tracer, x: Tensor, output_size: Any, return_indices: bool = False) -> Any:
     wanted = output_size if isinstance(output_size, list | tuple) else (output_size,) * axes
-    counts = tuple(size if count is None else int(count) for size, count in zip(x.shape[2:], wanted, strict=True))
+    counts = tuple(size if count is None else whole(count) for size, count in zip(x.shape[2:], wanted, strict=True))
     values = t.apply(op, x, counts=counts)
     if not return_indices:
         return values

@@ -10,7 +10,7 @@ from arctext import ops
 from arctext.graph.shapes import require
 from arctext.ops.products import canonical_equation
 from arctext.pytorch.bindings.movement import reshape, unsqueeze
-from arctext.pytorch.bindings.registry import bind, binds, one_of
+from arctext.pytorch.bindings.registry import HELPERS, Binding, bind, binds, one_of
 from arctext.pytorch.capture.tracer import Tracer
 
 
@@ -79,3 +79,28 @@ def _tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
         right[second] = left[first]
     kept = "".join(letter for letter in left + right if (left + right).count(letter) == 1)
     return torch.einsum(f"{''.join(left)},{''.join(right)}->{kept}", a, b)
+
+
+@binds(torch.linalg.solve_triangular)
+def _solve_triangular(
+    t: Tracer, x: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    if not left:
+        with t:
+            return torch.linalg.solve_triangular(x.mT, B.mT, upper=not upper, unitriangular=unitriangular).mT
+    attrs = {"upper": bool(upper), "unit_diagonal": bool(unitriangular)}
+    return t.wrap(t.make(ops.SOLVE_TRIANGULAR, t.node(x), t.node(B), **attrs), x, row_major=False)
+
+
+@binds("_grouped_mm")
+def _grouped_matmul(
+    t: Tracer, x: Tensor, mat2: Tensor, offs: Any = None, bias: Any = None, out_dtype: Any = None
+) -> Tensor:
+    require(out_dtype in (None, x.dtype), "out_dtype must be the operands' own")
+    require(bias is None, "a bias is described only if it is added afterwards")
+    if offs is None:
+        return _matmul(t, x, mat2)
+    return t.wrap(t.make(ops.GROUPED_MATMUL, t.node(x), t.node(mat2), t.node(offs)), x, row_major=True)
+
+
+HELPERS["grouped_matmul"] = Binding(_grouped_matmul)

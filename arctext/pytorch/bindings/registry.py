@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch.nn import functional as F
 
+from arctext.graph.formulas import whole
 from arctext.graph.shapes import batched
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -20,6 +21,8 @@ class Binding(NamedTuple):
 
 BINDINGS: dict[Any, Binding] = {}
 COMPLEX_BINDINGS: dict[Any, Binding] = {}  # for the calls that have a complex argument
+# The helpers of generated code that offer themselves to a torch function mode, by name: each file has its own copy.
+HELPERS: dict[str, Binding] = {}
 MAKING_COMPLEX: set[Any] = set()  # the calls that give a complex result from real arguments
 
 
@@ -37,6 +40,7 @@ def always(values: tuple[Any, ...]) -> bool:
 
 
 def names_batch(values: tuple[Any, ...]) -> bool:
+    """Whether the batch size is among the arguments. A named size needs no such test: it is live."""
     return any(names_batch(tuple(x)) if isinstance(x, list | tuple) else type(x) is int and batched(x) for x in values)
 
 
@@ -104,7 +108,7 @@ def axis_of(dim: Any, rank: int) -> int:
 
 def unpacked(values: tuple[Any, ...]) -> tuple[int, ...]:
     """Sizes or axes, given as several arguments or as one sequence."""
-    return tuple(map(int, values[0] if len(values) == 1 and isinstance(values[0], list | tuple) else values))
+    return tuple(map(whole, values[0] if len(values) == 1 and isinstance(values[0], list | tuple) else values))
 
 
 def per_axis(value: Any, axes: int) -> tuple[int, ...]:

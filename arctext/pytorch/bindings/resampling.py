@@ -1,6 +1,5 @@
 """Resizing, sampling at given points, and patches."""
 
-import math
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from torch.nn import functional as F
 
 from arctext import ops
 from arctext.graph.op import Attrs
+from arctext.ops.resampling import scaled
 from arctext.pytorch.bindings.pooling import window
 from arctext.pytorch.bindings.registry import binds, per_axis
 from arctext.pytorch.capture.tracer import Tracer
@@ -30,7 +30,7 @@ def _interpolate(
     factors: tuple[float, ...] = ()
     if size is None:
         factors = tuple(map(float, scale_factor if isinstance(scale_factor, list | tuple) else [scale_factor] * axes))
-        size = [math.floor(length * factor) for length, factor in zip(x.shape[2:], factors, strict=True)]
+        size = [scaled(length, factor) for length, factor in zip(x.shape[2:], factors, strict=True)]
     counts = per_axis(size, axes)
     if mode == "area":
         return t.apply(ops.ADAPTIVE_AVG_POOL, x, counts=counts)

@@ -11,7 +11,9 @@ import torch
 from arctext import limits
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError, UnsupportedError
+from arctext.graph.formulas import Formula
 from arctext.graph.shapes import at_batch, batched
+from arctext.graph.terms import NAME, NAMED_SIZE
 from arctext.ops import BATCH, BOOL, INT, forms
 from arctext.ops.forms import Key
 
@@ -21,6 +23,7 @@ Replace = Callable[[Tensor, tuple[Key, ...]], Any]
 
 _DTYPES = {INT: torch.int64, BOOL: torch.bool}
 _BATCH_AXIS = "arctext_batch_axis"  # the attribute by which an example says where its batch is
+_NAMED_AXES = "arctext_named_axes"  # and the one by which it names other axes
 
 
 def with_batch_axis(tensor: Tensor, axis: int | None) -> Tensor:
@@ -29,9 +32,40 @@ def with_batch_axis(tensor: Tensor, axis: int | None) -> Tensor:
         raise ArcTextError(f"with_batch_axis takes a tensor, not a {type(tensor).__name__}")
     if axis is not None and not (type(axis) is int and -tensor.dim() <= axis < tensor.dim()):
         raise ArcTextError(f"a tensor of shape {tuple(tensor.shape)} has no axis {axis!r}")
-    marked = tensor.detach()
-    setattr(marked, _BATCH_AXIS, None if axis is None else axis % tensor.dim())
+    return _marked(tensor, _BATCH_AXIS, None if axis is None else axis % tensor.dim())
+
+
+def with_named_axes(tensor: Tensor, names: Mapping[int, str]) -> Tensor:
+    """An example whose axes have named sizes, such as `{1: "L"}` for tokens of any length.
+
+    `names` are in capitals, by axis. Where the model's code branches on a size, the text follows the path that the
+    example's own size takes; an axis of size 1 leaves that choice to arctext.
+    """
+    if not isinstance(tensor, Tensor) or not isinstance(names, Mapping):
+        raise ArcTextError('with_named_axes takes a tensor and the names by axis, as in {2: "H", 3: "W"}')
+    for axis, name in names.items():
+        if not (type(axis) is int and -tensor.dim() <= axis < tensor.dim()):
+            raise ArcTextError(f"a tensor of shape {tuple(tensor.shape)} has no axis {axis!r}")
+        if not (isinstance(name, str) and NAME.fullmatch(name)):
+            raise ArcTextError(f"a size's name is in capitals, such as H or L2, and B is the batch; not {name!r:.40}")
+    return _marked(tensor, _NAMED_AXES, {axis % tensor.dim(): name for axis, name in names.items()})
+
+
+def _marked(tensor: Tensor, attribute: str, value: Any) -> Tensor:
+    marked = _marked_like(tensor.detach(), tensor)
+    setattr(marked, attribute, value)
     return marked
+
+
+def _marked_like(tensor: Tensor, example: Tensor) -> Tensor:
+    for attribute in _BATCH_AXIS, _NAMED_AXES:
+        if hasattr(example, attribute):
+            setattr(tensor, attribute, getattr(example, attribute))
+    return tensor
+
+
+def named_axes(tensor: Tensor) -> dict[int, str]:
+    return getattr(tensor, _NAMED_AXES, {})
 
 
 def batch_axis(tensor: Tensor) -> int | None:
@@ -56,6 +90,32 @@ class Arguments(NamedTuple):
         self.replace_tensors(lambda tensor, path: found.append(tensor))
         return found
 
+    def named_sizes(self) -> dict[str, int]:
+        """Each name, with the size that an example has there. A size of 1 says nothing."""
+        sizes: dict[str, int] = {}
+        for tensor in self.tensors():
+            for axis, name in named_axes(tensor).items():
+                if axis == batch_axis(tensor):
+                    raise ArcTextError(f"the batch is always free, so its axis cannot be named {name}")
+                if 1 != sizes.get(name, 1) != tensor.shape[axis] != 1:
+                    raise ArcTextError(f"{name} is {sizes[name]} in one place and {tensor.shape[axis]} in another")
+                sizes[name] = max(sizes.get(name, 1), tensor.shape[axis])
+        limits.check(len(sizes), limits.NAMES, "named sizes")
+        return sizes
+
+    def at_sizes(self, sizes: Mapping[str, int], keep_names: bool = True) -> "Arguments":
+        """Repeats or cuts each example along its named axes, to these sizes."""
+
+        def replace(tensor: Tensor, path: tuple[Key, ...]) -> Tensor:
+            result = tensor
+            for axis, name in named_axes(tensor).items():
+                result = result.index_select(axis, torch.arange(sizes[name], device=tensor.device) % tensor.shape[axis])
+            if result is not tensor and not keep_names:
+                return _marked(_marked_like(result, tensor), _NAMED_AXES, {})
+            return _marked_like(result, tensor)
+
+        return self.replace_tensors(replace)
+
     def batch_size(self) -> int:
         for tensor in self.tensors():
             if (axis := batch_axis(tensor)) is not None:
@@ -77,10 +137,7 @@ class Arguments(NamedTuple):
             fixed = tuple(size for index, size in enumerate(shape) if index != axis)
             if 0 in shape or any(map(batched, fixed)):
                 raise ArcTextError(f"an input's size cannot be 0 or a multiple of {BATCH:,}, as in {fixed}")
-            created = create(tensor, tuple(shape), path)
-            if names_batch_axis(tensor):
-                setattr(created, _BATCH_AXIS, axis)
-            return created
+            return _marked_like(create(tensor, tuple(shape), path), tensor)
 
         return self.replace_tensors(replace)
 
@@ -121,16 +178,25 @@ def example_arguments(
 
 
 def placeholder(size: Any, dtype: torch.dtype) -> Tensor:
-    """An example of one sample. The batch goes first, unless the size has a place for it, as (5, "B", 6) has."""
-    fixed = [n for n in size if n != "B"] if isinstance(size, Sequence) and not isinstance(size, str) else [0]
-    if not all(isinstance(n, numbers.Integral) and int(n) > 0 for n in fixed) or len(size) > len(fixed) + 1:
-        raise ArcTextError(f"input_size must be positive integers, such as (3, 224, 224), not {size!r}")
-    limits.check(len(fixed) + 1, limits.RANK, "axes")
-    limits.check(math.prod(map(int, fixed)), limits.SAMPLE_VALUES, "values in one sample")
-    zero = torch.zeros((), dtype=dtype)
-    if "B" not in size:
-        return zero.expand(1, *size)
-    return with_batch_axis(zero.expand([1 if n == "B" else n for n in size]), size.index("B"))
+    """An example of one sample. The batch goes first, unless the size has a place for it, as (5, "B", 6) has.
+
+    Another string is a named size: "H", or "H@64" for the path that the model takes at 64.
+    """
+    given = list(size) if isinstance(size, Sequence) and not isinstance(size, str) else [0]
+    parts = given if "B" in given else ["B", *given]
+    named = {axis: found for axis, n in enumerate(parts) if isinstance(n, str) and (found := NAMED_SIZE.fullmatch(n))}
+    shape: list[Any] = [int(named[axis][2] or 1) if axis in named else n for axis, n in enumerate(parts)]
+    shape[parts.index("B")] = 1
+    if not all(isinstance(n, numbers.Integral) and int(n) > 0 for n in shape):
+        raise ArcTextError(
+            "input_size must be positive integers, such as (3, 224, 224), or names in capitals, such as "
+            f'(3, "H", "W"), not {size!r}'
+        )
+    limits.check(len(shape), limits.RANK, "axes")
+    limits.check(math.prod(map(int, shape)), limits.SAMPLE_VALUES, "values in one sample")
+    example = torch.zeros((), dtype=dtype).expand(shape)
+    example = with_batch_axis(example, given.index("B")) if "B" in given else example
+    return with_named_axes(example, {axis: found[1] for axis, found in named.items()}) if named else example
 
 
 def arguments_for(arch: Architecture, batch: int = 2) -> Arguments:
@@ -143,7 +209,8 @@ def arguments_for(arch: Architecture, batch: int = 2) -> Arguments:
             branch = branch.setdefault(key, {})
         zeros = torch.zeros([at_batch(size, batch) for size in node.shape], dtype=_DTYPES.get(node.dtype))
         axis = next((axis for axis, size in enumerate(node.shape) if batched(size)), None)
-        branch[last] = with_batch_axis(zeros, axis)
+        names = {at: str(size) for at, size in enumerate(node.shape) if isinstance(size, Formula)}
+        branch[last] = with_named_axes(with_batch_axis(zeros, axis), names) if names else with_batch_axis(zeros, axis)
     count = 1 + max((key for key in tree if isinstance(key, int)), default=-1)
     return Arguments(tuple(map(tree.get, range(count))), {k: value for k, value in tree.items() if isinstance(k, str)})
 
@@ -158,19 +225,30 @@ def result_form(value: Any, tensors: list[Tensor], depth: int = 0) -> Any:
         return value
     keys: tuple[Any, ...] = ()
     if isinstance(value, Mapping):
-        bracket, keys, items = "{", tuple(value), list(value.values())
+        kept = {key: item for key, item in value.items() if not _is_cache(item)}
+        bracket, keys, items = "{", tuple(kept), list(kept.values())
     elif dataclasses.is_dataclass(value) or (isinstance(value, tuple) and hasattr(value, "__match_args__")):
         keys = value.__match_args__ if isinstance(value, tuple) else tuple(x.name for x in dataclasses.fields(value))
         bracket, items = "<", [getattr(value, key) for key in keys]
     elif isinstance(value, list | tuple):
-        bracket, items = "[" if isinstance(value, list) else "(", list(value)
+        bracket, items = "[" if isinstance(value, list) else "(", [item for item in value if not _is_cache(item)]
+    elif _is_cache(value):
+        return None
     else:
         what = (
             "a number that depends on the batch size"
             if type(value) in (int, float)
+            else "a number that depends on a named size"
+            if isinstance(value, torch.SymInt | torch.SymFloat)
             else f"a value of type {type(value).__name__}"
         )
         raise UnsupportedError(f"cannot describe the result: it holds {what}")
     if not all(forms.is_field_name(key) if bracket == "<" else type(key) in (int, str) for key in keys):
         raise UnsupportedError(f"cannot describe the result: its keys must be plain names or integers, not {keys}")
     return forms.Container(bracket, keys, tuple([result_form(item, tensors, depth + 1) for item in items]))
+
+
+def _is_cache(value: Any) -> bool:
+    """Whether a result is an object that keeps keys and values, or another state, for the next call."""
+    is_container = isinstance(value, Tensor | Mapping | list | tuple) or dataclasses.is_dataclass(value)
+    return not is_container and any(kind.__name__.endswith("Cache") for kind in type(value).__mro__)

@@ -18,6 +18,7 @@ from torch.utils.checkpoint import CheckpointFunction
 
 from arctext import ops
 from arctext.errors import UnsupportedError
+from arctext.graph.formulas import is_named
 from arctext.graph.shapes import at_batch
 from arctext.pytorch.capture.gradients import gradient_only
 from arctext.pytorch.capture.traced import Traced
@@ -166,7 +167,7 @@ def _judged(function: Function, args: tuple[Any, ...], fixed: list[Tensor | None
 
 def _sample(value: Any, spread: Any) -> Any:
     if not isinstance(value, Tensor):
-        return at_batch(value, 2) if type(value) is int else value
+        return at_batch(value, 2) if type(value) is int or is_named([value]) else value
     size = [at_batch(side, 2) for side in value.shape]
     return spread(size) if value.is_floating_point() else torch.ones(size, dtype=value.dtype)
 

@@ -5,6 +5,7 @@ import math
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +13,8 @@ from torch.distributions import Distribution
 
 import arctext.pytorch.bindings.all  # noqa: F401
 from arctext.architecture import Architecture, collector_paused
-from arctext.errors import ArcTextError, ShapeError, UnsupportedError
+from arctext.errors import ArcTextError, MisfitError, ShapeError, UnsupportedError
+from arctext.graph.formulas import USUAL_SIDE
 from arctext.graph.node import NodeError
 from arctext.graph.rewrite import Weights
 from arctext.ops import BATCH, CONSTANT, INPUT, OUTPUT, Node, forms, make, topological
@@ -50,6 +52,7 @@ def describe(
     `example` is a tensor or a tuple of arguments, whose first axis is the batch; only shapes and dtypes are read.
     `input_size` is a size without the batch, or a list of them. `training` describes the training graph.
     For a batch on another axis, give `input_size=(5, "B", 6)` or the example `with_batch_axis(x, 1)`.
+    For a text that holds at many sizes, name them: `input_size=(3, "H", "W")`, or `with_named_axes(ids, {1: "L"})`.
     """
     return capture(model, example, input_size=input_size, kwargs=kwargs, training=training).architecture
 
@@ -73,15 +76,24 @@ def capture(
             model = materialised(model, arguments)
             state = ModelState(model)
         _check_hooks(state)
-        tracer = Tracer(state, training)
         with _pointing_inside(model):
-            inputs, output = _record(model, arguments, tracer)
+            if not (sizes := arguments.named_sizes()):
+                return _captured(model, arguments, Tracer(state, training))
+
+            from arctext.pytorch.capture.named import at_named_sizes  # not at the top, for a quick start
+
+            return at_named_sizes(partial(_captured, model, arguments), sizes, state, training)
+
+
+def _captured(model: Any, arguments: Arguments, tracer: Tracer) -> Captured:
+    inputs, output = _record(model, arguments, tracer)
     try:
         tracer.settle(output)
         return Captured(Architecture.from_graph(inputs, output, tracer.weights), tracer.weights)
     except ShapeError as error:
         module = f"\n  in module {error.origin.module}" if isinstance(error, NodeError) and error.origin.module else ""
-        raise UnsupportedError(f"cannot describe the model: {error}{module}") from None
+        kind = MisfitError if arguments.named_sizes() else UnsupportedError  # other sizes may do
+        raise kind(f"cannot describe the model: {error}{module}") from None
 
 
 @contextmanager
@@ -98,6 +110,7 @@ def _pointing_inside(model: Any) -> Iterator[None]:
 
 def materialised(model: torch.nn.Module, arguments: Arguments) -> torch.nn.Module:
     """A copy whose lazy layers have learned their sizes from one real call."""
+    arguments = arguments.at_sizes({name: max(size, USUAL_SIDE) for name, size in arguments.named_sizes().items()})
     zeros = arguments.at_batch(2, lambda tensor, shape, path: torch.zeros(shape, dtype=tensor.dtype))
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
@@ -147,6 +160,7 @@ def _run_model(
     inputs: list[Node] = []
 
     def stand_in(tensor: torch.Tensor, shape: tuple[int, ...], path: tuple[Key, ...]) -> torch.Tensor:
+        shape = tracer.input_shape(tensor, shape)
         inputs.append(earlier[len(inputs)] if earlier else make(INPUT, size=shape, at=path, dtype=kind_of(tensor)))
         return tracer.memory.tensor(Cell(inputs[-1], True), tensor.dtype)
 

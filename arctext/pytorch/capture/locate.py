@@ -22,10 +22,10 @@ class ModelError(ArcTextError):
 
 def is_installed(filename: str) -> bool:
     """Whether a file belongs to Python, to arctext or to a library."""
-    return "-packages" + os.sep in filename or not _is_users(filename)
+    return "-packages" + os.sep in filename or not is_users(filename)
 
 
-def _is_users(filename: str) -> bool:
+def is_users(filename: str) -> bool:
     """A model from a library counts as the user's, but torch's own layers do not."""
     standard = filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename
     return not (standard or filename.startswith(_NOT_THE_USERS))
@@ -42,7 +42,7 @@ def place(frames: Iterable[tuple[FrameType, int]], module_names: Mapping[int, st
         if not module and isinstance(owner, torch.nn.Module):
             name, kind = module_names.get(id(owner)), type(owner).__name__
             module = f"  in module {name} ({kind})\n" if name else f"  in {kind}\n"
-        if not line and _is_users(filename):
+        if not line and is_users(filename):
             line = f"  at {filename}:{number}\n    {linecache.getline(filename, number).strip()}"
     return (module + line).rstrip()
 

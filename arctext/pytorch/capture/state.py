@@ -89,6 +89,14 @@ class ModelState:
                     self.statistics[id(buffer)] = buffer
                     self.tensor_names[id(buffer)] = f"{name}.{key}" if name else key
 
+    def name_of(self, tensor: Tensor) -> str:
+        """The path of a buffer, or of a tensor in a plain attribute. Empty if no module holds it."""
+        for module in self.modules:
+            for key, value in (*module._buffers.items(), *vars(module).items()):
+                if value is tensor:
+                    return f"{self.module_names[id(module)]}.{key}".removeprefix(".")
+        return ""
+
     @property
     def is_lazy(self) -> bool:
         return any(module.has_uninitialized_params() for module in self.of_kind(nn.modules.lazy.LazyModuleMixin))

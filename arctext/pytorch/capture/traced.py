@@ -1,12 +1,14 @@
 """Tensors with a shape and no data, and what an in-place update does to the others that share their memory."""
 
+import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from torch.utils._pytree import tree_leaves
 
 from arctext.errors import ArcTextError, UnsupportedError
+from arctext.graph.formulas import is_named, mapped, value_of
 from arctext.graph.node import NodeError
 from arctext.graph.op import Attrs
 from arctext.ops import (
@@ -21,6 +23,7 @@ from arctext.ops import (
     SLICE_WRITE,
     Node,
     Op,
+    Shape,
     make,
     topological,
 )
@@ -57,8 +60,29 @@ class Cell:
 
 
 class Traced(torch.Tensor):
+    """Its `shape` may hold formulas, for which torch itself has placeholders."""
+
     cell: Cell
     memory: "Memory"
+    shape: torch.Size = torch.Size()  # hides torch's property, so that each tensor can have its own
+
+    @classmethod
+    def of_shape(cls, shape: Shape, dtype: torch.dtype) -> Self:
+        sizes = mapped(tuple(shape), lambda size: 2) if is_named(shape) else shape
+        tensor = torch.Tensor._make_wrapper_subclass(cls, sizes, dtype=dtype)
+        tensor.shape = torch.Size(shape)
+        return tensor
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    nelement = numel
+
+    def __len__(self) -> int:
+        return int(self.shape[0]) if self.shape else super().__len__()
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
@@ -102,7 +126,7 @@ class Memory:
         return self.refusal
 
     def tensor(self, cell: Cell, dtype: torch.dtype) -> Traced:
-        tensor = torch.Tensor._make_wrapper_subclass(Traced, cell.node.shape, dtype=dtype)
+        tensor = Traced.of_shape(cell.node.shape, dtype)
         tensor.cell, tensor.memory = cell, self
         return tensor
 
@@ -196,18 +220,24 @@ def _shares_memory(cell: Cell) -> bool | None:
     while chain[-1].link:
         chain.append(chain[-1].link.parent)
     root = chain.pop()
-    layout = torch.empty(root.node.shape, device="meta") if root.row_major else None
+    layout = _in_order(root.node) if root.row_major else None
     for view in reversed(chain):
         link = view.link
         if layout is None or link is None or link.sharing == "unknown":
             layout = None
         elif (layout := _viewed(layout, link)) is None and link.op is RESHAPE:
             view.link, view.row_major = None, True
-            layout = torch.empty(view.node.shape, device="meta")
+            # A copy could be a view after all where a named axis has one value, so those sizes are ruled out.
+            layout = _in_order(view.node) if all(type(n) is int or n > 1 for n in link.parent.node.shape) else None
     return None if layout is None else cell.link is not None
 
 
+def _in_order(node: Node) -> torch.Tensor:
+    return torch.empty(mapped(node.shape, value_of), device="meta")
+
+
 def _viewed(layout: torch.Tensor, link: Link) -> torch.Tensor | None:
+    link = link._replace(attrs={name: mapped(value, value_of) for name, value in link.attrs.items()})
     if link.op is SLICE:
         return layout[tuple(slice(r.start, r.stop, r.step) for r in slice_ranges(link.attrs, layout.shape))]
     if link.op is PERMUTE:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from arctext import limits
 from arctext.errors import ArcTextError, LimitError, MisfitError, ShapeError, UnsupportedError
@@ -18,9 +18,10 @@ from arctext.graph.fields import FLOAT32_MAX
 from arctext.graph.node import UNKNOWN, Origin, check_weights
 from arctext.graph.op import is_statistic
 from arctext.graph.rewrite import Weights
-from arctext.graph.shapes import has_batch
+from arctext.graph.shapes import Shape, has_batch
 from arctext.learned.expressions import Held
 from arctext.ops import (
+    BATCH,
     BOOL,
     CAST,
     CONSTANT,
@@ -39,12 +40,14 @@ from arctext.ops import (
 from arctext.pytorch.bindings.registry import (
     BINDINGS,
     COMPLEX_BINDINGS,
+    HELPERS,
     MAKING_COMPLEX,
     METADATA,
     Binding,
     unbound_cause,
 )
 from arctext.pytorch.capture.aliases import find_aliases, view_of
+from arctext.pytorch.capture.checks import passing_answer
 from arctext.pytorch.capture.digits import AMPLIFYING, keep_digits, rounds_to_whole
 from arctext.pytorch.capture.gradients import OVERWRITTEN, UNTRACKED, settle_gradients
 from arctext.pytorch.capture.locate import place
@@ -94,6 +97,8 @@ def kind_of(value: Any) -> str:
     """A tensor's, a torch dtype's or a number's dtype in the text."""
     if type(value) in (int, float):
         return INT if type(value) is int else FLOAT
+    if type(value) is not Traced and isinstance(value, torch.SymInt | torch.SymFloat):
+        return INT if isinstance(value, torch.SymInt) else FLOAT
     dtype = (
         value if isinstance(value, torch.dtype) else (value if isinstance(value, Tensor) else torch.tensor(value)).dtype
     )
@@ -119,6 +124,7 @@ class Tracer(TorchFunctionMode):
         self._stand_ins: dict[int, tuple[Tensor, Traced]] = {}
         self._owners: dict[int, tuple[Node, dict[str, Tensor]]] = {}
         self._constants: dict[tuple[Any, ...], Node] = {}
+        self._meta_names: dict[int, tuple[Tensor, str]] = {}  # the buffer that a tensor without values came from
         self._overwritten: set[int] = set()  # storages whose real values are out of date
         self._holders = find_aliases((*state.parameters, *state.buffers), state.tensor_names)
         self._held = set(map(id, self._holders.values()))
@@ -133,7 +139,7 @@ class Tracer(TorchFunctionMode):
         self._largest = torch.finfo(state.float_dtype).max if is_half else FLOAT32_MAX
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        binding = BINDINGS.get(func)
+        binding = BINDINGS.get(func) or HELPERS.get(func.__name__)
         if binding is METADATA:
             if func is _SWITCH_GRADIENTS:
                 self.asked_for_gradients = args[0]
@@ -148,6 +154,8 @@ class Tracer(TorchFunctionMode):
             return self._evaluate(func, args, kwargs)
         try:
             if binding is None:
+                if (answer := passing_answer(func, args)) is not None:
+                    return answer
                 raise UnsupportedError(
                     "it is not described for complex numbers" if func in BINDINGS else unbound_cause(func)
                 )
@@ -211,7 +219,7 @@ class Tracer(TorchFunctionMode):
                 or value.requires_grad
                 or id(value) in self._stand_ins
                 or id(value) in self._holders
-                or has_batch(value.shape)
+                or (value.numel() >= BATCH and has_batch(value.shape))
                 or self._learned_op(value) is not None
                 or (bool(self._overwritten) and value.untyped_storage()._cdata in self._overwritten)
             )
@@ -229,7 +237,12 @@ class Tracer(TorchFunctionMode):
             args, kwargs = tree_map_only(Tensor, self.state.on_cpu, (args, kwargs))
         if (target := written_by(func, args, kwargs)) is not None:
             self.state.before_writing(target)
-        return func(*args, **kwargs)
+        result = func(*args, **kwargs)
+        if isinstance(result, Tensor) and result.is_meta:
+            sources = [x for x in tree_leaves(args) if isinstance(x, Tensor) and x.is_meta]
+            names = [self._meta_names.get(id(x), (None, ""))[1] or self.state.name_of(x) for x in sources]
+            self._meta_names[id(result)] = result, next(filter(None, names), "")
+        return result
 
     def _learned_op(self, tensor: Tensor) -> Op | None:
         if id(tensor) in self.state.statistics:
@@ -245,7 +258,7 @@ class Tracer(TorchFunctionMode):
                 "it reads a batch-sized tensor that was not made by torch.zeros, torch.full or the like"
             )
         if tensor.is_meta:
-            raise UnsupportedError("it reads fixed values that are on the meta device, where they have none")
+            raise UnsupportedError(self._without_values(tensor))
         if self._overwritten and tensor.untyped_storage()._cdata in self._overwritten:
             raise UnsupportedError("it reads a fixed tensor after a computed value was written into a view of it")
         limits.check(tensor.numel(), limits.FIXED_VALUES, "fixed values")
@@ -268,6 +281,11 @@ class Tracer(TorchFunctionMode):
             if len(flat) > 1:
                 self.unrounded[self._constants[key]] = flat
         return self._constants[key]
+
+    def _without_values(self, tensor: Tensor) -> str:
+        name = self._meta_names.get(id(tensor), (None, ""))[1] or self.state.name_of(tensor)
+        what = f"the buffer {name}, which is" if name else "fixed values that are"
+        return f"it reads {what} on the meta device and so without values. Make it on the CPU; parameters may stay"
 
     def traced(self, tensor: Tensor) -> Traced:
         """The traced tensor that stands for any tensor."""
@@ -309,6 +327,10 @@ class Tracer(TorchFunctionMode):
         layer.inputs += map(self.node, weights.values())
         layer.attrs = layer.attrs | {"given_weights": True}
         del self.weights[layer]
+
+    def input_shape(self, example: Tensor, shape: Shape) -> Shape:
+        """The shape of the Input that stands for an example, which has `shape` at the tracer's batch."""
+        return shape
 
     # What bindings call
 

@@ -9,12 +9,14 @@ from typing import Any
 
 from arctext.analysis.labels import shape_text
 from arctext.architecture import Architecture
+from arctext.graph.formulas import Formula
 from arctext.graph.shapes import batched
+from arctext.graph.terms import NAME
 from arctext.ops import BATCH, INPUT, OUTPUT, Node, forms
 from arctext.pytorch.codegen import write_elementwise, write_endpoints, write_layers, write_movement, write_reductions  # noqa: F401
 from arctext.pytorch.codegen.initial import dependent_values
 from arctext.pytorch.codegen.precision import Precision
-from arctext.pytorch.codegen.site import literal
+from arctext.pytorch.codegen.site import formula_source, literal
 from arctext.pytorch.codegen.wrapping import WIDTH, laid_out
 
 HEADER = '"""The network whose ArcText hash is '
@@ -131,8 +133,25 @@ class FlatWriter:
         sized, axis = next((node, axis) for node in inputs for axis, size in enumerate(node.shape) if batched(size))
         multiple = sized.shape[axis] // BATCH
         self.statements.append(f"batch = {self.names[sized]}.shape[{axis}]" + f" // {multiple}" * (multiple > 1))
-        self.statements += [f"check_shape({self.names[node]}, {literal(node.shape)})" for node in inputs]
+        if conditions := "".join(node.attrs["holds"] for node in inputs):
+            self._named_sizes(inputs, conditions.split(","))
+        else:
+            self.statements += [f"check_shape({self.names[node]}, {literal(node.shape)})" for node in inputs]
         return parameters + ["**named"] * any(isinstance(head, str) for head in heads)
+
+    def _named_sizes(self, inputs: list[Node], conditions: list[str]) -> None:
+        """Reads each named size from the first axis that has it, and checks the other axes and the conditions."""
+        readings: dict[str, str] = {}
+        for node in inputs:
+            for axis, size in enumerate(node.shape):
+                if isinstance(size, Formula) and NAME.fullmatch(str(size)):
+                    readings.setdefault(str(size), f"{literal(size)} = axis_size({self.names[node]}, {axis})")
+        self.statements += readings.values()
+        for node in inputs:
+            self.statements.append(f"check_axes({self.names[node]}, {literal(node.shape)}, {shape_text(node.shape)!r})")
+        for condition in conditions:
+            sizes = ", ".join(f"{name}={formula_source(name)}" for name in dict.fromkeys(NAME.findall(condition)))
+            self.statements.append(f"check_sizes({formula_source(condition)}, {condition!r}, {sizes})")
 
     def returned(self, output: Node, names: list[str]) -> str:
         """The statement that returns the tensors of these names."""

@@ -5,7 +5,25 @@ import torch
 
 def check_shape(x: torch.Tensor, shape: tuple[int, ...]) -> None:
     if x.shape != shape:
-        raise ValueError(f"this network was described for an input of shape {shape}, not {tuple(x.shape)}")
+        raise ValueError(
+            f"this network was described for an input of shape {shape}, not {tuple(x.shape)}. For other sizes, "
+            'describe the model with named ones, as in --input 3xHxW or input_size=(3, "H", "W")'
+        )
+
+
+def axis_size(x: torch.Tensor, axis: int) -> int:
+    return x.shape[axis] if axis < x.dim() else 0
+
+
+def check_axes(x: torch.Tensor, shape: tuple[int, ...], described: str) -> None:
+    if x.shape != shape:
+        raise ValueError(f"this network takes a batch of inputs of size {described}, not {tuple(x.shape)}")
+
+
+def check_sizes(holds: bool, condition: str, /, **sizes: int) -> None:
+    if not holds:
+        given = " and ".join(f"{name}={size}" for name, size in sizes.items())
+        raise ValueError(f"this network was described for sizes with {condition}, not for {given}")
 
 
 def table(runs: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
@@ -26,6 +44,15 @@ def written(x: torch.Tensor, index: tuple, values: torch.Tensor) -> torch.Tensor
     x = x.clone(memory_format=torch.contiguous_format)
     x[index] = values
     return x
+
+
+def grouped_matmul(x: torch.Tensor, matrices: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
+    """Each group of rows times its own matrix. Rows after the last group give zeros."""
+    if torch.overrides.has_torch_function((x, matrices, ends)):  # so that a tracer sees one call
+        return torch.overrides.handle_torch_function(grouped_matmul, (x, matrices, ends), x, matrices, ends)
+    *groups, rest = x.tensor_split(ends.tolist())
+    products = [rows @ matrix for rows, matrix in zip(groups, matrices)]
+    return torch.cat([*products, rest.new_zeros(len(rest), matrices.shape[2])])
 
 
 def stochastic_depth(x: torch.Tensor, p: float, mode: str, training: bool, scale_by_keep: bool = True) -> torch.Tensor:

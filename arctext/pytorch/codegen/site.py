@@ -4,25 +4,37 @@ Nothing from a text reaches the code except through `literal`, so a text cannot 
 """
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
 from arctext.graph.fields import FLOAT32_MAX
+from arctext.graph.formulas import Formula
 from arctext.graph.shapes import batched
+from arctext.graph.terms import NAME, terms_text
 from arctext.ops import ADD, BATCH, BATCH_NORM, BOOL, CONV, CONV_TRANSPOSE, FLOAT, INT, LINEAR, Node, Op
 
 DTYPES = {FLOAT: "self.like.dtype", INT: "torch.int64", BOOL: "torch.bool"}
+_TAKEN = re.compile(r"F|OWN|TABLE\d+")  # names in capitals that generated code has for itself
 
 
 def literal(value: Any) -> str:
     """Python source for a number, a string or a tuple of them. A multiple of the batch size refers to `batch`."""
     if isinstance(value, tuple):
         return "(" + ", ".join(map(literal, value)) + "," * (len(value) == 1) + ")"
+    if isinstance(value, Formula):
+        return formula_source(terms_text(value.terms))
     if type(value) is int and batched(value):
         return "batch" if value == BATCH else f"{literal(value // BATCH)} * batch"
     if type(value) is float and math.isinf(value):
         return "torch.inf" if value > 0 else "-torch.inf"
     return repr(value)
+
+
+def formula_source(text: str) -> str:
+    """Python source for a formula or a condition, as a canonical text has it."""
+    text = re.sub(r"(?<=[\w)])(//|[-+*%]|[<>=!]=)", r" \1 ", text)
+    return re.sub(r"\bB\b", "batch", NAME.sub(lambda name: name[0] + "_" * bool(_TAKEN.fullmatch(name[0])), text))
 
 
 def typed(value: float, dtype: str) -> str:

@@ -14,6 +14,7 @@ from arctext.ops import (
     NOISE,
     PARAMETER,
     POSITIONS,
+    SIZE,
     STATISTIC,
     fixed_values,
 )
@@ -67,4 +68,5 @@ def _write_noise(site: Site) -> str:
 
 
 writes(POSITIONS)(lambda site: f"torch.arange({literal(site.node.shape[0])}, device=self.like.device)")
+writes(SIZE)(lambda site: f"torch.full((), {literal(site.attrs['value'])}, device=self.like.device)")
 writes(DETACH)(lambda site: f"{site.x}.detach()")

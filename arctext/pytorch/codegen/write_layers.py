@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from arctext import ops
-from arctext.graph.shapes import has_batch
+from arctext.graph.formulas import is_named
+from arctext.graph.shapes import is_free
 from arctext.ops.layers import state_sizes
 from arctext.ops.pooling import torch_pool_window
 from arctext.ops.windows import Window, symmetric_window, window_of
@@ -56,7 +57,7 @@ def _write_norm(site: Site) -> str:
     op, attrs, shape, slots = site.node.op, site.attrs, site.in_shape, site.node.slots()
     normalised = shape[-attrs["trailing"] :] if "trailing" in attrs else shape[1:2]
     sizes = (normalised,) if "trailing" in attrs else (attrs["groups"],) if "groups" in attrs else ()
-    if attrs["given_weights"] or has_batch(normalised):
+    if attrs["given_weights"] or is_free(normalised):
         return _functional(site, sizes, site.given())
     options = site.options(eps="eps")
     affine = "weight" in slots or "bias" in slots
@@ -130,6 +131,9 @@ def _write_pool(site: Site) -> str:
 @writes(ops.ADAPTIVE_AVG_POOL, ops.ADAPTIVE_MAX_POOL)
 def _write_adaptive(site: Site) -> str:
     counts = site.attrs["counts"]
+    if is_named(counts):
+        kind = "avg" if site.node.op is ops.ADAPTIVE_AVG_POOL else "max"
+        return call(f"F.adaptive_{kind}_pool{len(counts)}d", site.x, literal(counts))
     return f"{site.layer(f'{site.node.op.name}{len(counts)}d', compact(counts))}({site.x})"
 
 

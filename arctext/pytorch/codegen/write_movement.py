@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from arctext import ops
+from arctext.graph.formulas import surely_at_least
 from arctext.graph.shapes import Shape
 from arctext.ops.movement import pad_amounts, slice_ranges
 from arctext.pytorch.codegen.site import Site, call, literal, typed, writes
@@ -13,7 +14,11 @@ def _kept(site: Site, shape: Shape) -> list[tuple[Any, ...]]:
     """Start, stop and step on each axis up to the last that is narrowed; None where Python's default will do."""
     ranges = slice_ranges(site.attrs, shape)[: site.attrs["axes"][-1] + 1]
     return [
-        (kept.start or None, None if kept.stop + kept.step > size else kept.stop, kept.step if kept.step > 1 else None)
+        (
+            kept.start or None,
+            None if surely_at_least(kept.stop + kept.step - 1, size) else kept.stop,
+            kept.step if kept.step > 1 else None,
+        )
         for kept, size in zip(ranges, shape)
     ]
 

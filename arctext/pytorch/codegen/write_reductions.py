@@ -55,6 +55,13 @@ def _write_einsum(site: Site) -> str:
 
 
 writes(ops.MATMUL)(lambda site: " @ ".join(site.operands))
+writes(ops.GROUPED_MATMUL)(lambda site: call("grouped_matmul", *site.operands))
+
+
+@writes(ops.SOLVE_TRIANGULAR)
+def _write_solution(site: Site) -> str:
+    options = site.options(unitriangular="unit_diagonal")
+    return call("torch.linalg.solve_triangular", *site.operands, upper=site.attrs["upper"], **options)
 
 
 @writes(ops.ATTENTION)

@@ -46,14 +46,16 @@ def cast_of_constant(build: Builder, node: Node) -> Node | None:
     return filled(build, node, float({FLOAT: fill, INT: int(fill), BOOL: fill != 0}[node.dtype]))
 
 
+def indexed_axes(node: Node) -> list[tuple[Node, int]]:
+    """Each operand that holds positions, with the size of the axis that they lie on."""
+    if node.op is EMBEDDING:
+        return [(node.inputs[0], node.attrs["entries"])]
+    return list(zip(node.inputs[node.op.operands[0] - 1 :], node.inputs[0].shape[node.attrs["axis"] :]))
+
+
 def check_positions(build: Builder, node: Node) -> None:
     """x[i] needs 0 <= i < len(x). Fixed positions are checked here, and computed ones by torch as the network runs."""
-    sizes: tuple[int, ...]
-    if node.op is EMBEDDING:
-        indices, sizes = node.inputs[:1], (node.attrs["entries"],)
-    else:
-        indices, sizes = node.inputs[node.op.operands[0] - 1 :], node.inputs[0].shape[node.attrs["axis"] :]
-    for index, size in zip(indices, sizes):
+    for index, size in indexed_axes(node):
         if index.op is CONSTANT:
             check_fixed((size,), "indexing")
             _, low, high, _ = fixed_values.summary(index.attrs["values"])

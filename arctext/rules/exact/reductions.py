@@ -1,5 +1,6 @@
 """Reductions."""
 
+from arctext.graph.formulas import surely_at_least
 from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder
 from arctext.ops import PAD, RESHAPE
@@ -34,7 +35,7 @@ def padded_reduction(build: Builder, node: Node) -> Node | None:
 
 
 def _long_axes(node: Node) -> Sizes:
-    return tuple(sorted(axis for axis in node.attrs["axes"] if node.inputs[0].shape[axis] > 1))
+    return tuple(sorted(axis for axis in node.attrs["axes"] if not surely_at_least(1, node.inputs[0].shape[axis])))
 
 
 def _axes_before_reshape(reshape: Node, axes: Sizes) -> Sizes | None:

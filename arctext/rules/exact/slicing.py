@@ -3,6 +3,8 @@
 import itertools
 
 from arctext import limits
+from arctext.graph import spans
+from arctext.graph.formulas import surely_at_least
 from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder
 from arctext.graph.shapes import with_axis
@@ -18,7 +20,7 @@ def merge_slice(build: Builder, node: Node) -> Node | None:
     ranges = slice_ranges(node.attrs, source.shape)
     if source.op is SLICE:
         outer = slice_ranges(source.attrs, source.inputs[0].shape)
-        ranges = [whole[kept.start : kept.stop : kept.step] for whole, kept in zip(outer, ranges)]
+        ranges = [spans.part(whole, slice(kept.start, kept.stop, kept.step)) for whole, kept in zip(outer, ranges)]
         source = source.inputs[0]
     return build.replace(node, [source], **slice_attrs(ranges, source.shape))
 
@@ -74,7 +76,7 @@ def merge_flip(build: Builder, node: Node) -> Node | None:
     source, flipped = node.inputs[0], set(node.attrs["axes"])
     if source.op is FLIP:
         source, flipped = source.inputs[0], flipped ^ set(source.attrs["axes"])
-    axes = tuple(sorted(axis for axis in flipped if node.shape[axis] > 1))
+    axes = tuple(sorted(axis for axis in flipped if not surely_at_least(1, node.shape[axis])))
     return build.replace(node, [source], axes=axes) if axes else source
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+from arctext.graph.formulas import is_named
 from arctext.graph.node import Node
 from arctext.graph.op import Attrs, Op
 from arctext.graph.rewrite import Builder
@@ -105,9 +106,11 @@ def takes_padding(op: Op, attrs: Attrs, pad: Node, counts: Sizes) -> bool:
 
 
 def _spatial_padding(pad: Node) -> float | None:
-    """The value that a Pad node adds, if it adds one around its spatial axes alone."""
+    """The value that a Pad node adds, if it adds one around its spatial axes alone, by fixed amounts."""
     value = constant_padding(pad)
-    return value if value is not None and min(pad.attrs["axes"]) > 1 else None
+    if value is None or is_named(pad_amounts(pad)):
+        return None
+    return value if min(pad.attrs["axes"]) > 1 else None
 
 
 def _widened(attrs: Attrs, pad: Node) -> Sizes:

@@ -1,0 +1,74 @@
+"""Small models of transformers' types. Only sizes are changed; every setting keeps its default."""
+
+import contextlib
+
+import torch
+import transformers
+from transformers.models.auto import modeling_auto
+
+TASKS = {
+    "causal": (modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, "AutoModelForCausalLM"),
+    "masked": (modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES, "AutoModelForMaskedLM"),
+    "image": (modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES, "AutoModelForImageClassification"),
+}
+MOST_PARAMETERS = 120e6
+
+_DEPTH = "num_hidden_layers n_layer n_layers num_layers encoder_layers decoder_layers num_decoder_layers depth"
+_FEW = {
+    **dict.fromkeys("vocab_size vocab_size_per_layer_input encoder_vocab_size decoder_vocab_size".split(), 320),
+    **dict.fromkeys("num_experts num_local_experts n_routed_experts moe_num_experts zero_expert_num".split(), 8),
+    **dict.fromkeys("num_experts_per_tok moe_topk moe_k top_k_experts n_group num_experts_per_token".split(), 2),
+    **dict.fromkeys("topk_group first_k_dense_replace num_dense_layers".split(), 1),
+    **dict.fromkeys("intermediate_size moe_intermediate_size shared_expert_intermediate_size ffn_dim".split(), 64),
+    **dict.fromkeys("encoder_ffn_dim decoder_ffn_dim d_ff n_inner dff d_inner ffn_hidden_size".split(), 64),
+    **dict.fromkeys("expert_ffn_hidden_size intermediate_size_mlp shared_intermediate_size dim_ff".split(), 64),
+    **dict.fromkeys("dense_intermediate_size moe_shared_expert_intermediate_size mlp_dim".split(), 64),
+    **dict.fromkeys("mamba_chunk_size chunk_size mamba_d_state state_size ssm_state_size".split(), 16),
+    **dict.fromkeys("q_lora_rank o_lora_rank".split(), 32),
+    "max_position_embeddings": 512,
+}
+_WIDTHS = "hidden_size d_model n_embd embed_dim emb_dim dim embedding_size embedding_dim word_embed_proj_dim"
+_HEADS = "num_attention_heads n_head n_heads num_heads encoder_attention_heads decoder_attention_heads attention_heads"
+_HEADS += " num_key_value_heads num_kv_heads mamba_n_heads mamba_num_heads linear_num_key_heads linear_num_value_heads"
+
+
+def _shrunk(config, layers, narrow):
+    """The arguments that make a configuration of this kind small."""
+    values, changes = config.to_dict(), {}
+    whole = {name: value for name, value in values.items() if type(value) is int}
+    depth = next((whole[name] for name in _DEPTH.split() if name in whole), 0)
+    heads = next((whole[name] for name in _HEADS.split() if name in whole), 0)
+    width = next((whole[name] for name in _WIDTHS.split() if name in whole), 0)
+    for name, value in values.items():
+        if isinstance(part := getattr(config, name, None), transformers.PreTrainedConfig):
+            changes[name] = value | _shrunk(part, layers, narrow)
+        elif name in whole and name in _FEW:
+            changes[name] = min(value, _FEW[name])
+        elif name in whole and name.endswith(("token_id", "token_index")) and value >= _FEW["vocab_size"]:
+            changes[name] = 300 + value % 19
+        elif name in whole and name in _DEPTH.split() and layers:
+            changes[name] = min(value, layers)
+        elif isinstance(value, list) and len(value) == depth > layers > 0:
+            changes[name] = value[: layers - 1] + value[-1:]
+        elif name in whole and narrow and heads > 2 and name in _HEADS.split():
+            changes[name] = max(1, value * 2 // heads)
+        elif name in whole and narrow and heads > 2 and name in _WIDTHS.split() and value == width:
+            changes[name] = width // heads * 2
+    return changes
+
+
+def small_model(kind, auto_class, inputs_of):
+    """The smallest model that runs, and its inputs. None if none does."""
+    auto, usual = getattr(transformers, auto_class), transformers.AutoConfig.for_model(kind)
+    for layers, narrow in (2, True), (4, True), (2, False), (0, True), (0, False), (None, None):
+        with contextlib.suppress(Exception):
+            config = usual if layers is None else type(usual)(**_shrunk(usual, layers, narrow))
+            with torch.device("meta"):
+                if sum(x.numel() for x in auto.from_config(config).parameters()) > MOST_PARAMETERS:
+                    continue
+            model = auto.from_config(config).float().eval()
+            inputs = inputs_of(model)
+            with torch.no_grad():
+                model(**inputs)
+            return model, inputs
+    return None
