@@ -49,16 +49,25 @@ def pair(source: Captured, target: Captured, ignore: set[str]) -> Pairing:
             ours = _simple(source, rules)
             trunk, their_trunk = (_simple(_without_heads(side), rules) for side in (ours, theirs))
             candidates += [(None, trunk, their_trunk), (None, trunk, theirs), (None, ours, their_trunk)]
-        for outputs, first, second in candidates:
-            if first.architecture == second.architecture:
-                return Pairing(first, second, outputs)
-        for outputs, first, second in candidates if "eps" in ignore else ():
-            first, second = (Captured(rewritten(arch, _ONE_EPS, weights), weights) for arch, weights in (first, second))
-            if first.architecture == second.architecture:
-                return Pairing(first, second, outputs, has_other_eps=True)
+        found = [Pairing(a, b, outputs) for outputs, a, b in candidates if a.architecture == b.architecture]
+        if not found and "eps" in ignore:
+            alike = [(outputs, _with_one_eps(a), _with_one_eps(b)) for outputs, a, b in candidates]
+            found = [Pairing(a, b, outputs, True) for outputs, a, b in alike if a.architecture == b.architecture]
+        if found:
+            return _only(found, source)
     nearest = _giving(source, choices[0][0] if choices else every).architecture
-    found = substance(nearest, target.architecture, rules, ignore)
-    raise MismatchError(found or diff(nearest, target.architecture))
+    differences = substance(nearest, target.architecture, rules, ignore)
+    raise MismatchError(differences or diff(nearest, target.architecture))
+
+
+def _only(found: list[Pairing], source: Captured) -> Pairing:
+    """Two branches of the source may have the target's structure and other weights."""
+    outputs = _outputs(source.architecture)
+    choices = {frozenset(outputs[at] for at in x.outputs): x.outputs for x in found if x.outputs is not None}
+    if len(choices) > 1:
+        listed = " and ".join(", ".join(map(str, chosen)) for chosen in list(choices.values())[:2])
+        raise ArcTextError(f"the source's outputs {listed} both have the target's structure; make it return only one")
+    return found[0]
 
 
 def _outputs(arch: Architecture) -> list[Node]:
@@ -102,6 +111,10 @@ def _without_heads(captured: Captured) -> Captured:
     heads = classifiers(nodes)
     features = list(dict.fromkeys(node.inputs[0] for node in nodes if node in heads))
     return _ending_in(captured, features) if features else captured
+
+
+def _with_one_eps(captured: Captured) -> Captured:
+    return Captured(rewritten(captured.architecture, _ONE_EPS, captured.weights), captured.weights)
 
 
 def _one_eps(build: Builder, node: Node) -> Node | None:

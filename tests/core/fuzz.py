@@ -39,6 +39,8 @@ def check_builds_and_runs(arch):
     try:
         result_form(arctext.build(arch).eval()(*args, **kwargs), outputs)
     except (IndexError, RuntimeError) as error:
+        if "between 0 and 1" in str(error) and "BinaryCrossEntropy" in arch.text:
+            return "parsed"
         if VALUE_FAULTS.search(str(error)) and any(node.dtype == "Int" for node in arch.nodes):
             return "parsed"
         raise

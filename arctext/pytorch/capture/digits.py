@@ -115,8 +115,11 @@ class _Marker:
         if scalar == 0 and not comes_first:
             return self._ask([x], need)
         is_guard = node.op is ADD and scalar is not None and 0 < scalar < _GUARD
-        if need & Need.NONZERO and not is_guard and not _is_never_negative(node):
-            need |= Need.DIGITS
+        if need & Need.NONZERO and not is_guard:
+            if not _is_never_negative(node):
+                need |= Need.DIGITS
+            elif scalar:  # it stays far from zero
+                need &= ~Need.NONZERO
         passed = need & (Need.NONZERO | Need.DIGITS)
         is_merged = node.op is ADD or scalar is not None  # a difference of two tensors stays one
         self._ask(node.inputs if scalar is None else [x], passed | Need.TERM if passed and is_merged else passed)
@@ -167,7 +170,7 @@ class _Marker:
             passed |= Need.NONZERO
         elif op in _MOVING:
             passed = need
-        elif op in _COMBINING:
+        elif op in _COMBINING and not any(_unmoved(x).op is ops.PARAMETER for x in node.inputs):  # or it is a layer
             passed &= Need.DIGITS
         elif not (op.pointwise or op in _SELECTING):
             return

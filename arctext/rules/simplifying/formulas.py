@@ -243,7 +243,8 @@ def _sampled(node: Node, x: Node, most: int) -> list[float] | None:
     if node is x:
         return list(_SAMPLES)
     is_power = node.op is POW and node.attrs["scalar"] in (2, 3)
-    if not most or not (node.op in (ADD, MUL, ERF, ops.TANH) or is_power) or len(node.inputs) > 3:
+    is_scaled = node.op is ops.DIV and node.attrs["scalar"]
+    if not most or not (node.op in (ADD, MUL, ERF, ops.TANH) or is_power or is_scaled) or len(node.inputs) > 3:
         return None
     operands = []
     for operand in node.inputs:
@@ -252,6 +253,8 @@ def _sampled(node: Node, x: Node, most: int) -> list[float] | None:
         operands.append(values)
     if node.op is ADD or node.op is MUL:
         return [(sum if node.op is ADD else math.prod)((*row, node.attrs["scalar"])) for row in zip(*operands)]
+    if is_scaled:
+        return [value / node.attrs["scalar"] for value in operands[0]]
     if is_power:
         return [value ** node.attrs["scalar"] for value in operands[0]]
     return list(map(math.erf if node.op is ERF else math.tanh, operands[0]))

@@ -61,6 +61,8 @@ def attention_by_hand(build: Builder, node: Node) -> Node | None:
         scale, masks = _scale_and_masks(build, before)
         if is_swapped:
             query, key, masks = key, query, [transposed(build, mask) for mask in masks]
+        if before[1:] and before[1].op is ops.MUL:
+            query = build.make(ops.MUL, query, *[x for x in before[1].inputs if x is not scores])
         query = build.make(ops.EXPAND, query, size=(*batch, *query.shape[-2:]))
         operands = [query, key, reshaped(build, value, (*batch, *value.shape[-2:]))]
         operands += [build.make(ops.ADD, *masks)] if masks else []
@@ -111,6 +113,10 @@ def _from_scores(node: Node, most: int) -> list[Node] | None:
     """The product of queries and keys, then each step from it to this node."""
     if node.op is ops.MATMUL:
         return [node]
+    if node.op is ops.MUL and len(node.inputs) == 2 and node.attrs["scalar"] > 0:  # a scale for each head
+        product, factor = sorted(node.inputs, key=lambda x: x.op is not ops.MATMUL)
+        is_scale = product.op is ops.MATMUL and product.shape == node.shape and math.prod(factor.shape[-2:]) == 1
+        return [product, node] if is_scale else None
     if node.op in _REARRANGING:
         sources = node.inputs
     elif node.op is ops.WHERE:

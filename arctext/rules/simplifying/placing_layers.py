@@ -86,7 +86,18 @@ def _linear_map(placer: Placer, node: Node, x: Value, given: list[Value], count:
     if is_between and not has_batch(tuple([part.size for part in after])):
         sides = plan.spread_at_most(after, 3)
         operand, runs = plan.operand(0, [joined(before), joined(features), *sides]), [joined(before), result, *sides]
-        new = _layer(placer, node, ops.CONV, operand, given, features, ["weight"], channels=count, kernel=1, **attrs)
+        new = _layer(
+            placer,
+            node,
+            ops.CONV,
+            operand,
+            given,
+            features,
+            ["weight"],
+            channels=count,
+            kernel=(1,) * (len(operand.shape) - 2),
+            **attrs,
+        )
     else:
         leading = plan.spread(each)
         operand, runs = plan.operand(0, [*leading, joined(features)]), [*leading, result]
