@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from fractions import Fraction
 
 from arctext import limits
 from arctext.errors import ShapeError
@@ -110,10 +111,10 @@ class Conditions(Domain):
         if found := self.allowed[min(names_in(terms))].where(condition):
             return found[1]
         if relation == "==":
-            return not self.in_steps(terms)
+            return not self.aligned(terms)[0]
         if relation == "!=":
             return any(self.proves(Condition(add(constant(-1), terms, sign), ">=")) for sign in (1, -1))
-        return self._is_not_negative(terms) or self._is_not_negative(self.in_steps(terms))
+        return self._is_not_negative(terms) or self._is_not_negative(self.aligned(terms)[0])
 
     def _is_not_negative(self, terms: Terms) -> bool:
         """True if no coefficient is negative once each factor counts from its least value."""
@@ -136,14 +137,27 @@ class Conditions(Domain):
         least = as_integer(algebra.substitute(factor.dividend, {x: constant(n or 0) for x, n in inner.items()}))
         return (least or 0) // (as_integer(factor.divisor) or 1)
 
-    def in_steps(self, terms: Terms) -> Terms:
-        """The same size, with `32 * (H // 32)` for an H that is known to be a multiple of 32, and so on."""
-        forms = {}
-        for name in names_in(terms):
-            least, _, step = self.extent(name)
-            steps = algebra.floor_divide(named(name), constant(step or 1))
-            forms[name] = add(constant(least % step if step else least), steps, step)
-        return algebra.substitute(terms, forms)
+    def aligned(self, *sizes: Terms) -> list[Terms]:
+        """The same sizes in as few factors as the conditions allow: `2 * (H // 32)` for `H // 16`, if 32 divides H."""
+        found = {factor for terms in sizes for factor in algebra.periodic_factors(terms)}
+        forms: dict[str, Terms] = {}
+        for name in sorted(names_in(sum(sizes, ()))):
+            steps = algebra.floor_divide(named(name), constant(self.extent(name)[2] or 1))
+            factors = {x for x in found if names_in(named(x)) == {name}} | algebra.periodic_factors(steps)
+            units = [constant(0)]  # a factor may also be one number
+            for factor in sorted(factors, key=lambda x: (_slope(named(x)), len(x), x)):
+                if (form := next(filter(None, (self._in_units(named(factor), x) for x in units)), None)) is None:
+                    units.append(named(factor))
+                forms[factor] = form[0] if form else named(factor)
+        return [algebra.substitute(terms, forms) for terms in sizes]
+
+    def _in_units(self, terms: Terms, unit: Terms) -> tuple[Terms] | None:
+        """`terms` as a multiple of `unit` and a number, if it is that at every size."""
+        times = _slope(terms) // _slope(unit) if unit else 0
+        form = add(constant(self.value(terms) - times * self.value(unit)), unit, times)
+        difference = add(terms, form, -1)
+        found = self.allowed[min(names_in(terms))].where(Condition(difference, "==")) if difference else None
+        return (form,) if found and found[1] else None
 
     def extent(self, name: str) -> tuple[int, int | None, int]:
         if (extent := self.allowed[name].extent()) is None:
@@ -164,7 +178,7 @@ class Conditions(Domain):
         shown = Conditions(self.values)
         for text in texts:
             shown.add(read_condition(text))
-        for condition in sorted(self.recorded, key=lambda x: (len(names_in(x.terms)), len(str(x)), str(x))):
+        for condition in sorted(self.recorded, key=_plainest_first):
             if not shown.proves(condition):
                 shown.add(condition)
                 texts.append(condition_text(condition))
@@ -206,6 +220,16 @@ def stated_conditions(names: Iterable[str], texts: Iterable[str]) -> Conditions:
         domain.add(condition)
     domain.take_usual_values()
     return domain
+
+
+def _plainest_first(condition: Condition) -> tuple[int, bool, int, str]:
+    text = condition_text(condition)
+    return len(names_in(condition.terms)), condition.relation != "==", len(text), text
+
+
+def _slope(terms: Terms) -> Fraction:
+    period, rise = algebra.cycle(terms) or (1, 1)
+    return Fraction(rise, period)
 
 
 def _normal(condition: Condition) -> Condition:

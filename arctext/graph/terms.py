@@ -168,6 +168,15 @@ def cycle(terms: Terms) -> tuple[int, int] | None:
     )
 
 
+def periodic_factors(terms: Terms) -> set[str]:
+    """The factors, however deep, that depend on one name and have a `cycle`."""
+    found: set[str] = set()
+    for factor in [factor for product, _ in terms for factor in product]:
+        is_periodic = cycle(named(factor)) or not isinstance(factor, Quotient)
+        found |= {factor} if is_periodic else periodic_factors(factor.dividend + factor.divisor)  # type: ignore[attr-defined]
+    return found
+
+
 def evaluate(terms: Terms, values: Mapping[str, Any]) -> Any:
     """The values may be numbers, or arrays of them."""
     total: Any = 0

@@ -27,7 +27,7 @@ def _left_over(total: Any, known: Any) -> int:
     """The size that -1 stands for. The reshape itself then requires that the division is exact."""
     domain: Any = (total if isinstance(total, Formula) else known).domain
     if isinstance(known, Formula) and exact_quotient(terms_of(total) or (), known.terms) is None:
-        total, known = (domain.formula(domain.in_steps(terms_of(size))) for size in (total, known))
+        total, known = map(domain.formula, domain.aligned(terms_of(total), known.terms))
     require(batched(total) or not batched(known), "the size that -1 stands for would depend on the batch size")
     return total // known
 
