@@ -28,10 +28,23 @@ class Conditions(Domain):
     def __init__(self, values: Mapping[str, int]) -> None:
         super().__init__()
         self.mode = RECORDING
+        self._forget(values)
+
+    def _forget(self, values: Mapping[str, int]) -> None:
         self.recorded: dict[Condition, None] = {}
         self.allowed = {name: Allowed.everything() for name in values}
         self._proved: set[Condition] = set()
         self._set_values(values)
+
+    def restart(self, texts: Iterable[str]) -> None:
+        """Knows these conditions alone from now on, and takes the usual values that meet them."""
+        self._forget(self.values)
+        for condition in map(read_condition, texts):
+            if unknown := names_in(condition.terms).difference(self.values):
+                raise ShapeError(f"{min(unknown)} is the size of no input's axis")
+            Conditions.add(self, condition)
+        usual = USUAL_LENGTH if len(self.allowed) == 1 else USUAL_SIDE
+        self._set_values(self.values_near(dict.fromkeys(self.allowed, usual)))
 
     def _set_values(self, values: Mapping[str, int]) -> None:
         self.values = dict(values)
@@ -205,20 +218,11 @@ class Conditions(Domain):
                 return values
         raise ShapeError(f"no values of {' and '.join(names)} were found that meet the conditions")
 
-    def take_usual_values(self) -> None:
-        usual = USUAL_LENGTH if len(self.allowed) == 1 else USUAL_SIDE
-        self._set_values(self.values_near(dict.fromkeys(self.allowed, usual)))
-
 
 def stated_conditions(names: Iterable[str], texts: Iterable[str]) -> Conditions:
     domain = Conditions(dict.fromkeys(names, 1))
     limits.check(len(domain.values), limits.NAMES, "named sizes")
-    for text in texts:
-        condition = read_condition(text)
-        if unknown := names_in(condition.terms).difference(domain.values):
-            raise ShapeError(f"{min(unknown)} is the size of no input's axis")
-        domain.add(condition)
-    domain.take_usual_values()
+    domain.restart(texts)
     return domain
 
 

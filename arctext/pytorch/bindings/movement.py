@@ -227,7 +227,11 @@ def _chunk(t: Tracer, x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...
 def _tensor_split(
     t: Tracer, x: Tensor, indices_or_sections: Any = None, dim: int = 0, *, sections: Any = None, indices: Any = None
 ) -> tuple[Tensor, ...]:
-    parts = torch.empty(int(x.shape[dim]), device="meta").tensor_split(one_of(indices_or_sections, sections, indices))
+    cuts, size = one_of(indices_or_sections, sections, indices), x.shape[dim]
+    if isinstance(cuts, list | tuple):
+        with t:
+            return tuple(x[(*[slice(None)] * (dim % x.dim()), slice(*ends))] for ends in zip((0, *cuts), (*cuts, size)))
+    parts = torch.empty(int(size), device="meta").tensor_split(cuts)
     return tuple(_narrow(t, x, dim, int(part.storage_offset()), len(part)) for part in parts)
 
 

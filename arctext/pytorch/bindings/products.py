@@ -103,4 +103,4 @@ def _grouped_matmul(
     return t.wrap(t.make(ops.GROUPED_MATMUL, t.node(x), t.node(mat2), t.node(offs)), x, row_major=True)
 
 
-HELPERS["grouped_matmul"] = Binding(_grouped_matmul)
+HELPERS.update(dict.fromkeys(("grouped_matmul", "grouped_mm_fallback"), Binding(_grouped_matmul)))

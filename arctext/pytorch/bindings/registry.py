@@ -21,7 +21,7 @@ class Binding(NamedTuple):
 
 BINDINGS: dict[Any, Binding] = {}
 COMPLEX_BINDINGS: dict[Any, Binding] = {}  # for the calls that have a complex argument
-# The helpers of generated code that offer themselves to a torch function mode, by name: each file has its own copy.
+# Functions that are known by name alone: a generated file has its own copy of a helper, and a library its own operator.
 HELPERS: dict[str, Binding] = {}
 MAKING_COMPLEX: set[Any] = set()  # the calls that give a complex result from real arguments
 

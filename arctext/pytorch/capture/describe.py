@@ -21,6 +21,7 @@ from arctext.ops import BATCH, CONSTANT, INPUT, OUTPUT, Node, forms, make, topol
 from arctext.ops.forms import Key
 from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
 from arctext.pytorch.capture.custom_functions import following_custom_functions
+from arctext.pytorch.capture.experts import grouping_experts
 from arctext.pytorch.capture.gradients import check_hook
 from arctext.pytorch.capture.locate import model_error
 from arctext.pytorch.capture.modes import inner_network
@@ -191,6 +192,7 @@ def _as_called(tracer: Tracer) -> Iterator[None]:
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
         undo.enter_context(following_custom_functions(tracer))
+        undo.enter_context(grouping_experts())
         # A distribution's checks of its arguments change no result.
         undo.callback(Distribution.set_default_validate_args, Distribution._validate_args)
         Distribution.set_default_validate_args(False)

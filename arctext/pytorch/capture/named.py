@@ -59,6 +59,9 @@ class _Watched(Conditions):
                 )
                 raise self.tracer.memory.refuse(FixedSizeError(f"{cause}\n{self.tracer.place()}".rstrip()))
 
+    def is_narrow(self) -> bool:
+        return any(greatest and greatest < 2 * least for least, greatest, _ in map(self.extent, self.values))
+
 
 class NamedTracer(Tracer):
     """Takes a named size as live, so that a table which depends on one stays the operations that make it."""
@@ -109,6 +112,7 @@ def at_named_sizes(
 ) -> Result:
     """What `capture` gives at the first trial values that the model takes. A `given` size above 1 is the user's."""
     failures: list[tuple[int, ArcTextError, dict[str, int]]] = []
+    narrow: list[Result] = []
     with ExitStack() as undo:
         conversions = Conversions(undo)
         for values in _trial_values(given):
@@ -120,14 +124,20 @@ def at_named_sizes(
                 except ArcTextError as error:
                     if conversions.follow_noticed():
                         continue
-                    if not isinstance(error, MisfitError | ModelError):
+                    if not (narrow or isinstance(error, MisfitError | ModelError)):
                         raise
                     failures.append((tracer.calls, error, values))
                     break
                 finally:
                     tracer.domain.tracer = None  # the architecture keeps the domain, and must not keep the model
-                if not conversions.follow_noticed():
+                if conversions.follow_noticed():
+                    continue
+                if not tracer.domain.is_narrow():
                     return result
+                narrow.append(result)  # it may be the path of the shortest input, where a layer gives one value
+                break
+    if narrow:
+        return narrow[0]
     _, failure, values = max(failures, key=lambda failure: failure[0])
     tried = " and ".join(f"{name}={size}" for name, size in values.items())
     hint = f"That was with {tried}. To try a size that the model takes, write it after the name: {min(given)}@100"

@@ -65,16 +65,16 @@ def normalised(nodes: list[Node], inputs: list[Node], domain: Conditions, weight
         for _ in range(_MOST_ROUNDS):
             with domain.in_mode(PROVING):
                 nodes = rewrite(nodes, _RULES, weights)
-            known = len(domain.recorded)
+            # Reading the text starts from its conditions alone, and must come to the same ones.
+            domain.restart(stated := domain.texts())
             changed = _refresh_shapes(nodes)
             _check(nodes)
-            if not changed and len(domain.recorded) == known:
+            if (texts := domain.texts()) == stated and not changed:
                 break
     domain.mode = SETTLED
-    domain.take_usual_values()
     first = next(node for node in inputs if is_named(node.shape))
     for node in inputs:
-        node.attrs = node.attrs | {"holds": ",".join(domain.texts()) if node is first else ""}
+        node.attrs = node.attrs | {"holds": ",".join(texts) if node is first else ""}
     return nodes
 
 
