@@ -6,8 +6,9 @@ Names that need torch, pydantic or networkx are imported on first use, so that r
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from arctext.architecture import Architecture, load, parse
+from arctext.architecture import Architecture, parse
 from arctext.errors import ArcTextError, LimitError, ParseError, UnsupportedError
+from arctext.formats.model_files import export, load, load_weights
 from arctext.notebook import show_pictures
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from arctext.analysis.summary import summary
     from arctext.canon.dags import canonical_graph, canonical_order, canonical_text
     from arctext.learned.port import port
-    from arctext.learned.slots import load_weights, save_weights, weights
+    from arctext.learned.slots import save_weights, weights
     from arctext.pytorch.build import build
     from arctext.pytorch.capture.arguments import with_batch_axis, with_named_axes
     from arctext.pytorch.capture.describe import describe
@@ -44,7 +45,7 @@ _HOMES = {
     "learned.port": ("port",),
     "pytorch.codegen.by_blocks": ("block_weights", "code"),
     "pytorch.verify": ("verify",),
-    "learned.slots": ("load_weights", "save_weights", "weights"),
+    "learned.slots": ("save_weights", "weights"),
     "rules.simplifying.pipeline": ("simplify",),
     "units": ("ConvArcUnit", "FullArcUnit", "MFArcUnit", "PoolArcUnit"),
 }
@@ -52,8 +53,8 @@ _HOMES = {
 __all__ = [
     "ArcTextError", "Architecture", "ConvArcUnit", "FullArcUnit", "LimitError", "MFArcUnit", "ParseError",
     "PoolArcUnit", "UnsupportedError", "block_weights", "blocks", "build", "canonical_graph", "canonical_order",
-    "canonical_text", "cells", "code", "describe", "diff", "draw", "load", "load_weights", "mining", "parse", "port",
-    "resize", "save_weights", "simplify", "summary", "testing", "verify", "weights", "with_batch_axis",
+    "canonical_text", "cells", "code", "describe", "diff", "draw", "export", "load", "load_weights", "mining", "parse",
+    "port", "resize", "save_weights", "simplify", "summary", "testing", "verify", "weights", "with_batch_axis",
     "with_named_axes",
 ]  # fmt: skip
 

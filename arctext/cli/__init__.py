@@ -9,7 +9,7 @@ import click
 from arctext.errors import ArcTextError
 
 COMMANDS = (
-    "describe", "hash", "fmt", "verify", "diff", "summary", "draw", "code", "port",
+    "describe", "hash", "fmt", "verify", "diff", "summary", "draw", "code", "port", "export",
     "cell", "corpus", "produce", "fgatr",
 )  # fmt: skip
 COMMAND_LINE = "arctext.command_line"  # the key under which click's context keeps the words that were typed

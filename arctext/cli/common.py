@@ -9,11 +9,13 @@ import click
 
 from arctext.cli import COMMAND_LINE
 from arctext.files import write_text
+from arctext.formats.model_files import is_model_file
 from arctext.loading.network import is_model
 from arctext.loading.request import Options, parse_input
 
 NETWORK_HELP = (
-    "A network is a .arc file, - for stdin, model.py[:name], package.module:name, torchvision:NAME or timm:NAME. "
+    "A network is a .arc, .onnx, .keras or .h5 file, - for stdin, model.py[:name], package.module:name, "
+    "torchvision:NAME or timm:NAME. "
     "Naming a Python file or module runs its code."
 )
 
@@ -33,7 +35,8 @@ def emit(text: str, output: str | None) -> None:
 
 
 def check_options_apply(options: Options, *networks: str) -> None:
-    given = options.inputs or options.settings or options.training or options.script_arguments
+    given = options.settings or options.training or options.script_arguments
+    given = given or (options.inputs and not any(map(is_model_file, networks)))
     if given and not any(map(is_model, networks)):
         raise click.UsageError("--input, --set, --args and --training apply to a model; fmt --input resizes a text")
 

@@ -7,6 +7,7 @@ from arctext.architecture import Architecture, parse
 from arctext.cli.common import NETWORK_HELP, emit, model_options, note, output_option
 from arctext.errors import ArcTextError
 from arctext.files import decode
+from arctext.formats.model_files import is_model_file
 from arctext.loading.network import is_model, open_network, read_stdin
 from arctext.loading.request import InputSpec, Options
 
@@ -40,7 +41,7 @@ def command(
 def _resized(network: str, options: Options, classes: int | None, guess: bool) -> Architecture:
     from arctext.analysis.resize import resize
 
-    if is_model(network) or not options.inputs:  # a model is described at the size itself
+    if is_model(network) or is_model_file(network) or not options.inputs:  # a model is described at the size itself
         return resize(open_network(network, options).architecture, classes=classes)
     if len(options.inputs) > 1 or options.inputs[0] != InputSpec(options.inputs[0].size):
         raise ArcTextError("a text takes one --input, without a dtype, a name or a B")
@@ -49,7 +50,7 @@ def _resized(network: str, options: Options, classes: int | None, guess: bool) -
 
 
 def _is_canonical(network: str) -> bool:
-    if is_model(network):
+    if is_model(network) or is_model_file(network):
         raise ArcTextError(f"--check takes texts; to compare {network} with one, use describe --check")
     if network != "-":
         return open_network(network).architecture.text.encode() == Path(network).read_bytes()

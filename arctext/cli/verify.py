@@ -5,6 +5,8 @@ from dataclasses import replace
 import click
 
 from arctext.cli.common import NETWORK_HELP, check_options_apply, model_options
+from arctext.extras import needs_extra
+from arctext.formats.model_files import is_onnx_file
 from arctext.loading.network import open_network
 from arctext.loading.request import Options
 
@@ -16,7 +18,8 @@ def command(network: str, options: Options) -> None:
     """Rebuild a model from its text and compare outputs and gradients.
 
     The weights are perturbed, then carried over, and the batch size is another. A text is built first, and that
-    module is checked. Exit status 1 means that the rebuilt module differs.
+    module is checked. An ONNX file's module is also compared with onnxruntime. Exit status 1 means that the rebuilt
+    module differs.
     """
     check_options_apply(options, network)
     opened = open_network(network, replace(options, initialised=True))
@@ -35,8 +38,15 @@ def command(network: str, options: Options) -> None:
         else:
             result = verify(model, args, kwargs=kwargs, training=options.training)
     same_text = result.same_text and result.architecture == arch
-    passed = bool(result) and same_text
+    runtime = None
+    if is_onnx_file(network):
+        with needs_extra("onnx"):
+            from arctext.formats.onnx.comparing import runtime_error
+        runtime = runtime_error(network, arch, model)
+    passed = bool(result) and same_text and (runtime or 0) <= TOLERANCE
     click.echo(f"{'ok' if passed else 'differs'}: {arch.hash}")
+    if runtime is not None:
+        click.echo(f"  onnxruntime relative error {runtime:.1e} with the file's weights (at most {TOLERANCE:.0e})")
     click.echo(f"  outputs     relative error {result.error:.1e} (at most {TOLERANCE:.0e})")
     for trial in result.failed_on:
         click.echo(f"  outputs     differ on {trial}")

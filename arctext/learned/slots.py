@@ -80,9 +80,11 @@ def learned_tensors(captured: Captured) -> list[Tensor]:
     return list(dict.fromkeys(x for weight in slot_weights(captured).values() for x in held_tensors(weight)))
 
 
-def held_weights(captured: Captured) -> dict[str, Tensor]:
-    """Copies of the model's learned values, in the text's layout."""
+def held_weights(captured: Captured, copies: bool = True) -> dict[str, Tensor]:
+    """The model's learned values, in the text's layout. Unless they are `copies`, they may share its memory."""
     found = slot_weights(captured).items()
+    if not copies:
+        return {key: evaluate(weight) for key, weight in found}
     return {key: evaluate(weight).clone(memory_format=torch.contiguous_format) for key, weight in found}
 
 

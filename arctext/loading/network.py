@@ -9,6 +9,7 @@ from arctext import limits
 from arctext.architecture import Architecture, load, parse
 from arctext.errors import ArcTextError
 from arctext.files import decode, read_text
+from arctext.formats.model_files import is_model_file
 from arctext.loading.request import InputNeededError, InputSpec, Network, Options
 from arctext.ops import BATCH, FLOAT, INT
 
@@ -17,6 +18,8 @@ _MODEL = re.compile(r"(?P<home>.+?\.py)(?::(?P<name>.+))?|(?P<module>[A-Za-z_][\
 
 def is_model(source: str) -> bool:
     """Whether reading the source runs Python code."""
+    if is_model_file(source):
+        return False
     return bool(_MODEL.fullmatch(source)) and (source.lower().endswith(".py") or not os.path.isfile(source))
 
 
@@ -42,6 +45,10 @@ def as_asked(arch: Architecture, options: Options) -> Architecture:
 def _as_spelt(source: str, options: Options | None) -> Network:
     if source == "-":
         return Network(parse(decode(read_stdin(), "<stdin>"), "<stdin>"))
+    if is_model_file(source):
+        from arctext.loading.open_file import open_file
+
+        return open_file(source, options or Options())
     if not (is_model(source) and (match := _MODEL.fullmatch(source))):
         is_json = source.lower().endswith(".json")
         return Network(Architecture.from_json(read_text(source)) if is_json else load(source))

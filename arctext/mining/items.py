@@ -16,6 +16,7 @@ from arctext.architecture import Architecture, load, parse
 from arctext.cells.lists import CellTable
 from arctext.errors import ArcTextError
 from arctext.files import decode
+from arctext.formats.model_files import is_model_file
 from arctext.loading.network import as_asked, is_model, open_network, read_stdin
 from arctext.loading.request import ZOOS, Options
 from arctext.mining.corpus import HASH_PREFIX, Corpus, Entry, Repeats, record_entry
@@ -79,9 +80,9 @@ class Finder:
             yield from self._folder(Path(source))
         elif zoo in ZOOS and not os.path.exists(source):
             yield from self._zoo(source, zoo, pattern)
-        elif is_model(source):
+        elif is_model(source) or is_model_file(source):
             make = partial(_described, source, self.settings.options)
-            home = os.path.abspath(source) if ".py" in source.lower() else source
+            home = os.path.abspath(source) if ".py" in source.lower() or is_model_file(source) else source
             yield Item(source, Entry(os.path.basename(source), home), make, MODEL_WORK)
         elif _is_text(source):
             yield _file_item(source, Entry(Path(source).stem, os.path.abspath(source)))

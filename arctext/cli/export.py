@@ -1,0 +1,55 @@
+import os
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from arctext.cli.common import NETWORK_HELP, check_options_apply, model_options, note
+from arctext.errors import ArcTextError
+from arctext.formats.model_files import check_onnx_name, export, is_model_file
+from arctext.loading.network import open_network
+from arctext.loading.request import Network, Options
+
+
+@click.command("export", epilog=NETWORK_HELP)
+@click.argument("network")
+@click.option("-o", "--output", required=True, type=click.Path(dir_okay=False), help="The .onnx file to write.")
+@click.option(
+    "--weights",
+    "checkpoint",
+    type=click.Path(exists=True, dir_okay=False),
+    help="A model's checkpoint, or a text's weights: a .safetensors or .pt file.",
+)
+@model_options
+def command(network: str, output: str, checkpoint: str | None, options: Options) -> None:
+    """Write a network as ONNX, with a free batch and any named sizes.
+
+    Without --weights, a model or a model file gives the weights that it has, and a text gets random ones.
+    """
+    check_options_apply(options, network)
+    check_onnx_name(output)
+    if os.path.exists(output) and os.path.exists(network) and os.path.samefile(network, output):
+        raise ArcTextError(f"{output} is the file to read, which would be lost: write to another file")
+    opened = open_network(network, replace(options, initialised=True))
+    with redirect_stdout(sys.stderr):
+        weights = _weights(opened, checkpoint, options.training)
+    export(opened.architecture, output, weights)
+    if not (checkpoint or is_model_file(network)):
+        note(f"{output} has {'random weights' if weights is None else 'the weights that the model was made with'}; --weights gives others")
+
+
+def _weights(opened: Network, checkpoint: str | None, training: bool) -> dict[str, Any] | None:
+    from arctext.learned.checkpoints import read_checkpoint
+    from arctext.learned.matching import find_weights
+
+    state = read_checkpoint(checkpoint) if checkpoint else None
+    if opened.model is None:
+        return state
+    if state is not None:
+        found = find_weights(state, opened.model, None)
+        for line in found.notes():
+            note(line)
+        opened.model.load_state_dict(found.state, strict=False)
+    return opened.weights(training)

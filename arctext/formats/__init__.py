@@ -1,0 +1,1 @@
+"""Other frameworks' files. Reading one runs none of its code."""

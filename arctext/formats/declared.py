@@ -1,0 +1,85 @@
+"""The inputs that a model file declares, completed by the sizes that the user gives."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from arctext import limits
+from arctext.errors import ArcTextError, suggestion
+from arctext.pytorch.capture.arguments import InputSize, placeholder, with_batch_axis
+
+Dims = tuple[int | str, ...]  # "B" is the batch, and any other name a size that is left open
+
+
+class GivenSize(NamedTuple):
+    dims: Dims  # without the batch, unless a "B" places it
+    name: str | None = None
+
+
+class Declared(NamedTuple):
+    name: str
+    dims: Dims | None  # None if the file does not even give the number of axes
+    dtype: torch.dtype
+
+
+def given_sizes(input_size: InputSize | None) -> list[GivenSize]:
+    if input_size is None:
+        return []
+    if not isinstance(input_size, list | tuple):
+        raise ArcTextError(f"input_size must be a size such as (3, 224, 224), not {input_size!r:.60}")
+    several = all(isinstance(size, list | tuple) for size in input_size)
+    return [GivenSize(tuple(size)) for size in (input_size if several else [input_size])]
+
+
+def by_input(inputs: Sequence[Declared], sizes: Sequence[GivenSize]) -> dict[str, Dims]:
+    """The given sizes by the name of their input. Those without a name go in the file's order."""
+    limits.check(len(inputs), limits.ARGUMENTS, "inputs")
+    names = [x.name for x in inputs]
+    found = {size.name: size.dims for size in sizes if size.name}
+    for name in found.keys() - set(names):
+        raise ArcTextError(f"the file's inputs are {', '.join(names)}, and not {name}{suggestion(name, names)}")
+    unnamed, left = [size.dims for size in sizes if not size.name], [name for name in names if name not in found]
+    if len(unnamed) > len(left):
+        raise ArcTextError(f"{len(sizes)} sizes are given, but the file's inputs are {', '.join(names)}")
+    return found | dict(zip(left, unnamed))
+
+
+def dims_text(dims: Dims) -> str:
+    """As `--input` takes it."""
+    return "x".join(map(str, dims[1:] if dims[:1] == ("B",) and dims[1:] else dims))
+
+
+def completed(inputs: Sequence[Declared], given: dict[str, Dims]) -> list[Declared]:
+    """A size given for one input also holds wherever else the file has the same name."""
+    chosen: dict[str, Dims] = {}
+    fixed: dict[int | str, int | str] = {}
+    for name, declared, _ in inputs:
+        if name not in given:
+            if declared is None:
+                raise ArcTextError(f"the file does not give the size of its input {name}: name it with --input")
+            continue
+        dims = given[name]
+        if "B" not in dims and (declared is None or "B" in declared):
+            axis = declared.index("B") if declared else 0
+            dims = (*dims[:axis], "B", *dims[axis:])
+        chosen[name] = dims
+        if declared is None:
+            continue
+        pairs = list(zip(declared, dims))
+        if len(dims) != len(declared) or any(old != new and (isinstance(old, int) or old == "B") for old, new in pairs):
+            raise ArcTextError(f"the file's input {name} is {dims_text(declared)}, and cannot be {dims_text(dims)}")
+        fixed |= dict(pairs)
+    return [x._replace(dims=chosen.get(x.name) or tuple(fixed.get(n, n) for n in x.dims or ())) for x in inputs]
+
+
+def examples(inputs: Sequence[Declared]) -> tuple[torch.Tensor, ...]:
+    """A stand-in for each input, for `capture`."""
+    tensors = []
+    for name, dims, dtype in inputs:
+        assert dims is not None
+        if any(isinstance(n, str) and n != "B" for n in dims):
+            raise ArcTextError(f"the file leaves the size of its input {name} open: give --input {dims_text(dims)}")
+        example = placeholder(dims if "B" in dims else ("B", *dims), dtype)
+        tensors.append(example if "B" in dims else with_batch_axis(example[0], None))
+    return tuple(tensors)

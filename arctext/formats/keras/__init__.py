@@ -1,0 +1,1 @@
+"""Keras files, read from their configuration and HDF5 without Keras."""

@@ -1,0 +1,128 @@
+"""What a Keras layer's function sees: tensors in either layout, and its weights as torch holds them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from arctext.errors import ArcTextError, UnsupportedError
+from arctext.formats.keras.archives import Layer
+from arctext.formats.recording import parameter_of, tensor_of
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Value(NamedTuple):
+    """One of Keras's tensors. Its channels stay first for as long as the layers allow."""
+
+    tensor: Tensor
+    moved: bool = False  # Keras's last axis is axis 1 here
+    grid: tuple[int, ...] = ()  # it was flattened from this size, channels first, and Keras's order is another
+
+    @property
+    def plain(self) -> Tensor:
+        """As Keras has it."""
+        if self.grid:
+            return self.tensor.unflatten(1, self.grid).movedim(1, -1).flatten(1)
+        return self.tensor.movedim(1, -1) if self.moved else self.tensor
+
+    @property
+    def first(self) -> Tensor:
+        """With Keras's last axis after the batch."""
+        return self.tensor if self.moved else self.plain.movedim(-1, 1) if self.tensor.dim() > 2 else self.plain
+
+    def axis(self, in_keras: int) -> int:
+        """Where one of Keras's axes is in `tensor`."""
+        rank = self.tensor.dim()
+        axis = range(rank)[in_keras]
+        return axis if not (self.moved and axis) else 1 if axis == rank - 1 else axis + 1
+
+    def holding(self, tensor: Tensor) -> "Value":
+        return self._replace(tensor=tensor)
+
+    def unflattened(self) -> "Value":
+        return Value(self.plain) if self.grid else self
+
+
+@dataclass
+class Call:
+    layer: Layer
+    version: int
+    training: bool = False  # the model passes `training=True` to it, even at inference
+
+    def __getitem__(self, key: str) -> Any:
+        return self.layer.config[key]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        value = self.layer.config.get(key)
+        return default if value is None else value
+
+    def expect_weights(self, count: int) -> None:
+        if len(self.layer.weights) != count:
+            raise ArcTextError(f"the file has {len(self.layer.weights)} weights for it, and it needs {count}")
+
+    def weight(self, index: int, change: Callable[[np.ndarray], np.ndarray] = np.asarray, key: Any = None) -> Tensor:
+        """A learned weight, after `change`. `key` tells apart several that are made of one."""
+        if (index, key) not in self.layer.made:
+            self.layer.made[index, key] = parameter_of(change(self.layer.weights[index]))
+        return self.layer.made[index, key]
+
+    def statistic(self, index: int) -> Tensor:
+        return self.layer.made.setdefault(index, tensor_of(self.layer.weights[index]))
+
+    def image(self, x: Value) -> Tensor:
+        """The operand of a layer with a `data_format`, channels first."""
+        return x.plain if self.get("data_format") == "channels_first" else x.first
+
+    def from_image(self, tensor: Tensor) -> Value:
+        return Value(tensor, self.get("data_format") != "channels_first" and tensor.dim() > 2)
+
+    def activated(self, x: Value) -> Value:
+        name = self.get("activation", "linear")
+        if isinstance(name, dict) and name.get("module") == "builtins":  # how Keras saves some of its own functions
+            name = name["config"]
+        if name in ("softmax", "log_softmax"):
+            x = x.unflattened()
+            return x.holding(getattr(torch, name)(x.tensor, x.axis(-1)))
+        if name == "hard_sigmoid" and self.version < 3:
+            return x.holding((x.tensor * 0.2 + 0.5).clamp(0, 1))
+        if not (isinstance(name, str) and name in _ACTIVATIONS):
+            raise UnsupportedError(f"the activation {name.get('config') if isinstance(name, dict) else name!s:.80} is not described")
+        return x.holding(_ACTIVATIONS[name](x.tensor))
+
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    **{name: getattr(F, name) for name in "relu relu6 elu celu selu gelu silu mish softplus softsign".split()},
+    "linear": lambda x: x, "sigmoid": torch.sigmoid, "tanh": torch.tanh, "exponential": torch.exp, "swish": F.silu,
+    "hard_sigmoid": F.hardsigmoid, "hard_silu": F.hardswish, "hard_swish": F.hardswish, "hard_tanh": F.hardtanh,
+    "log_sigmoid": F.logsigmoid, "leaky_relu": lambda x: F.leaky_relu(x, 0.2),
+}  # fmt: skip
+
+# For each kind of layer, a function of a Call and of the layer's own arguments.
+LAYERS: dict[str, Callable[..., Any]] = {}
+
+
+def layer_kinds(*kinds: str) -> Callable[[Function], Function]:
+    """A name with {} stands for the layers on one, two and three axes."""
+
+    def register(function: Function) -> Function:
+        LAYERS.update({kind.format(axes): function for kind in kinds for axes in (1, 2, 3)})
+        return function
+
+    return register
+
+
+def numbers(value: Any) -> Any:
+    """A number or a list from a configuration, where Keras wraps tuples and arrays."""
+    if isinstance(value, dict) and value.get("class_name") in ("__tuple__", "__numpy__", "__tensor__"):
+        return numbers(value["items"] if "items" in value else value["config"]["value"])
+    return [numbers(item) for item in value] if isinstance(value, list) else value
+
+
+def per_axis(value: Any, axes: int) -> tuple[Any, ...]:
+    value = numbers(value)
+    return tuple(value) if isinstance(value, list) else (value,) * axes

@@ -1,0 +1,93 @@
+"""`load` and `load_weights`: what a file's name says about how to read it. Importing this does not import torch."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from arctext import architecture
+from arctext.architecture import Architecture
+from arctext.errors import ArcTextError
+from arctext.extras import needs_extra
+from arctext.files import StrPath
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from arctext.formats.declared import GivenSize
+    from arctext.pytorch.capture.arguments import InputSize
+    from arctext.pytorch.capture.describe import Captured
+
+
+def is_onnx_file(path: StrPath) -> bool:
+    return os.fspath(path).lower().endswith(".onnx")
+
+
+def is_model_file(path: StrPath) -> bool:
+    return os.fspath(path).lower().endswith((".onnx", ".keras", ".h5", ".hdf5"))
+
+
+def read_model_file(
+    path: StrPath, sizes: Sequence[GivenSize] = (), report: Callable[[str], None] = lambda note: None
+) -> Captured:
+    """The file's architecture and weights. `report` hears what the file leaves open, and what was assumed."""
+    if not os.path.isfile(path):
+        raise ArcTextError(f"cannot read {path}: {'it is not a file' if os.path.exists(path) else 'No such file'}")
+    if is_onnx_file(path):
+        with needs_extra("onnx"):
+            from arctext.formats.onnx.reading import read_onnx
+        return read_onnx(path, sizes, report)
+    with needs_extra("keras"):
+        from arctext.formats.keras.reading import read_keras
+    return read_keras(path, sizes, report)
+
+
+def _given(input_size: InputSize | None) -> list[GivenSize]:
+    from arctext.formats.declared import given_sizes
+
+    return given_sizes(input_size)
+
+
+def load(path: StrPath, *, input_size: InputSize | None = None) -> Architecture:
+    """The architecture in a .arc, .onnx, .keras or Keras .h5 file at `path`. It runs no code.
+
+    `input_size` fixes the sizes that a model file leaves open: a size without the batch, or a list of them.
+    """
+    if is_model_file(path):
+        return read_model_file(path, _given(input_size)).architecture
+    if input_size is not None:
+        raise ArcTextError("input_size applies to an ONNX or Keras file; arctext.resize gives a text another size")
+    return architecture.load(path)
+
+
+def load_weights(path: StrPath, *, input_size: InputSize | None = None) -> dict[str, Tensor]:
+    """The weights in a safetensors, .onnx, .keras or Keras .h5 file at `path`, for `build`. It runs no code.
+
+    `input_size` is the one that `load` was given for the same model file.
+    """
+    from arctext.learned import slots
+
+    if is_model_file(path):
+        return slots.held_weights(read_model_file(path, _given(input_size)))
+    if input_size is not None:
+        raise ArcTextError("input_size applies to an ONNX or Keras file")
+    return slots.load_weights(path)
+
+
+def check_onnx_name(path: StrPath) -> None:
+    if not is_onnx_file(path):
+        raise ArcTextError(f"cannot tell a format from {path}: the name must end in .onnx")
+
+
+def export(arch: Architecture, path: StrPath, weights: Mapping[str, Tensor] | StrPath | None = None) -> None:
+    """Writes `arch` to the .onnx file at `path`, in float32, with a free batch and any named sizes.
+
+    `weights` is what `arctext.weights` gave, or a file for `load_weights`. Without it, the weights are random.
+    """
+    check_onnx_name(path)
+    if not isinstance(arch, Architecture):
+        raise ArcTextError(f"export takes an Architecture, not {type(arch).__name__}; arctext.describe makes one")
+    with needs_extra("onnx"):
+        from arctext.formats.onnx.exporting import write_onnx
+    write_onnx(arch, path, load_weights(weights) if isinstance(weights, str | os.PathLike) else weights)

@@ -1,0 +1,1 @@
+"""ONNX, read by a small interpreter in torch calls and written node by node."""

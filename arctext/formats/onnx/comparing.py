@@ -1,0 +1,78 @@
+"""Compares the module that a file's text builds with what onnxruntime computes from the file."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+from arctext.architecture import Architecture
+from arctext.errors import ArcTextError
+from arctext.files import StrPath
+from arctext.graph.shapes import batched
+from arctext.ops import EMBEDDING, NOISE, Node
+from arctext.pytorch.capture.arguments import Arguments, arguments_for
+from arctext.pytorch.trials import relative_error, run
+
+
+def runtime_error(path: StrPath, arch: Architecture, module: nn.Module) -> float | None:
+    """The largest relative difference in any output, with the file's own weights. None if the outputs are random.
+
+    A file with a fixed batch size runs twice, and the module once on both batches.
+    """
+    if any(node.op is NOISE or node.attrs.get("always") for node in arch.nodes):
+        return None
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    try:
+        session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    except Exception as error:  # its exceptions share no class
+        raise ArcTextError(f"onnxruntime cannot open {path}: {error}") from None
+    inputs, declared = arch.structure.inputs, session.get_inputs()
+    axes = list(map(_batch_axis, inputs))
+    sizes = [x.shape[axis] for x, axis in zip(declared, axes) if axis is not None and x.shape]
+    baked = next((size for size in sizes if isinstance(size, int) and size > 0), None)
+    generator = torch.Generator().manual_seed(0)
+    samples = {}
+
+    def sample(tensor: Tensor, at: tuple[int | str, ...]) -> Tensor:
+        node = next(x for x in inputs if x.attrs["at"] == at)
+        samples[node] = _random_like(tensor, node, generator)
+        return samples[node]
+
+    arguments: Arguments = arguments_for(arch, 2 * baked if baked else 3).replace_tensors(sample)
+    parts = []
+    for part in range(2 if baked else 1):
+        feed = {}
+        for node, axis, x in zip(inputs, axes, declared):
+            values = samples[node] if axis is None or not baked else samples[node].chunk(2, axis)[part]
+            feed[x.name] = values.numpy().astype(_numpy_type(x.type))
+        try:
+            parts.append(session.run(None, feed))
+        except Exception as error:
+            raise ArcTextError(f"onnxruntime cannot run {path}: {error}") from None
+    expected = [
+        torch.from_numpy(arrays[0] if (axis := _batch_axis(node)) is None else np.concatenate(arrays, axis))
+        for node, *arrays in zip(arch.structure.output.inputs, *parts)
+    ]
+    dtype = next((x.dtype for x in module.parameters()), torch.float32)
+    found = run(module, arguments.replace_tensors(lambda x, at: x.to(dtype) if x.is_floating_point() else x))
+    return relative_error(expected, found)
+
+
+def _batch_axis(node: Node) -> int | None:
+    return next((axis for axis, size in enumerate(node.shape) if batched(size)), None)
+
+
+def _numpy_type(name: str) -> np.dtype:
+    """From a name such as tensor(float)."""
+    return onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(name[len("tensor(") : -1].upper()))
+
+
+def _random_like(tensor: Tensor, node: Node, generator: torch.Generator) -> Tensor:
+    """Integers are tokens if an embedding reads them, and otherwise a mask of mostly ones."""
+    if tensor.is_floating_point():
+        return torch.randn(tensor.shape, generator=generator)
+    if entries := [user.attrs["entries"] for user in node.users if user.op is EMBEDDING]:
+        return torch.randint(min(entries), tensor.shape, generator=generator)
+    return (torch.rand(tensor.shape, generator=generator) < 0.8).to(tensor.dtype)

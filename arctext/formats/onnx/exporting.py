@@ -1,0 +1,103 @@
+"""`export`: writes an architecture as ONNX, node by node. The file keeps the text, for what ONNX has no place for."""
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+import onnx
+import torch
+from onnx import TensorProto, helper
+
+from arctext import limits
+from arctext.architecture import Architecture
+from arctext.errors import ArcTextError, ShapeError, UnsupportedError
+from arctext.files import StrPath, replacing
+from arctext.formats.onnx import export_layers, export_movement, export_values  # noqa: F401
+from arctext.formats.onnx.writer import OPSET, TYPES, WRITERS, Writer, is_fixed
+from arctext.graph.shapes import BATCH, axis_text
+from arctext.learned.slots import check_fit, weight_shapes
+from arctext.ops import INPUT, OUTPUT, Node
+from arctext.pytorch.build import build
+
+TEXT_KEY = "arctext.text"
+_IR_VERSION = 9  # the oldest that has the opset, so that older runtimes open the file
+_LARGEST_INLINE = limits.ONNX_BYTES - 2**28
+
+
+def _value(name: str, node: Node) -> onnx.ValueInfoProto:
+    dims = [size if is_fixed(size) else "batch" if size == BATCH else axis_text(size) for size in node.shape]
+    return helper.make_tensor_value_info(name, TYPES[node.dtype], dims)
+
+
+def _input_names(arch: Architecture, taken: set[str]) -> dict[Node, str]:
+    """A keyword argument keeps its name."""
+    inputs, names = arch.structure.inputs, {}
+    for index, node in enumerate(inputs):
+        key = node.attrs["at"][-1]
+        is_usable = isinstance(key, str) and key.isidentifier() and not re.fullmatch(r"(in|out)put(_\d+)?", key)
+        name = key if is_usable else "input" if len(inputs) == 1 else f"input_{index}"
+        names[node] = name if name not in taken else f"input_{index}"
+        taken.add(names[node])
+    return names
+
+
+def graph_without_weights(arch: Architecture) -> onnx.GraphProto:
+    """Its nodes read the weights by the keys of `arctext.weights`."""
+    if unknown := sorted({node.op.name for node in arch.nodes if node.op not in (*WRITERS, INPUT, OUTPUT)}):
+        raise UnsupportedError(f"cannot export {', '.join(unknown)}, for which ONNX's opset {OPSET} has no operator")
+    inputs = _input_names(arch, set(weight_shapes(arch)))
+    w = Writer(inputs)
+    for node in arch.nodes:
+        if node.op is not INPUT and node.op is not OUTPUT:
+            w.node = node
+            try:
+                w.names[node] = WRITERS[node.op](w, node, *[w.names[x] for x in node.inputs])
+            except ShapeError as error:
+                raise UnsupportedError(f"cannot export unit {node.unit}, {node.op.name}: {error}") from None
+    results = arch.structure.output.inputs
+    outputs = [_value("output" if len(results) == 1 else f"output_{index}", x) for index, x in enumerate(results)]
+    w.nodes += [helper.make_node("Identity", [w.names[x]], [output.name]) for x, output in zip(results, outputs)]
+    return helper.make_graph(w.nodes, "arctext", [_value(name, x) for x, name in inputs.items()], outputs, w.constants)
+
+
+def write_onnx(arch: Architecture, path: StrPath, weights: Mapping[str, torch.Tensor] | None) -> None:
+    shapes = weight_shapes(arch)
+    if weights is None:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            weights = {key: value for key, value in build(arch).state_dict().items() if key in shapes}
+    weights = {key: value for key, value in weights.items() if not key.endswith(".num_batches_tracked")}
+    check_fit(weights, shapes)
+    opsets = [helper.make_opsetid("", OPSET)]
+    model = helper.make_model(graph_without_weights(arch), opset_imports=opsets, ir_version=_IR_VERSION)
+    model.producer_name = "arctext"
+    _check(model, shapes)
+    model.metadata_props.add(key=TEXT_KEY, value=arch.text)
+
+    with ExitStack() as files:
+        scratch, beside = files.enter_context(replacing(path)), None
+        if 4 * sum(value.numel() for value in weights.values()) > _LARGEST_INLINE:
+            beside = files.enter_context(files.enter_context(replacing(f"{path}.data")).open("wb"))
+        for key, shape in shapes.items():
+            tensor = model.graph.initializer.add(name=key, dims=shape, data_type=TensorProto.FLOAT)
+            data = weights[key].detach().to("cpu", torch.float32).numpy().tobytes()
+            if beside is None or len(data) < 1024:
+                tensor.raw_data = data
+                continue
+            tensor.data_location = TensorProto.EXTERNAL
+            place = {"location": f"{os.path.basename(path)}.data", "offset": beside.tell(), "length": len(data)}
+            tensor.external_data.extend(onnx.StringStringEntryProto(key=k, value=str(v)) for k, v in place.items())
+            beside.write(data)
+        scratch.write_bytes(model.SerializeToString())
+
+
+def _check(model: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """With onnx's own checker and shape inference. The weights are inputs meanwhile, which saves copying them."""
+    count = len(model.graph.input)
+    model.graph.input.extend(helper.make_tensor_value_info(key, TensorProto.FLOAT, dims) for key, dims in shapes.items())
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise ArcTextError(f"cannot export the network: onnx's checker says {error!s:.400}") from None
+    del model.graph.input[count:]

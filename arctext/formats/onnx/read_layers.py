@@ -1,0 +1,305 @@
+"""ONNX's convolutions, poolings, products and norms."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from arctext.formats.onnx.read_elementwise import aligned
+from arctext.formats.onnx.table import Context, axis_in, reads
+from arctext.formats.recording import is_live
+from arctext.formats.sliding import averaged, convolved, max_pooled, same_padding, transposed
+from arctext.graph.shapes import require
+from arctext.ops.windows import Window
+from arctext.pytorch.capture.traced import Traced
+
+
+def _unless_filled(x: Tensor | None, value: float) -> Tensor | None:
+    """ONNX wants a scale or a bias where a layer has none, so exporters write fixed ones or zeros."""
+    return None if x is not None and not is_live(x) and bool((x == value).all()) else x
+
+
+def _window(x: Tensor, kernel: Sequence[int], strides: Any, pads: Any, dilations: Any, auto_pad: str) -> Window:
+    """ONNX lists all the paddings before the input, then all those after it."""
+    require(is_live(x), "a window over fixed values alone is not described")
+    axes = len(kernel)
+    pads = pads if pads and auto_pad == "NOTSET" else [0] * (2 * axes)
+    padding = tuple(n for pair in zip(pads[:axes], pads[axes:], strict=True) for n in pair)
+    window = Window(tuple(kernel), tuple(strides or [1] * axes), padding, tuple(dilations or [1] * axes))
+    require(auto_pad in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), f"auto_pad cannot be {auto_pad[:20]!r}")
+    return same_padding(window, x.shape[2:], auto_pad == "SAME_LOWER") if auto_pad.startswith("SAME") else window
+
+
+@reads("Conv")
+def _conv(
+    c: Context,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Any = None,
+    group: int = 1,
+    kernel_shape: Any = None,
+    pads: Any = None,
+    strides: Any = None,
+) -> Tensor:
+    window = _window(x, weight.shape[2:], strides, pads, dilations, auto_pad)
+    return convolved(x, weight, _unless_filled(bias, 0), window, group)
+
+
+@reads("ConvTranspose")
+def _conv_transpose(
+    c: Context,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Any = None,
+    group: int = 1,
+    kernel_shape: Any = None,
+    output_padding: Any = None,
+    output_shape: Any = None,
+    pads: Any = None,
+    strides: Any = None,
+) -> Tensor:
+    window = _window(x, weight.shape[2:], strides, pads if auto_pad == "NOTSET" else None, dilations, "NOTSET")
+    cuts = list(window.padding)
+    for axis, (size, span, stride) in enumerate(zip(x.shape[2:], window.spans, window.stride, strict=True)):
+        extra = output_padding[axis] if output_padding else 0
+        if output_shape or auto_pad.startswith("SAME"):
+            wanted = output_shape[axis - len(window.kernel)] if output_shape else size * stride
+            total = stride * (size - 1) + extra + span - wanted
+            cuts[2 * axis] = max(0, total // 2 if auto_pad == "SAME_UPPER" else total - total // 2)
+            cuts[2 * axis + 1] = total - cuts[2 * axis]
+        cuts[2 * axis + 1] -= extra
+    return transposed(x, weight, _unless_filled(bias, 0), window._replace(padding=tuple(cuts)), group)
+
+
+@reads("MaxPool", "AveragePool")
+def _pool(
+    c: Context,
+    x: Tensor,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Any = None,
+    pads: Any = None,
+    storage_order: int = 0,
+    strides: Any = None,
+) -> Tensor:
+    window = _window(x, kernel_shape, strides, pads, dilations, auto_pad)
+    rounds_up = bool(ceil_mode) and auto_pad == "NOTSET"
+    if c.step.op == "MaxPool":
+        return max_pooled(x, window, rounds_up)
+    return averaged(x, window, bool(count_include_pad), rounds_up)
+
+
+reads("GlobalAveragePool")(lambda c, x: x.mean(list(range(2, x.dim())), keepdim=True))
+reads("GlobalMaxPool")(lambda c, x: x.amax(list(range(2, x.dim())), keepdim=True))
+
+
+@reads("Col2Im", plain="image_shape block_shape")
+def _fold(
+    c: Context, x: Tensor, image_shape: Any, block_shape: Any, *, dilations: Any = 1, pads: Any = None, strides: Any = 1
+) -> Tensor:
+    pads = pads or [0] * 4
+    require(is_live(x) and len(block_shape) == 2 and pads[:2] == pads[2:], "only images, padded evenly, are described")
+    return F.fold(x, image_shape, block_shape, dilations, pads[:2], strides)
+
+
+# Products
+
+
+@reads("linear")
+def _linear(c: Context, x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    return F.linear(x, matrix.t(), bias)
+
+
+@reads("Gemm")
+def _gemm(
+    c: Context,
+    a: Tensor,
+    b: Tensor,
+    bias: Tensor | None = None,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    a, weight, bias = a.t() if transA else a, b if transB else b.t(), _unless_filled(bias, 0) if beta else None
+    if not _is_weight(weight):
+        result = _matmul(c, a, weight.t()) * alpha
+    elif alpha == beta == 1 and bias is not None and bias.shape in (weight.shape[:1], (1, weight.shape[0])):
+        return F.linear(a, weight, bias.reshape(-1) if bias.dim() > 1 else bias)
+    else:
+        result = F.linear(a, weight) * alpha
+    return result if bias is None else torch.add(*aligned(c, result, bias * beta))
+
+
+def _is_weight(x: Tensor) -> bool:
+    """Whether it is a learned tensor, or was only moved from one."""
+    if not isinstance(x, Traced):
+        return is_live(x)
+    node = x.cell.node
+    while len(node.inputs) == 1:
+        node = node.inputs[0]
+    return node.op.name == "Parameter"
+
+
+@reads("MatMul")
+def _matmul(c: Context, a: Tensor, b: Tensor) -> Tensor:
+    require(is_live(a) or is_live(b) or a.numel() * b.numel() < 2**28, "a product of such large fixed values is not read")
+    if all(c.batching.axis(x) is None or (c.batching.axis(x) or 0) < x.dim() - 2 for x in (a, b)):
+        a, b = c.batching.fitted(a, b)
+    return a @ b
+
+
+reads("Einsum")(lambda c, *operands, equation: torch.einsum(equation, *operands))
+
+
+def _attend(c: Context, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
+    c.batching.check_apart(k, -2, -1)
+    q, k, v, *masks = c.batching.fitted(q, k, v, *([] if mask is None else [mask]))
+    is_usual = math.isclose(scale, q.shape[-1] ** -0.5, rel_tol=1e-6)
+    return F.scaled_dot_product_attention(q, k, v, *masks, is_causal=causal, scale=None if is_usual else scale)
+
+
+@reads("attention", plain="root")
+def _exported_attention(c: Context, q: Tensor, keys: Tensor, v: Tensor, root: Any, mask: Any = None) -> Tensor:
+    return _attend(c, q, keys.transpose(-2, -1), v, mask, (root[0] if isinstance(root, list) else root) ** 2, False)
+
+
+@reads("Attention")
+def _attention(
+    c: Context,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    *cache: Tensor | None,
+    is_causal: int = 0,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+    scale: float | None = None,
+    softcap: float = 0,
+    qk_matmul_output_mode: int = 0,
+    softmax_precision: int = 1,
+) -> Tensor:
+    require(all(x is None for x in cache) and not softcap, "a cache of keys and a softcap are not described")
+    if is_flat := q.dim() == 3:
+        heads = q_num_heads, kv_num_heads, kv_num_heads
+        q, k, v = (x.unflatten(2, (count, -1)).transpose(1, 2) for x, count in zip((q, k, v), heads))
+    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    if mask is not None:
+        require(mask.shape[-1] == k.shape[2], "a mask that is shorter than the keys is not described")
+        if is_causal:
+            earlier = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).tril()
+            mask = torch.where(earlier, mask, -math.inf) if mask.is_floating_point() else mask & earlier
+    result = _attend(c, q, k, v, mask, q.shape[-1] ** -0.5 if scale is None else scale, bool(is_causal) and mask is None)
+    return result.transpose(1, 2).flatten(2) if is_flat else result
+
+
+@reads("RotaryEmbedding")
+def _rotary(
+    c: Context,
+    x: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    positions: Tensor | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Tensor:
+    heads = x.unflatten(2, (num_heads, -1)) if x.dim() == 3 else x
+    half = (rotary_embedding_dim or heads.shape[-1]) // 2
+    cos, sin = ((t if positions is None else t[positions]).unsqueeze(2 if x.dim() == 3 else 1) for t in (cos, sin))
+    turned, kept = heads[..., : 2 * half], heads[..., 2 * half :]
+    a, b = (turned[..., ::2], turned[..., 1::2]) if interleaved else turned.chunk(2, -1)
+    a, b, cos, sin = aligned(c, a, b, cos[..., :half], sin[..., :half])
+    parts = [a * cos - b * sin, a * sin + b * cos]
+    turned = torch.stack(parts, -1).flatten(-2) if interleaved else torch.cat(parts, -1)
+    return torch.cat([turned, kept], -1).reshape(x.shape)
+
+
+# Norms
+
+
+@reads("BatchNormalization")
+def _batch_norm(
+    c: Context,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+) -> Tensor:
+    require(not training_mode and len(c.step.outputs) == 1, "it was exported in training mode")
+    return F.batch_norm(x, mean, variance, _unless_filled(scale, 1), _unless_filled(bias, 0), eps=epsilon)
+
+
+@reads("InstanceNormalization")
+def _instance_norm(c: Context, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    c.batching.check_apart(x, *range(1, x.dim()))
+    return F.instance_norm(x, weight=_unless_filled(scale, 1), bias=_unless_filled(bias, 0), eps=epsilon)
+
+
+@reads("GroupNormalization")
+def _group_norm(
+    c: Context, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    """Before opset 21, there is one scale for each group."""
+    c.batching.check_apart(x, *range(1, x.dim()))
+    if scale.shape[0] != x.shape[1]:
+        scale, bias = (weight.repeat_interleave(x.shape[1] // num_groups) for weight in (scale, bias))
+    return F.group_norm(x, num_groups, _unless_filled(scale, 1), _unless_filled(bias, 0), epsilon)
+
+
+@reads("LayerNormalization", "RMSNormalization")
+def _trailing_norm(
+    c: Context, x: Tensor, scale: Tensor, bias: Any = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    axis = axis_in(axis, x.dim())
+    c.batching.check_apart(x, *range(axis, x.dim()))
+    sizes = x.shape[axis:]
+    weights = [_unless_filled(scale, 1), _unless_filled(bias, 0)]
+    weights = [w if w is None or w.shape == sizes else w.expand(sizes) for w in weights]
+    if c.step.op == "RMSNormalization":
+        return F.rms_norm(x, sizes, weights[0], epsilon)
+    return F.layer_norm(x, sizes, weights[0], weights[1], epsilon)
+
+
+@reads("LRN")
+def _local_response(c: Context, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Any:
+    """An even window reaches further after the channel in ONNX, and further before it in torch."""
+    if size % 2:
+        return F.local_response_norm(x, size, alpha, beta, bias)
+    return F.local_response_norm(x.flip(1), size, alpha, beta, bias).flip(1)
+
+
+@reads("LpNormalization")
+def _normalised(c: Context, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    c.batching.check_apart(x, axis)
+    return F.normalize(x, p, axis, eps=1e-30)
+
+
+@reads("PRelu")
+def _prelu(c: Context, x: Tensor, slope: Tensor) -> Tensor:
+    """The slopes broadcast from the last axis, and torch's lie along the channels."""
+    shape = (1,) * (x.dim() - slope.dim()) + tuple(slope.shape)
+    if slope.numel() == 1 or (x.dim() > 1 and shape[1] == slope.numel()):
+        return F.prelu(x, slope.reshape(-1))
+    x, slope = aligned(c, x, slope)
+    return torch.where(x < 0, x * slope, x)

@@ -1,0 +1,150 @@
+"""Which stored tensors are learned. ONNX does not say, so this asks the exporter's notes, then the tensor's use."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import onnx
+
+from arctext import limits
+from arctext.formats.onnx.protos import Program, Step
+
+Users = dict[str, list[tuple[Step, int]]]
+
+# For each layer, the positions of its weights.
+_WEIGHTS = {
+    "Conv": (1, 2), "ConvTranspose": (1, 2), "Gemm": (1, 2), "MatMul": (0, 1), "PRelu": (1,), "Gather": (0,),
+    "BatchNormalization": (1, 2), "InstanceNormalization": (1, 2), "GroupNormalization": (1, 2),
+    "LayerNormalization": (1, 2), "RMSNormalization": (1,), "LSTM": (1, 2, 3), "GRU": (1, 2, 3), "RNN": (1, 2, 3),
+}  # fmt: skip
+_MOVING = {"Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "Slice", "Split", "Expand", "Tile"}
+_COMPUTING = {"Add", "Sub", "Mul", "Div", "Sum", "Concat", "Einsum", "Gemm", "Exp", "Sigmoid", "Softmax", "Softplus"}
+_COMPUTING |= {"Tanh", "Relu", "Clip", "Resize", "LSTM", "GRU", "RNN", "Attention", "ReduceL2", "Min", "Max"}
+_SETTINGS = {(op, position) for op in ("Clip", "Resize") for position in (1, 2)}
+_LEARNED_NAME = re.compile(r"(weight|bias|gamma|beta|kernel|token|embed|embedding|[./_][wb])(_?\d+)?(:0)?$", re.I)
+_FIXED_NAME = re.compile(r"(?<![a-z])(mean|std|var|mask|freqs?|eps|epsilon|anchors?|grid|pe|cos|sin)(_cached)?$", re.I)
+_STATE_KEY = re.compile(r"[A-Za-z_]\w*(\.\w+)*")  # as in a state_dict, unlike the names that torch's exporter makes up
+
+
+def settle_roles(program: Program, model: onnx.ModelProto, report: Callable[[str], None]) -> None:
+    """Fills `program.learned`, after undoing what exporters do to store equal tensors once."""
+    said = _said_by_exporter(model)
+    by_script = model.producer_name == "pytorch" and not said
+    if by_script:  # this exporter keeps whatever comes from a model's state out of Constant nodes
+        said = {x.output[0]: False for x in model.graph.node if x.op_type == "Constant" and x.output}
+    _drop_identities(program, by_script)
+    _store_filled_weights(program, by_script)
+    originals = _separate_uniform(program)
+    users, guessed = program.users(), []
+    for name, array in program.stored.items():
+        if array.dtype.kind != "f" or not array.size:
+            continue
+        original, uses = originals.get(name, name), list(_final_uses(name, users))
+        if any(step.op == "BatchNormalization" and position > 2 for step, position in uses):
+            continue
+        if original in said:
+            learned = said[original]
+        elif any(position in _WEIGHTS.get(step.op, ()) for step, position in uses):
+            learned = True
+        elif any(step.op in _COMPUTING and (step.op, position) not in _SETTINGS for step, position in uses):
+            learned = _looks_learned(original, array, by_script)
+            if (learned or array.size > 1) and not _LEARNED_NAME.search(original):
+                guessed.append((original, learned))
+        else:
+            learned = False
+        if learned:
+            program.learned.add(name)
+    limits.check(sum(program.stored[name].size for name in program.learned), limits.BUILT_VALUES, "learned values")
+    for verdict, word in (True, "learned"), (False, "fixed"):
+        if names := list(dict.fromkeys(name for name, learned in guessed if learned == verdict)):
+            more = f" and {len(names) - 1} more" if len(names) > 1 else ""
+            report(f"the file does not say what is learned; guessed to be {word}: {names[0][:80]!r}{more}")
+
+
+def _said_by_exporter(model: onnx.ModelProto) -> dict[str, bool]:
+    """torch's newer exporter lists the parameters and buffers, and notes what each folded tensor was made from."""
+    signature = "".join(x.value for x in model.graph.metadata_props if x.key.endswith(".graph_signature"))
+    said = {name: kind == "PARAMETER" for kind, name in re.findall(r": ([A-Z_]+) target='([^'\n]*)'", signature)}
+    parameters = {name for name, learned in said.items() if learned}
+    for value in model.graph.value_info if said else ():
+        for note in value.metadata_props:
+            if note.key.endswith(".folded_from"):
+                said.setdefault(value.name, not parameters.isdisjoint(re.findall(r"'([^']*)'", note.value)))
+    return said
+
+
+def _is_uniform(array: np.ndarray) -> bool:
+    if not array.size or not any(array.strides):
+        return True
+    return bool(array.flat[0] == array.flat[-1] and (array == array.flat[0]).all())
+
+
+def _drop_identities(program: Program, by_script: bool) -> None:
+    """torch's older exporter stores one of several equal parameters, and gives the others as its Identity."""
+    same: dict[str, str] = {}
+    steps = []
+    for step in program.steps:
+        step.inputs = [same.get(name, name) for name in step.inputs]
+        if step.op != "Identity" or len(step.inputs) != 1:
+            steps.append(step)
+        elif by_script and step.inputs[0] in program.stored and _STATE_KEY.fullmatch(step.outputs[0]):
+            program.stored[step.outputs[0]] = program.stored[step.inputs[0]]
+        else:
+            same[step.outputs[0]] = step.inputs[0]
+    program.steps, program.outputs = steps, [same.get(name, name) for name in program.outputs]
+
+
+def _store_filled_weights(program: Program, by_script: bool) -> None:
+    """A file that holds only an architecture has a ConstantOfShape for each weight."""
+    steps = []
+    for step in program.steps:
+        is_filled = step.op == "ConstantOfShape" and len(step.inputs) == 1 and not by_script
+        shape, value = program.stored.get(step.inputs[0]) if is_filled else None, step.attrs.get("value")
+        if shape is not None and isinstance(value, np.ndarray) and value.dtype.kind == "f":
+            limits.check(math.prod(shape.tolist()), limits.BUILT_VALUES, "learned values")
+            program.stored[step.outputs[0]] = np.broadcast_to(value.reshape(()), shape.tolist())
+        else:
+            steps.append(step)
+    program.steps = steps
+
+
+def _separate_uniform(program: Program) -> dict[str, str]:
+    """Fresh norms and zero biases are equal, not shared, unless the layers share their other weights too.
+
+    Each use gets a name of its own. Returns the names that they had.
+    """
+    originals = {}
+    floats = {name: array for name, array in program.stored.items() if array.dtype.kind == "f"}
+    uniform = {name for name, array in floats.items() if array.ndim and _is_uniform(array)}
+    for name, uses in program.users().items():
+        if name not in uniform or len(uses) < 2 or (floats[name].size == 1 and floats[name].item() not in (0, 1)):
+            continue
+        for step, position in uses:
+            weights = [x for x in step.inputs if x in floats and x not in uniform]
+            copy = f"{name}\0{position}\0{weights[0] if weights else id(step)}"
+            step.inputs[position], program.stored[copy], originals[copy] = copy, floats[name], name
+        del program.stored[name]
+    return originals
+
+
+def _final_uses(name: str, users: Users) -> Iterator[tuple[Step, int]]:
+    """The uses of a value, beyond the steps that only move it."""
+    pending = [name]
+    while pending:
+        for step, position in users.get(pending.pop(), ()):
+            if step.op in _MOVING and position == 0:
+                pending += filter(None, step.outputs)
+            else:
+                yield step, position
+
+
+def _looks_learned(name: str, array: np.ndarray, by_script: bool) -> bool:
+    """For an operand of arithmetic: a bias, a scale or a class token, or else a mask, a table or a formula's number."""
+    if not np.isfinite(array.flat[:4096]).all() or _FIXED_NAME.search(name):
+        return False
+    if _LEARNED_NAME.search(name) or (by_script and "." in name and _STATE_KEY.fullmatch(name)):
+        return True
+    sample = array.flat[:4096].astype(np.float64)
+    is_short = np.allclose(sample, sample.round(3), rtol=2e-7, atol=0)  # trained numbers do not end early
+    return array.size > 1 and not is_short and (len(np.unique(sample)) > 1 or not any(array.strides))

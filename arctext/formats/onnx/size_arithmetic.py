@@ -1,0 +1,77 @@
+"""Arithmetic on shapes that hold a free size. It stays in Python's integers, in arrays of objects."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from onnx import TensorProto
+
+from arctext.formats.onnx.protos import Step
+from arctext.formats.recording import is_live
+from arctext.graph.shapes import batched
+
+_LONGEST = 64  # a longer tensor is data, and no shape
+
+
+def sizes_of(values: Any) -> np.ndarray | torch.Tensor:
+    """An array if any of the values is free, and otherwise an ordinary fixed tensor."""
+    array = np.array(values, dtype=object)
+    is_free = any(type(n) not in (int, bool) or batched(abs(n)) for n in array.flat)
+    return array if is_free else torch.tensor(array.tolist(), dtype=None if array.size else torch.int64)
+
+
+def computed(step: Step, operands: list[Any]) -> np.ndarray | torch.Tensor | None:
+    """The step's result, if it is one of arithmetic on free sizes."""
+    if step.op not in _FUNCTIONS or not any(isinstance(x, np.ndarray) for x in operands):
+        return None
+    tensors = [x for x in operands if isinstance(x, torch.Tensor)]
+    if any(is_live(x) or x.is_floating_point() or x.numel() > _LONGEST for x in tensors):
+        return None
+    arrays = [None if x is None else np.array(x.tolist(), dtype=object) for x in operands]
+    result = _FUNCTIONS[step.op](*arrays, **step.attrs)
+    return None if result is None else sizes_of(result)
+
+
+def _each(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda *arrays, fmod=0: functools.reduce(np.frompyfunc(function, 2, 1), arrays)
+
+
+def _whole(values: Any) -> tuple[int, ...]:
+    return tuple(map(int, np.ravel(values)))
+
+
+def _slice(x: np.ndarray, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> np.ndarray | None:
+    return x[int(starts[0]) : int(ends[0]) : 1 if steps is None else int(steps[0])] if x.ndim == 1 else None
+
+
+def _quotient(a: Any, b: Any) -> Any:
+    """It rounds towards zero."""
+    return a // b if (a >= 0) == (b > 0) else -(-a // b)
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "Add": _each(operator.add),
+    "Sub": _each(operator.sub),
+    "Mul": _each(operator.mul),
+    "Div": _each(_quotient),
+    "Mod": lambda a, b, fmod=0: a - b * _each(_quotient)(a, b) if fmod else a % b,
+    "Min": _each(min),
+    "Max": _each(max),
+    "Neg": operator.neg,
+    "Equal": _each(lambda a, b: bool(a == b)),
+    "Less": _each(lambda a, b: bool(a < b)),
+    "Greater": _each(lambda a, b: bool(a > b)),
+    "Where": lambda condition, a, b: np.where(condition.astype(bool), a, b),
+    "Cast": lambda x, to, **rounding: x if to in (TensorProto.INT64, TensorProto.INT32) else None,
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Gather": lambda x, indices, axis=0: x.take(indices.astype(np.int64), axis),
+    "Slice": _slice,
+    "Reshape": lambda x, shape, allowzero=0: None if 0 in shape else x.reshape(_whole(shape)),
+    "Squeeze": lambda x, axes=None: x.squeeze(None if axes is None else _whole(axes)),
+    "Unsqueeze": lambda x, axes: np.expand_dims(x, _whole(axes)),
+    "Transpose": lambda x, perm=None: x.transpose(perm),
+    "ReduceProd": lambda x, axes=None, keepdims=1, **_: x.prod(keepdims=bool(keepdims)) if x.ndim == 1 else None,
+}

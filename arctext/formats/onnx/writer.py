@@ -1,0 +1,109 @@
+"""What the functions that write ONNX nodes share: names, constants, sizes and weights."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from arctext.errors import UnsupportedError
+from arctext.graph.shapes import BATCH, batched
+from arctext.ops import BOOL, FLOAT, INT, Node, Op
+
+Function = TypeVar("Function", bound=Callable[..., str])
+
+OPSET = 20
+TYPES = {FLOAT: TensorProto.FLOAT, INT: TensorProto.INT64, BOOL: TensorProto.BOOL}
+_NUMPY = {FLOAT: np.float32, INT: np.int64, BOOL: np.bool_}
+
+
+class Writer:
+    node: Node  # the one being written
+
+    def __init__(self, inputs: dict[Node, str]) -> None:
+        self.names = dict(inputs)
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+        self._inputs = inputs
+        self._made: dict[Any, str] = {}  # constants and sizes
+
+    def op(self, op_type: str, *inputs: str, result: int = 0, **attrs: Any) -> str:
+        """Adds a node, and returns the name of one of its outputs."""
+        name = f"/{self.node.name}/{op_type}_{len(self.nodes)}"
+        outputs = [f"{name}:{index}" for index in range(max(result + 1, 2 if op_type == "TopK" else 1))]
+        self.nodes.append(helper.make_node(op_type, inputs, outputs, name, **attrs))
+        return outputs[result]
+
+    def constant(self, values: Any, dtype: str = FLOAT) -> str:
+        with np.errstate(over="ignore"):
+            array = np.asarray(values).astype(_NUMPY[dtype])
+        if (key := (dtype, array.shape, array.tobytes())) not in self._made:
+            self._made[key] = f"/constant_{len(self.constants)}"
+            self.constants.append(onnx.numpy_helper.from_array(array, self._made[key]))
+        return self._made[key]
+
+    def cast(self, x: str, dtype: str) -> str:
+        return self.op("Cast", x, to=TYPES[dtype])
+
+    def sizes(self, sizes: Sequence[int]) -> str:
+        """A list of integers, which is computed from the inputs' shapes if any is free."""
+        if all(map(is_fixed, sizes)):
+            return self.constant(sizes, INT)
+        if (key := tuple(sizes)) not in self._made:
+            parts = [self._size(size) for size in sizes]
+            self._made[key] = self.op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
+        return self._made[key]
+
+    def size(self, size: int, dtype: str = INT) -> str:
+        """One size, as a scalar."""
+        if is_fixed(size):
+            return self.constant(size, dtype)
+        scalar = self.op("Squeeze", self._size(size), self.sizes([0]))
+        return scalar if dtype == INT else self.cast(scalar, dtype)
+
+    def _size(self, size: int) -> str:
+        if is_fixed(size):
+            return self.sizes([size])
+        if size not in self._made:
+            self._made[size] = self._free_size(size)
+        return self._made[size]
+
+    def _free_size(self, size: int) -> str:
+        for node, name in self._inputs.items():
+            if size in node.shape:
+                return self.op("Shape", name, start=node.shape.index(size), end=node.shape.index(size) + 1)
+        if size == BATCH:
+            raise UnsupportedError("no input has the batch as an axis of its own")
+        return self.op("Mul", self._size(BATCH), self._size(size // BATCH))
+
+    def reshaped(self, x: str, shape: Sequence[int]) -> str:
+        if sum(not is_fixed(size) for size in shape) == 1:
+            shape = [size if is_fixed(size) else -1 for size in shape]
+        return self.op("Reshape", x, self.sizes(shape))
+
+    def positions(self, count: int) -> str:
+        return self.op("Range", self.size(0), self.size(count), self.size(1))
+
+    def weights(self) -> dict[str, str]:
+        """The node's weights by slot. Those that it owns have the names that `arctext.weights` gives them."""
+        node = self.node
+        if node.owns_weights:
+            return {slot: f"{node.name}.{slot}" for slot in node.slots()}
+        return {slot: self.names[x] for slot, x in zip(node.slots(), node.inputs[node.op.operands[0] :])}
+
+
+def is_fixed(size: int) -> bool:
+    return type(size) is int and not batched(size)
+
+
+# For each operation, a function of the Writer, the node and its operands' names. It returns the result's name.
+WRITERS: dict[Op, Callable[..., str]] = {}
+
+
+def writes(*ops: Op) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        WRITERS.update(dict.fromkeys(ops, function))
+        return function
+
+    return register

@@ -1,0 +1,95 @@
+"""Convolutions and poolings with any padding, which ONNX and Keras allow and torch's calls do not."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from arctext import limits
+from arctext.graph.shapes import require
+from arctext.ops.windows import Window, window_counts
+
+
+def same_padding(window: Window, sizes: Sequence[int], extra_first: bool = False) -> Window:
+    """The padding that leaves ceil(size / stride) windows. An odd value goes after the input, unless `extra_first`."""
+    padding: list[int] = []
+    for size, span, stride in zip(sizes, window.spans, window.stride, strict=True):
+        total = span - 1 if stride == 1 else max(0, span - 1 - (size - 1) % stride)
+        padding += (total - total // 2, total // 2) if extra_first else (total // 2, total - total // 2)
+    return window._replace(padding=tuple(padding))
+
+
+def padded(x: Tensor, amounts: Sequence[int], mode: str = "constant", value: float = 0.0) -> Tensor:
+    """`amounts` are before and after for the trailing axes, first axis first."""
+    last_first = [n for at in range(len(amounts) - 2, -1, -2) for n in amounts[at : at + 2]]
+    return F.pad(x, last_first, mode, value) if any(amounts) else x
+
+
+def _axes(x: Tensor, window: Window) -> int:
+    axes = len(window.kernel)
+    require(1 <= axes <= 3, "only windows on one to three axes are described")
+    require(x.dim() == axes + 2, f"a window on {axes} axes does not fit a tensor with {x.dim()}")
+    return axes
+
+
+def convolved(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int = 1) -> Tensor:
+    convolve, before = getattr(F, f"conv{_axes(x, window)}d"), window.padding[::2]
+    if before != window.padding[1::2]:
+        x, before = padded(x, window.padding), (0,) * len(before)
+    return convolve(x, weight, bias, window.stride, before, window.dilation, groups)
+
+
+def transposed(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int = 1) -> Tensor:
+    """The padding is what is cut off the full result. It is negative where the result is made longer."""
+    convolve, before = getattr(F, f"conv_transpose{_axes(x, window)}d"), window.padding[::2]
+    extra = [first - last for first, last in zip(before, window.padding[1::2])]
+    if min(before) >= 0 and all(0 <= n < max(s, d) for n, s, d in zip(extra, window.stride, window.dilation)):
+        return convolve(x, weight, bias, window.stride, before, extra, groups, window.dilation)
+    lengthens = min(window.padding) < 0
+    full = convolve(x, weight, None if lengthens else bias, window.stride, 0, 0, groups, window.dilation)
+    result = padded(full, [-n for n in window.padding])
+    return result + bias.reshape(-1, *[1] * len(before)) if lengthens and bias is not None else result
+
+
+def _torch_takes(window: Window) -> bool:
+    before = window.padding[::2]
+    return before == window.padding[1::2] and all(2 * n <= k for n, k in zip(before, window.kernel))
+
+
+def _to_last_window(x: Tensor, window: Window, ceil_mode: bool) -> list[int]:
+    """The padding, widened for the windows that `ceil_mode` adds."""
+    amounts = list(window.padding)
+    for axis, count in enumerate(window_counts(window, tuple(x.shape), True) if ceil_mode else ()):
+        end = (count - 1) * window.stride[axis] + window.spans[axis]
+        amounts[2 * axis + 1] = max(0, end - x.shape[2 + axis] - amounts[2 * axis])
+    return amounts
+
+
+def max_pooled(x: Tensor, window: Window, ceil_mode: bool = False) -> Tensor:
+    pool = getattr(F, f"max_pool{_axes(x, window)}d")
+    if _torch_takes(window):
+        return pool(x, window.kernel, window.stride, window.padding[::2], window.dilation, ceil_mode)
+    x = padded(x, _to_last_window(x, window, ceil_mode), value=-math.inf)
+    return pool(x, window.kernel, window.stride, 0, window.dilation)
+
+
+def averaged(x: Tensor, window: Window, counts_padding: bool, ceil_mode: bool = False) -> Tensor:
+    """What lies beyond the padding, under `ceil_mode`, is never counted."""
+    pool = getattr(F, f"avg_pool{_axes(x, window)}d")
+    require(set(window.dilation) == {1}, "average pooling with a dilation is not described")
+    if _torch_takes(window):
+        return pool(x, window.kernel, window.stride, window.padding[::2], ceil_mode, counts_padding)
+    amounts = _to_last_window(x, window, ceil_mode)
+    means = pool(padded(x, amounts), window.kernel, window.stride)
+    if counts_padding and not ceil_mode:
+        return means
+    for axis, (size, kernel, stride) in enumerate(zip(x.shape[2:], window.kernel, window.stride)):
+        before, after = window.padding[2 * axis : 2 * axis + 2]
+        limits.check(means.shape[2 + axis], limits.FIXED_VALUES, "fixed values")
+        starts = torch.arange(means.shape[2 + axis]) * stride - before
+        low, high = (-before, size + after) if counts_padding else (0, size)
+        counted = (starts + kernel).clamp(max=high) - starts.clamp(min=low)
+        means = means * (kernel / counted).reshape(-1, *[1] * (x.dim() - 3 - axis))
+    return means

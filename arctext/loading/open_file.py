@@ -1,0 +1,35 @@
+"""Opens an ONNX or Keras file as a network."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from arctext.errors import ArcTextError
+from arctext.formats.declared import GivenSize
+from arctext.formats.model_files import read_model_file
+from arctext.learned.slots import held_weights, weight_shapes
+from arctext.loading.request import Network, Options
+from arctext.pytorch.build import build
+from arctext.pytorch.capture.arguments import arguments_for
+
+
+@dataclass(frozen=True)
+class _FromFile(Network):
+    def weights(self, training: bool = False) -> dict[str, Tensor]:
+        """The module was built from the text, so its own keys are the text's."""
+        if self.model is None:
+            return super().weights(training)
+        state = self.model.state_dict()
+        return {key: state[key] for key in weight_shapes(self.architecture)}
+
+
+def open_file(path: str, options: Options) -> Network:
+    """If weights are wanted, its model is the module that its text builds, holding the file's."""
+    sizes = [GivenSize(spec.with_batch(), spec.name) for spec in options.inputs]
+    if any(spec.value for spec in options.inputs):
+        raise ArcTextError(f"{path} takes only tensors, so --input can give only sizes")
+    captured = read_model_file(path, sizes, options.report)
+    if not options.initialised:
+        return Network(captured.architecture)
+    arch = captured.architecture
+    return _FromFile(arch, build(arch, held_weights(captured, copies=False)).eval(), arguments_for(arch))
