@@ -35,8 +35,8 @@ def emit(text: str, output: str | None) -> None:
 
 
 def check_options_apply(options: Options, *networks: str) -> None:
-    given = options.settings or options.training or options.script_arguments
-    given = given or (options.inputs and not any(map(is_model_file, networks)))
+    sizes = () if any(map(is_model_file, networks)) else options.inputs
+    given = sizes or options.settings or options.training or options.script_arguments
     if given and not any(map(is_model, networks)):
         raise click.UsageError("--input, --set, --args and --training apply to a model; fmt --input resizes a text")
 

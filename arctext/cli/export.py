@@ -34,13 +34,14 @@ def command(network: str, output: str, checkpoint: str | None, options: Options)
         raise ArcTextError(f"{output} is the file to read, which would be lost: write to another file")
     opened = open_network(network, replace(options, initialised=True))
     with redirect_stdout(sys.stderr):
-        weights = _weights(opened, checkpoint, options.training)
+        weights = _weights(opened, checkpoint, options)
     export(opened.architecture, output, weights)
     if not (checkpoint or is_model_file(network)):
-        note(f"{output} has {'random weights' if weights is None else 'the weights that the model was made with'}; --weights gives others")
+        whose = "random weights" if weights is None else "the weights that the model was made with"
+        note(f"{output} has {whose}; --weights gives others")
 
 
-def _weights(opened: Network, checkpoint: str | None, training: bool) -> dict[str, Any] | None:
+def _weights(opened: Network, checkpoint: str | None, options: Options) -> dict[str, Any] | None:
     from arctext.learned.checkpoints import read_checkpoint
     from arctext.learned.matching import find_weights
 
@@ -52,4 +53,4 @@ def _weights(opened: Network, checkpoint: str | None, training: bool) -> dict[st
         for line in found.notes():
             note(line)
         opened.model.load_state_dict(found.state, strict=False)
-    return opened.weights(training)
+    return opened.weights(options)

@@ -7,7 +7,7 @@ import torch
 
 from arctext import limits
 from arctext.errors import ArcTextError, suggestion
-from arctext.pytorch.capture.arguments import InputSize, placeholder, with_batch_axis
+from arctext.pytorch.capture.arguments import InputSize, named_axes, placeholder, with_batch_axis, with_named_axes
 
 Dims = tuple[int | str, ...]  # "B" is the batch, and any other name a size that is left open
 
@@ -76,10 +76,11 @@ def completed(inputs: Sequence[Declared], given: dict[str, Dims]) -> list[Declar
 def examples(inputs: Sequence[Declared]) -> tuple[torch.Tensor, ...]:
     """A stand-in for each input, for `capture`."""
     tensors = []
-    for name, dims, dtype in inputs:
+    for _, dims, dtype in inputs:
         assert dims is not None
-        if any(isinstance(n, str) and n != "B" for n in dims):
-            raise ArcTextError(f"the file leaves the size of its input {name} open: give --input {dims_text(dims)}")
         example = placeholder(dims if "B" in dims else ("B", *dims), dtype)
-        tensors.append(example if "B" in dims else with_batch_axis(example[0], None))
+        if "B" not in dims:
+            names = {axis - 1: name for axis, name in named_axes(example).items()}
+            example = with_named_axes(with_batch_axis(example[0], None), names)
+        tensors.append(example)
     return tuple(tensors)

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from contextlib import suppress
 from dataclasses import replace
 
 from arctext import limits
@@ -70,7 +71,17 @@ def open_pair(first: str, second: str, options: Options) -> tuple[Network, Netwo
         except InputNeededError:
             raise error from None
         return open_network(first, replace(options, neighbours_inputs=inputs_of(other))), other
-    return one, open_network(second, replace(options, neighbours_inputs=inputs_of(one)))
+    other = open_network(second, replace(options, neighbours_inputs=inputs_of(one)))
+    return _sized_like(other, first, one, options), _sized_like(one, second, other, options)
+
+
+def _sized_like(neighbour: Network, source: str, network: Network, options: Options) -> Network:
+    """An ONNX or Keras file with open sizes takes those of a network that has one size, if they fit."""
+    if is_model_file(source) and network.architecture.sizes and not (options.inputs or neighbour.architecture.sizes):
+        sizes = tuple(spec._replace(name=None) for spec in inputs_of(neighbour))
+        with suppress(ArcTextError):
+            return open_network(source, replace(options, inputs=sizes, report=lambda note: None))
+    return network
 
 
 def inputs_of(network: Network) -> tuple[InputSpec, ...]:

@@ -15,10 +15,10 @@ from arctext.pytorch.capture.arguments import arguments_for
 
 @dataclass(frozen=True)
 class _FromFile(Network):
-    def weights(self, training: bool = False) -> dict[str, Tensor]:
+    def weights(self, options: Options) -> dict[str, Tensor]:
         """The module was built from the text, so its own keys are the text's."""
-        if self.model is None:
-            return super().weights(training)
+        if self.model is None or options.simplify:
+            return super().weights(options)
         state = self.model.state_dict()
         return {key: state[key] for key in weight_shapes(self.architecture)}
 

@@ -78,10 +78,14 @@ def with_random_weights(source, path):
     positive = {name for x in model.graph.node if x.op_type == "BatchNormalization" for name in x.input[1::3]}
     for node in [x for x in model.graph.node if x.op_type == "ConstantOfShape"]:
         name, shape = node.output[0], shapes[node.input[0]]
-        values = generator.standard_normal(shape, np.float32) * np.float32(np.prod(shape[-3:] if len(shape) > 2 else shape[-1]) ** -0.5)
+        values = generator.standard_normal(shape, np.float32) * np.float32(
+            np.prod(shape[-3:] if len(shape) > 2 else shape[-1]) ** -0.5
+        )
         values = 1 + abs(values) if name in positive else values
         model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
         model.graph.node.remove(node)
+    if (last := model.graph.node[-1]).op_type == "Softmax":  # it would saturate, and hide any fault
+        last.op_type = "Identity"
     model.ir_version = 4
     onnx.save(model, path)
     return path
@@ -95,7 +99,10 @@ def others():
 
     torch.manual_seed(0)
     mask = (torch.arange(13) < torch.tensor([[13], [7], [10]])).long()
-    files = [(path, (torch.randn(3, 3, *((96, 160) if "det" in path.name else (48, 192))),)) for path in package_files("rapidocr")]
+    files = [
+        (path, (torch.randn(3, 3, *((96, 160) if "det" in path.name else (48, 192))),))
+        for path in package_files("rapidocr")
+    ]
     files += [(path, (torch.randint(257, (3, 2048)),)) for path in package_files("magika")]
     tokens = torch.randint(30000, (3, 13)), mask, torch.randint(2, (3, 13))
     files.append((Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), tokens))
@@ -155,7 +162,9 @@ def round_trip():
             except arctext.UnsupportedError:
                 refused.append(name)
             gc.collect()
-        print(f"{title}: {sum(same for same, _ in results.values())} of {len(results)} keep the hash; refused:", *refused)
+        print(
+            f"{title}: {sum(same for same, _ in results.values())} of {len(results)} keep the hash; refused:", *refused
+        )
         print("  errors above 1e-4:", {name: error for name, (_, error) in results.items() if error > 1e-4}, flush=True)
 
 

@@ -57,7 +57,9 @@ def model_and_inputs(name, batch=1, fresh=False):
     elif name == "bert":
         from transformers import BertConfig, BertModel
 
-        sizes = BertConfig(vocab_size=99, hidden_size=48, num_hidden_layers=3, num_attention_heads=4, intermediate_size=96)
+        sizes = BertConfig(
+            vocab_size=99, hidden_size=48, num_hidden_layers=3, num_attention_heads=4, intermediate_size=96
+        )
         model = Picking(BertModel(sizes), "pooler_output")
         inputs = torch.randint(99, (batch, 11)), (torch.arange(11) < 9).long().repeat(batch, 1)
     elif name == "lstm":

@@ -6,8 +6,8 @@ import numpy as np
 
 os.environ["KERAS_BACKEND"] = "torch"
 
-import keras  # noqa: E402
-import torch  # noqa: E402
+import keras
+import torch
 
 APPLICATIONS = [name for name in dir(keras.applications) if name[0].isupper()]
 
@@ -15,7 +15,9 @@ APPLICATIONS = [name for name in dir(keras.applications) if name[0].isupper()]
 def random_inputs(model, batch=3):
     generator = np.random.default_rng(0)
     return [
-        generator.integers(0, 9, (batch, *x.shape[1:])) if "int" in x.dtype else generator.normal(size=(batch, *x.shape[1:])).astype("f4")
+        generator.integers(0, 9, (batch, *x.shape[1:]))
+        if "int" in x.dtype
+        else generator.normal(size=(batch, *x.shape[1:])).astype("f4")
         for x in model.inputs
     ]
 
@@ -45,6 +47,8 @@ def trained_looking(model, inputs):
 def application(name):
     """At a small size, which is not square wherever Keras allows that."""
     keras.utils.set_random_seed(0)
-    model = getattr(keras.applications, name)(weights=None, input_shape=(96, 96 if "NAS" in name else 107, 3), classes=10)
+    model = getattr(keras.applications, name)(
+        weights=None, input_shape=(96, 96 if "NAS" in name else 107, 3), classes=10
+    )
     inputs = [random_inputs(model)[0] * 50 + 120]
     return trained_looking(model, inputs), inputs

@@ -23,7 +23,7 @@ def as_array(value):
 
 
 def with_stored_operands(case, fed):
-    """The tests give weights, shapes and axes as inputs. Here, as in a real model, all but the first `fed` are stored."""
+    """The tests give weights, shapes and axes as inputs. As in a real model, all but the first `fed` are stored."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     inputs = list(map(as_array, case.data_sets[0][0]))
@@ -54,7 +54,10 @@ def outcome(model, inputs, case, path):
     if "always:Yes" in module.architecture.text or "name:Noise" in module.architecture.text:
         return "random", ""
     try:
-        tensors = [torch.from_numpy(np.array(x, np.int64) if x.dtype.kind in "iu" else np.array(x)) for x in map(widened, inputs)]
+        tensors = [
+            torch.from_numpy(np.array(x, np.int64) if x.dtype.kind in "iu" else np.array(x))
+            for x in map(widened, inputs)
+        ]
         if any(x.dtype is torch.float64 for x in tensors):
             module, tensors = module.double(), [x.double() if x.is_floating_point() else x for x in tensors]
         found = module(*tensors)

@@ -99,7 +99,9 @@ class _Reading:
         limits.check(self.layers, limits.UNITS, "layers")
         limits.check(depth, limits.NESTING, "levels of nested models")
         config = entry["config"] if isinstance(entry["config"], dict) else {"layers": entry["config"]}
-        layer = Layer(kind_of(entry), entry.get("name") or config.get("name", ""), config, entry.get("inbound_nodes", []))
+        layer = Layer(
+            kind_of(entry), entry.get("name") or config.get("name", ""), config, entry.get("inbound_nodes", [])
+        )
         if layer.kind in MODELS:
             layer.layers = [self.layer(inner, depth + 1) for inner in config["layers"]]
         if (first := self.shared.setdefault(entry.get("shared_object_id", id(layer)), layer)) is not layer:

@@ -91,7 +91,9 @@ class Call:
         if name == "hard_sigmoid" and self.version < 3:
             return x.holding((x.tensor * 0.2 + 0.5).clamp(0, 1))
         if not (isinstance(name, str) and name in _ACTIVATIONS):
-            raise UnsupportedError(f"the activation {name.get('config') if isinstance(name, dict) else name!s:.80} is not described")
+            raise UnsupportedError(
+                f"the activation {name.get('config') if isinstance(name, dict) else name!s:.80} is not described"
+            )
         return x.holding(_ACTIVATIONS[name](x.tensor))
 
 

@@ -33,7 +33,9 @@ layer_kinds("ELU")(lambda c, x: x.holding(F.elu(x.tensor, c["alpha"])))
 layer_kinds("LeakyReLU")(lambda c, x: x.holding(F.leaky_relu(x.tensor, c.get("negative_slope", c.get("alpha")))))
 layer_kinds("AlphaDropout")(lambda c, x: x.holding(F.alpha_dropout(x.tensor, c["rate"], c.training)))
 layer_kinds("SpatialDropout{}D")(lambda c, x: c.from_image(torch.feature_dropout(c.image(x), c["rate"], c.training)))
-layer_kinds("StochasticDepth")(lambda c, x: x.holding(stochastic_depth(x.tensor, {"p": c["drop_path_rate"]}, c.training)))
+layer_kinds("StochasticDepth")(
+    lambda c, x: x.holding(stochastic_depth(x.tensor, {"p": c["drop_path_rate"]}, c.training))
+)
 
 
 @layer_kinds("Dropout")
@@ -135,7 +137,10 @@ layer_kinds("RepeatVector")(lambda c, x: Value(x.plain[:, None].expand(-1, c["n"
 def _in_one_layout(values: list[Value]) -> list[Value]:
     """A merging layer gives an operand with fewer axes new ones after the batch."""
     rank = max(x.tensor.dim() for x in values)
-    values = [x if x.tensor.dim() == rank else Value(x.plain[(slice(None), *[None] * (rank - x.tensor.dim()))]) for x in values]
+    values = [
+        x if x.tensor.dim() == rank else Value(x.plain[(slice(None), *[None] * (rank - x.tensor.dim()))])
+        for x in values
+    ]
     return [Value(x.first, True) if any(y.moved for y in values) else Value(x.plain) for x in values]
 
 
@@ -159,7 +164,9 @@ def _arithmetic(c: Call, x: Any, y: Any = None) -> Value:
     values = _in_one_layout(values)
     remaining = iter(values)
     tensors = [
-        next(remaining).tensor if isinstance(operand, Value) else torch.tensor(along(values[0], np.float32(numbers(operand))))
+        next(remaining).tensor
+        if isinstance(operand, Value)
+        else torch.tensor(along(values[0], np.array(numbers(operand), "f4")))
         for operand in operands
     ]
     result = functools.reduce(_ARITHMETIC[kind or ""], tensors)

@@ -58,7 +58,9 @@ def _input_layers(model: Layer) -> list[Layer]:
 
 def _declared(layer: Layer, model: Layer, moves: bool) -> Declared:
     config = layer.config
-    shape = numbers(config.get("batch_shape") or config.get("batch_input_shape") or model.config.get("build_input_shape"))
+    shape = numbers(
+        config.get("batch_shape") or config.get("batch_input_shape") or model.config.get("build_input_shape")
+    )
     name = str(config.get("dtype"))
     dtype = torch.bool if name == "bool" else torch.int64 if "int" in name else torch.float32
     if not shape:

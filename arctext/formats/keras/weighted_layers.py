@@ -1,4 +1,4 @@
-"""Keras's layers with weights. It keeps a kernel as (*window, inputs, outputs), and torch as (outputs, inputs, *window)."""
+"""Keras's layers with weights. A kernel is (*window, inputs, outputs), and torch's (outputs, inputs, *window)."""
 
 from typing import Any
 
@@ -81,7 +81,9 @@ def _conv_transpose(c: Call, x: Value) -> Value:
             total = 2 * (span // 2) * is_same - extra
         before = max(0, total) // 2
         cuts += before, total - before
-    return c.activated(c.from_image(transposed(image, c.weight(0, _kernel), bias, window._replace(padding=tuple(cuts)))))
+    return c.activated(
+        c.from_image(transposed(image, c.weight(0, _kernel), bias, window._replace(padding=tuple(cuts))))
+    )
 
 
 @layer_kinds("Embedding")
@@ -94,10 +96,10 @@ def _embedding(c: Call, x: Value) -> Value:
 # Norms
 
 
-def _affine(c: Call, others: int = 0) -> list[Tensor | None]:
+def _affine(c: Call, others: int = 0) -> tuple[Tensor | None, Tensor | None]:
     scale, center = c.get("scale", True), c.get("center", True)
     c.expect_weights(scale + center + others)
-    return [c.weight(0) if scale else None, c.weight(int(scale)) if center else None]
+    return c.weight(0) if scale else None, c.weight(int(scale)) if center else None
 
 
 def _with_axis_first(x: Value, axis: Any) -> Value:
@@ -126,7 +128,9 @@ def _group_norm(c: Call, x: Value) -> Value:
 def _layer_norm(c: Call, x: Value) -> Value:
     rank, plain = x.tensor.dim(), x.plain
     axes = sorted(axis % rank for axis in per_axis(c["axis"], 1))
-    require(axes == list(range(axes[0], rank)) and not c.get("rms_scaling"), "only a norm of the last axes is described")
+    require(
+        axes == list(range(axes[0], rank)) and not c.get("rms_scaling"), "only a norm of the last axes is described"
+    )
     return Value(F.layer_norm(plain, plain.shape[axes[0] :], *_affine(c), eps=c["epsilon"]))
 
 
@@ -174,7 +178,9 @@ _GATES = {"LSTM": (0, 1, 2, 3), "GRU": (1, 0, 2), "SimpleRNN": (0,)}
 
 def _inner(c: Call, entry: dict[str, Any], weights: list[np.ndarray], part: str, **settings: Any) -> Call:
     made = c.layer.made.setdefault(part, {})
-    return Call(Layer(kind_of(entry), c.layer.name, entry["config"] | settings, c.layer.calls, weights, made=made), c.version)
+    return Call(
+        Layer(kind_of(entry), c.layer.name, entry["config"] | settings, c.layer.calls, weights, made=made), c.version
+    )
 
 
 @layer_kinds(*_GATES)
@@ -201,7 +207,9 @@ def _recurrent(c: Call, x: Value, initial_state: Any = None) -> Value | list[Val
     given = [initial_state] if isinstance(initial_state, Value) else initial_state or []
     states = [state.plain[None] for state in given] or [steps.new_zeros(1, steps.shape[0], c["units"])] * 2
     run: Any = getattr(torch, f"rnn_{activation}" if kind == "SimpleRNN" else kind.lower())
-    sequence, *finals = run(steps, states if kind == "LSTM" else states[0], weights, has_bias, 1, 0.0, False, False, True)
+    sequence, *finals = run(
+        steps, states if kind == "LSTM" else states[0], weights, has_bias, 1, 0.0, False, False, True
+    )
     result = Value(sequence if c.get("return_sequences") else finals[0][0])
     return [result, *(Value(final[0]) for final in finals)] if c.get("return_state") else result
 
@@ -215,7 +223,12 @@ def _bidirectional(c: Call, x: Value) -> Any:
     results = [_recurrent(call, x) for call in (ahead, back)]
     (first, *first_states), (second, *second_states) = ([y] if isinstance(y, Value) else y for y in results)
     a, b = first.tensor, second.tensor.flip(1) if ahead.get("return_sequences") else second.tensor
-    merges = {"concat": lambda: torch.cat([a, b], -1), "sum": lambda: a + b, "mul": lambda: a * b, "ave": lambda: (a + b) / 2}
+    merges = {
+        "concat": lambda: torch.cat([a, b], -1),
+        "sum": lambda: a + b,
+        "mul": lambda: a * b,
+        "ave": lambda: (a + b) / 2,
+    }
     merged = [merges[c["merge_mode"]]()] if c["merge_mode"] else [a, b]
     return [*map(Value, merged), *first_states, *second_states]
 
@@ -247,7 +260,9 @@ def _attention(
         return F.linear(x, weight, c.weight(index * each + 1, np.ravel) if each > 1 else None)
 
     sources = query, key or value, value
-    q, k, v = (projected(x.plain, at).unflatten(2, (c["num_heads"], -1)).transpose(1, 2) for at, x in enumerate(sources))
+    q, k, v = (
+        projected(x.plain, at).unflatten(2, (c["num_heads"], -1)).transpose(1, 2) for at, x in enumerate(sources)
+    )
     if attention_mask is None:
         mixed = F.scaled_dot_product_attention(q, k, v, is_causal=use_causal_mask)
     else:

@@ -86,7 +86,9 @@ class Batching:
         # At a batch of 1, the axes on both sides of a boundary could take it. An axis of its own is likeliest, then
         # the one that follows, unless that holds the features.
         last = len(in_file) - 1
-        places.sort(key=lambda at: (in_file[at[0]] > 1, at[0] == last, in_file[at[0]] > 1 and at[1] == 1, at[0] != source))
+        places.sort(
+            key=lambda at: (in_file[at[0]] > 1, at[0] == last, in_file[at[0]] > 1 and at[1] == 1, at[0] != source)
+        )
         axis, inner = self.choose((tuple(shape), source, after, tuple(in_file)), places)
         result = x.reshape([size // self.baked * self.size if at == axis else size for at, size in enumerate(in_file)])
         setattr(result, _INNER, inner)
@@ -130,8 +132,9 @@ class Batching:
     def indexed(self, x: Tensor, first: int, positions: Sequence[Tensor]) -> Tensor:
         """x[..., *positions] from axis `first` on. Positions on the batch axis find each sample's own values."""
         positions, axis = self.fitted(*positions) if len(positions) > 1 else list(positions), self.axis(x)
+        whole: list[Any] = [slice(None)] * first
         if axis is None or not first <= axis < first + len(positions) or self.baked is None:
-            return x[(*[slice(None)] * first, *positions)]
+            return x[(*whole, *positions)]
         positions = list(torch.broadcast_tensors(*positions))
         shape, inner = self.shape(x), inner_of(x)
         in_file = [*shape[:first], *self.shape(positions[0]), *shape[first + len(positions) :]]
@@ -144,7 +147,7 @@ class Batching:
         positions = [self._one_sample(position, along) for position in positions]
         samples = torch.arange(self.size).reshape(-1, *[1] * (own.dim() - 1 - along))
         positions[axis - first] = samples * inner + positions[axis - first]
-        result = x[(*[slice(None)] * first, *positions)]
+        result = x[(*whole, *positions)]
         setattr(result, _INNER, 1)
         return result if self.shape(result) == in_file else self.reshaped(result, in_file)
 

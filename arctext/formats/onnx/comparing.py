@@ -10,9 +10,11 @@ from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
 from arctext.files import StrPath
 from arctext.graph.shapes import batched
-from arctext.ops import EMBEDDING, NOISE, Node
+from arctext.ops import EMBEDDING, NOISE, SIGMOID, Node
 from arctext.pytorch.capture.arguments import Arguments, arguments_for
 from arctext.pytorch.trials import relative_error, run
+
+_SIGMOID_FLOOR = 0.01
 
 
 def runtime_error(path: StrPath, arch: Architecture, module: nn.Module) -> float | None:
@@ -57,6 +59,9 @@ def runtime_error(path: StrPath, arch: Architecture, module: nn.Module) -> float
     ]
     dtype = next((x.dtype for x in module.parameters()), torch.float32)
     found = run(module, arguments.replace_tensors(lambda x, at: x.to(dtype) if x.is_floating_point() else x))
+    # onnxruntime's sigmoid is right to about 1e-7, which is no longer small beside a result that is all near 0.
+    floors = [_SIGMOID_FLOOR * (node.op is SIGMOID) for node in arch.structure.output.inputs]
+    expected, found = ([x + floor if floor else x for x, floor in zip(side, floors)] for side in (expected, found))
     return relative_error(expected, found)
 
 

@@ -33,7 +33,9 @@ def _conv(w: Writer, node: Node, x: str, *given: str) -> str:
     if node.attrs.get("pad_value") or not all(map(is_fixed, window.padding)):
         x, window = _padded_first(w, x, window, node.attrs["pad_value"])
     extra = {"output_padding": node.attrs["output_padding"]} if node.op is ops.CONV_TRANSPOSE else {}
-    return w.op(node.op.name, x, *w.weights().values(), group=node.attrs["groups"], **_window_attributes(window), **extra)
+    return w.op(
+        node.op.name, x, *w.weights().values(), group=node.attrs["groups"], **_window_attributes(window), **extra
+    )
 
 
 @writes(ops.LINEAR)
@@ -47,7 +49,9 @@ def _linear(w: Writer, node: Node, x: str, *given: str) -> str:
 
 writes(ops.EMBEDDING)(lambda w, node, x, *given: w.op("Gather", w.weights()["weight"], x))
 writes(ops.MATMUL)(lambda w, node, a, b: w.op("MatMul", a, b))
-writes(ops.EINSUM)(lambda w, node, *operands: w.op("Einsum", *operands, equation=node.attrs["equation"].replace(">", "->")))
+writes(ops.EINSUM)(
+    lambda w, node, *operands: w.op("Einsum", *operands, equation=node.attrs["equation"].replace(">", "->"))
+)
 
 
 def _along_channels(w: Writer, node: Node, weight: str) -> str:
@@ -64,7 +68,9 @@ def _attention(w: Writer, node: Node, query: str, key: str, value: str, mask: st
     scale = int(width) ** -0.5 if node.attrs["scale"] is None else node.attrs["scale"]
     root = abs(scale) ** 0.5
     key = w.op("Transpose", key, perm=[*range(len(leading)), len(leading) + 1, len(leading)])
-    scores = w.op("MatMul", w.op("Mul", query, w.constant(math.copysign(root, scale))), w.op("Mul", key, w.constant(root)))
+    scores = w.op(
+        "MatMul", w.op("Mul", query, w.constant(math.copysign(root, scale))), w.op("Mul", key, w.constant(root))
+    )
     if node.attrs["causal"]:
         mask = w.op("GreaterOrEqual", w.op("Unsqueeze", w.positions(rows), w.sizes([1])), w.positions(columns))
     if mask and (node.attrs["causal"] or node.inputs[3].dtype == BOOL):
@@ -82,7 +88,10 @@ def _recurrent(w: Writer, node: Node, x: str, *operands: str) -> str:
     order = w.constant(np.arange(len(GATES[name]) * width).reshape(-1, width)[np.argsort(GATES[name])].ravel(), INT)
     inner, hidden, *biases = (w.op("Gather", weight, order) for weight in w.weights().values())
     parts = [inner, hidden, w.op("Concat", *biases, axis=0) if biases else "", "", *operands[: node.op.operands[0] - 1]]
-    options = {"GRU": {"linear_before_reset": 1}, "RNN": {"activations": [node.attrs.get("nonlinearity", "").title()]}}
+    options: dict[str, dict[str, Any]] = {
+        "GRU": {"linear_before_reset": 1},
+        "RNN": {"activations": [node.attrs.get("nonlinearity", "").title()]},
+    }
     is_cell = node.attrs.get("returns") == "Cell"
     one_way = [part and w.op("Unsqueeze", part, w.sizes([0])) for part in parts]
     steps = w.op("Transpose", x, perm=[1, 0, 2])
@@ -210,9 +219,13 @@ def _nearest_picked(w: Writer, node: Node, x: str) -> str:
     mode = "nearest" if node.attrs["mode"] == "Nearest" else "nearest-exact"
     sizes, factors = node.inputs[0].shape[2:], node.attrs["factors"]
     for axis, size in enumerate(sizes):
-        line = torch.arange(size, dtype=torch.float32).reshape([1, 1] + [-1 if at == axis else 1 for at in range(len(sizes))])
+        line = torch.arange(size, dtype=torch.float32).reshape(
+            [1, 1] + [-1 if at == axis else 1 for at in range(len(sizes))]
+        )
         target: list[Any] = [(factors or node.shape[2:])[axis] if at == axis else 1 for at in range(len(sizes))]
-        picked = F.interpolate(line, scale_factor=target, mode=mode) if factors else F.interpolate(line, target, mode=mode)
+        picked = (
+            F.interpolate(line, scale_factor=target, mode=mode) if factors else F.interpolate(line, target, mode=mode)
+        )
         x = w.op("Gather", x, w.constant(picked.flatten().numpy(), INT), axis=2 + axis)
     return x
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from arctext import ops
 from arctext.formats.onnx.writer import Writer, writes
@@ -52,7 +53,11 @@ writes(ops.FLIP)(lambda w, node, x: flipped(w, x, node.attrs["axes"]))
 @writes(ops.ROLL)
 def _roll(w: Writer, node: Node, x: str) -> str:
     for axis, shift in zip(node.attrs["axes"], node.attrs["shifts"]):
-        cut = w.sizes([-shift]) if type(node.shape[axis]) is int else w.op("Mod", w.sizes([-shift]), w.sizes([node.shape[axis]]))
+        cut = (
+            w.sizes([-shift])
+            if type(node.shape[axis]) is int
+            else w.op("Mod", w.sizes([-shift]), w.sizes([node.shape[axis]]))
+        )
         ends = (cut, w.sizes([2**62])), (w.sizes([0]), cut)
         x = w.op("Concat", *(w.op("Slice", x, start, stop, w.sizes([axis])) for start, stop in ends), axis=axis)
     return x
@@ -76,14 +81,16 @@ def _patches(w: Writer, node: Node, x: str) -> str:
     window = window_of(node.attrs)
     counts, x = window_counts(window, node.inputs[0].shape), padded(w, x, (0, 0, 0, 0, *window.padding))
     for side in 1, 0:
-        x = _windows_along(w, x, 2 + side, counts[side], window.stride[side], window.kernel[side], window.dilation[side])
+        x = _windows_along(
+            w, x, 2 + side, counts[side], window.stride[side], window.kernel[side], window.dilation[side]
+        )
     return w.reshaped(w.op("Transpose", x, perm=[0, 1, 3, 5, 2, 4]), node.shape)
 
 
 @writes(ops.FOLD)
 def _unpatched(w: Writer, node: Node, x: str) -> str:
     window = window_of(node.attrs)
-    options = {"dilations": window.dilation, "pads": sides(window.padding), "strides": window.stride}
+    options: dict[str, Any] = {"dilations": window.dilation, "pads": sides(window.padding), "strides": window.stride}
     return w.op("Col2Im", x, w.sizes(node.shape[2:]), w.sizes(window.kernel), **options)
 
 
@@ -96,7 +103,9 @@ def _index(w: Writer, node: Node, x: str, *positions: str) -> str:
     sizes, flat = shape[axis : axis + len(positions)], w.size(0)
     for position, size in zip(positions, sizes):
         flat = w.op("Add", w.op("Mul", flat, w.size(size)), w.op("Mod", position, w.size(size)))
-    return w.op("Gather", w.reshaped(x, (*shape[:axis], math.prod(sizes), *shape[axis + len(sizes) :])), flat, axis=axis)
+    return w.op(
+        "Gather", w.reshaped(x, (*shape[:axis], math.prod(sizes), *shape[axis + len(sizes) :])), flat, axis=axis
+    )
 
 
 def _written(w: Writer, node: Node, x: str, values: str, pick: Callable[[str], str]) -> str:
@@ -112,6 +121,8 @@ writes(ops.INDEX_WRITE)(lambda w, node, x, values, *at: _written(w, node, x, val
 @writes(ops.SCATTER, ops.SCATTER_REDUCE)
 def _scatter(w: Writer, node: Node, x: str, values: str, positions: str) -> str:
     kind = node.attrs.get("reduce") or ("Sum" if node.attrs["adds"] else "None")
-    require(kind != "Mean" and node.attrs.get("include_self", True), "ONNX scatters no mean, and keeps the old values in")
+    require(
+        kind != "Mean" and node.attrs.get("include_self", True), "ONNX scatters no mean, and keeps the old values in"
+    )
     reduction = {"Sum": "add", "Prod": "mul"}.get(kind, kind.lower())
     return w.op("ScatterElements", x, positions, values, axis=node.attrs["axis"], reduction=reduction)

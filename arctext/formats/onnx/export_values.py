@@ -16,6 +16,7 @@ from arctext.ops.arithmetic import PAIRS
 
 writes(ops.PARAMETER, ops.STATISTIC)(lambda w, node: node.name)
 writes(ops.POSITIONS)(lambda w, node: w.positions(node.shape[0]))
+writes(ops.SIZE)(lambda w, node: w.size(node.attrs["value"]))
 writes(ops.CAST)(lambda w, node, x: w.cast(x, node.dtype))
 writes(ops.DETACH)(lambda w, node, x: x)
 
@@ -40,7 +41,12 @@ def _noise(w: Writer, node: Node) -> str:
 
 @writes(ops.DROPOUT, ops.STOCHASTIC_DEPTH)
 def _dropout(w: Writer, node: Node, x: str) -> str:
-    if node.op is ops.DROPOUT and node.attrs["drops"] == "Values" and not node.attrs["alpha"] and node.attrs["rate"] < 1:
+    if (
+        node.op is ops.DROPOUT
+        and node.attrs["drops"] == "Values"
+        and not node.attrs["alpha"]
+        and node.attrs["rate"] < 1
+    ):
         return w.op("Dropout", x, w.constant(node.attrs["rate"]), w.constant(node.attrs["always"], BOOL))
     require(not node.attrs["always"], "of the kinds of dropout that act at inference, ONNX has only the plain one")
     return x
@@ -141,7 +147,9 @@ def _associative(w: Writer, node: Node, *operands: str) -> str:
     result, scalar = functools.reduce(functools.partial(w.op, node.op.name), operands), node.attrs["scalar"]
     if node.op is ops.MUL and not node.attrs["exact"] and (divisor := whole_divisor(scalar)):
         return _with(w, "Div", result, divisor)
-    return result if scalar == node.op.defaults["scalar"] else w.op(node.op.name, result, _number(w, scalar, node.dtype))
+    return (
+        result if scalar == node.op.defaults["scalar"] else w.op(node.op.name, result, _number(w, scalar, node.dtype))
+    )
 
 
 _PAIR_NAMES = {"Maximum": "Max", "Minimum": "Min", "LessEqual": "LessOrEqual", "GreaterEqual": "GreaterOrEqual"}
@@ -225,7 +233,9 @@ def _reduction(w: Writer, node: Node, x: str) -> str:
 
 @writes(ops.ANY, ops.ALL)
 def _any(w: Writer, node: Node, x: str) -> str:
-    return w.cast(w.op("ReduceMax" if node.op is ops.ANY else "ReduceMin", w.cast(x, INT), w.sizes(node.attrs["axes"])), BOOL)
+    return w.cast(
+        w.op("ReduceMax" if node.op is ops.ANY else "ReduceMin", w.cast(x, INT), w.sizes(node.attrs["axes"])), BOOL
+    )
 
 
 @writes(ops.VAR, ops.STD)

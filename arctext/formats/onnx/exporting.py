@@ -26,7 +26,10 @@ _LARGEST_INLINE = limits.ONNX_BYTES - 2**28
 
 
 def _value(name: str, node: Node) -> onnx.ValueInfoProto:
-    dims = [size if is_fixed(size) else "batch" if size == BATCH else axis_text(size) for size in node.shape]
+    dims = [
+        size if is_fixed(size) else "batch" if type(size) is int and size == BATCH else axis_text(size)
+        for size in node.shape
+    ]
     return helper.make_tensor_value_info(name, TYPES[node.dtype], dims)
 
 
@@ -95,7 +98,9 @@ def write_onnx(arch: Architecture, path: StrPath, weights: Mapping[str, torch.Te
 def _check(model: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]]) -> None:
     """With onnx's own checker and shape inference. The weights are inputs meanwhile, which saves copying them."""
     count = len(model.graph.input)
-    model.graph.input.extend(helper.make_tensor_value_info(key, TensorProto.FLOAT, dims) for key, dims in shapes.items())
+    model.graph.input.extend(
+        helper.make_tensor_value_info(key, TensorProto.FLOAT, dims) for key, dims in shapes.items()
+    )
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:

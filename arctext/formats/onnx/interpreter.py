@@ -13,7 +13,7 @@ from arctext.formats.declared import Declared, examples
 from arctext.formats.onnx import read_elementwise, read_layers, read_movement, read_recurrent, read_resize  # noqa: F401
 from arctext.formats.onnx.batches import Batching
 from arctext.formats.onnx.protos import Program, Step
-from arctext.formats.onnx.size_arithmetic import computed
+from arctext.formats.onnx.size_arithmetic import computed, tensor_of_sizes
 from arctext.formats.onnx.table import READERS, Context
 from arctext.formats.recording import is_live, label, parameter_of, recorded, tensor_of
 from arctext.graph.shapes import batched
@@ -36,7 +36,8 @@ class Interpreter:
         except UnsupportedError as error:
             failure = error
         batching, furthest = self.batching, self.reached
-        kept, trials = {}, self._other_choices()
+        kept: dict[Hashable, int] = {}
+        trials = self._other_choices()
         for _ in range(_MOST_RETRIES):
             if not trials:
                 break
@@ -126,7 +127,7 @@ class Interpreter:
 
 
 def _tensor(value: Any) -> Any:
-    return torch.tensor(value.tolist()) if isinstance(value, np.ndarray) else value
+    return tensor_of_sizes(value) if isinstance(value, np.ndarray) else value
 
 
 def _reads_transposed(step: Step, position: int) -> bool:

@@ -89,7 +89,7 @@ def array_of(tensor: TensorProto, path: StrPath) -> np.ndarray:
 
 
 def external_file(tensor: TensorProto, path: StrPath) -> Path:
-    """Where the tensor's values are. A hub's cache links both files into one other folder, which counts as their own."""
+    """Where the tensor's values are. A hub's cache links both files into one other folder, which is theirs too."""
     location = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
     folders = Path(path).parent.resolve(), Path(path).resolve().parent
     file = Path(os.path.realpath(Path(path).parent / location))

@@ -185,5 +185,7 @@ def _running(c: Context, x: Tensor, axis: Any, *, exclusive: int = 0, reverse: i
 def _top(c: Context, x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Tensor]:
     """Of equal values ONNX takes the first, which torch promises only of a stable sort."""
     c.batching.check_apart(x, axis)
-    positions = x.argsort(dim=axis, descending=bool(largest), stable=True).narrow(axis, 0, k[0] if isinstance(k, list) else k)
+    positions = x.argsort(dim=axis, descending=bool(largest), stable=True).narrow(
+        axis, 0, k[0] if isinstance(k, list) else k
+    )
     return [x.gather(axis, positions), positions]

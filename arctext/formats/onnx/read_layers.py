@@ -156,7 +156,9 @@ def _is_weight(x: Tensor) -> bool:
 
 @reads("MatMul")
 def _matmul(c: Context, a: Tensor, b: Tensor) -> Tensor:
-    require(is_live(a) or is_live(b) or a.numel() * b.numel() < 2**28, "a product of such large fixed values is not read")
+    require(
+        is_live(a) or is_live(b) or a.numel() * b.numel() < 2**28, "a product of such large fixed values is not read"
+    )
     if all(c.batching.axis(x) is None or (c.batching.axis(x) or 0) < x.dim() - 2 for x in (a, b)):
         a, b = c.batching.fitted(a, b)
     return a @ b
@@ -169,7 +171,9 @@ def _attend(c: Context, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, sc
     c.batching.check_apart(k, -2, -1)
     q, k, v, *masks = c.batching.fitted(q, k, v, *([] if mask is None else [mask]))
     is_usual = math.isclose(scale, q.shape[-1] ** -0.5, rel_tol=1e-6)
-    return F.scaled_dot_product_attention(q, k, v, *masks, is_causal=causal, scale=None if is_usual else scale)
+    return F.scaled_dot_product_attention(
+        q, k, v, masks[0] if masks else None, is_causal=causal, scale=None if is_usual else scale
+    )
 
 
 @reads("attention", plain="root")
@@ -203,7 +207,9 @@ def _attention(
         if is_causal:
             earlier = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).tril()
             mask = torch.where(earlier, mask, -math.inf) if mask.is_floating_point() else mask & earlier
-    result = _attend(c, q, k, v, mask, q.shape[-1] ** -0.5 if scale is None else scale, bool(is_causal) and mask is None)
+    result = _attend(
+        c, q, k, v, mask, q.shape[-1] ** -0.5 if scale is None else scale, bool(is_causal) and mask is None
+    )
     return result.transpose(1, 2).flatten(2) if is_flat else result
 
 
@@ -269,7 +275,14 @@ def _group_norm(
 
 @reads("LayerNormalization", "RMSNormalization")
 def _trailing_norm(
-    c: Context, x: Tensor, scale: Tensor, bias: Any = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    c: Context,
+    x: Tensor,
+    scale: Tensor,
+    bias: Any = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
 ) -> Tensor:
     axis = axis_in(axis, x.dim())
     c.batching.check_apart(x, *range(axis, x.dim()))
@@ -282,7 +295,9 @@ def _trailing_norm(
 
 
 @reads("LRN")
-def _local_response(c: Context, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Any:
+def _local_response(
+    c: Context, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
+) -> Any:
     """An even window reaches further after the channel in ONNX, and further before it in torch."""
     if size % 2:
         return F.local_response_norm(x, size, alpha, beta, bias)

@@ -15,13 +15,13 @@ from arctext.formats.onnx.size_arithmetic import sizes_of
 from arctext.formats.onnx.table import Context, axis_in, reads
 from arctext.formats.recording import is_live, tensor_of
 from arctext.formats.sliding import padded
-from arctext.graph.shapes import batched, broadcast, has_batch, require
+from arctext.graph.shapes import batched, broadcast, is_free, require
 from arctext.pytorch.capture.traced import Traced
 
 
 def _check_room(shape: Any, *operands: Tensor) -> None:
     """A result from fixed values alone is really computed."""
-    if not (any(map(is_live, operands)) or has_batch(tuple(shape))):
+    if not (any(map(is_live, operands)) or is_free(tuple(shape))):
         limits.check(math.prod(shape), limits.FIXED_VALUES, "fixed values")
 
 
@@ -110,7 +110,9 @@ def _split(c: Context, x: Tensor, split: list[int] | None = None, *, axis: int =
 @reads("Slice", plain="starts ends axes steps")
 def _slice(c: Context, x: Tensor, starts: list[int], ends: list[int], axes: Any = None, steps: Any = None) -> Tensor:
     shape, ranges = c.batching.shape(x), [slice(None)] * x.dim()
-    for start, end, axis, step in zip(starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True):
+    for start, end, axis, step in zip(
+        starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
+    ):
         axis = axis_in(axis, x.dim())
         size = shape[axis]
         if step < 0:  # the same slice of the flipped axis

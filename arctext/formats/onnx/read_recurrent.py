@@ -54,7 +54,9 @@ def _recurrent(
     require(peepholes is None and not input_forget, "peepholes and coupled gates are not described")
     require(op != "GRU" or linear_before_reset, "a GRU that resets before its linear layer is not described")
     is_relu = op == "RNN" and activations == ["Relu"] * ways
-    require(is_relu or activations in (None, _ACTIVATIONS[op] * ways), f"the activations {activations} are not described")
+    require(
+        is_relu or activations in (None, _ACTIVATIONS[op] * ways), f"the activations {activations} are not described"
+    )
     require(ways == 1 + (direction == "bidirectional"), "its weights do not fit its direction")
     x = x if layout else x.transpose(0, 1)
     require(not batched(x.shape[1]), "it runs along the batch axis. Name that axis with a B, as in --input 5xBx6")
@@ -62,7 +64,9 @@ def _recurrent(
 
     states = []
     for state in (hidden, cell)[: 1 + (op == "LSTM")]:
-        state = x.new_zeros(ways, x.shape[0], r.shape[-1]) if state is None else state.transpose(0, 1) if layout else state
+        state = (
+            x.new_zeros(ways, x.shape[0], r.shape[-1]) if state is None else state.transpose(0, 1) if layout else state
+        )
         states.append(c.batching.fitted(state, x.transpose(0, 1), broadcasts=False)[0])
     b = None if b is not None and not is_live(b) and not b.any() else b
     weights = [_in_torch_layout(c, w, 1, 1), _in_torch_layout(c, r, 2, 1)]

@@ -1,6 +1,7 @@
 """ONNX's resizing and sampling. What torch's `interpolate` does not have is read as picking and mixing neighbours."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from arctext.formats.recording import is_live
 from arctext.graph.shapes import require
 
 _LINEAR = {3: "linear", 4: "bilinear", 5: "trilinear"}
-_ROUNDING = {
+_ROUNDING: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda points: np.ceil(points - 0.5),
@@ -94,7 +95,9 @@ def _torch_options(x: Tensor, scales: Any, sizes: Any, mode: str, coordinates: s
         return {"mode": "nearest-exact"} if (coordinates, rounding) == ("half_pixel", "round_prefer_ceil") else {}
     name = _LINEAR[x.dim()] if mode == "linear" else "bicubic" if (mode, x.dim()) == ("cubic", 4) else None
     lengths = sizes[2:] if sizes else [size * scale for size, scale in zip(x.shape[2:], scales[2:])]
-    if not sizes and any(scale != 1 and math.floor(n) == size for n, size, scale in zip(lengths, x.shape[2:], scales[2:])):
+    if not sizes and any(
+        scale != 1 and math.floor(n) == size for n, size, scale in zip(lengths, x.shape[2:], scales[2:])
+    ):
         return {}  # torch copies an axis whose size stays
     if name and coordinates == "align_corners":
         return {"mode": name, "align_corners": True}

@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 
 import onnx
+import torch
 
+from arctext.analysis.fixing import fixed
 from arctext.errors import ArcTextError, UnsupportedError
 from arctext.files import StrPath
 from arctext.formats.declared import Declared, Dims, GivenSize, by_input, completed
@@ -15,7 +17,9 @@ from arctext.formats.onnx.own_files import read_own_file
 from arctext.formats.onnx.protos import needed_nodes, program_of, read_model
 from arctext.formats.onnx.roles import settle_roles
 from arctext.formats.onnx.table import Context, check_operators
+from arctext.formats.onnx.writer import is_fixed
 from arctext.formats.recording import naming_file
+from arctext.graph.shapes import axis_text
 from arctext.pytorch.capture.describe import Captured
 
 _BATCH_NAME = re.compile(r".*batch.*|n|b|bs", re.I)
@@ -36,7 +40,16 @@ def read_onnx(path: StrPath, sizes: Sequence[GivenSize], report: Callable[[str],
 
 
 def _at_sizes(own: Captured, graph: onnx.GraphProto, sizes: Sequence[GivenSize]) -> Captured:
-    return own
+    """A file of our own, with its named sizes as the user gives them."""
+    inputs = [
+        Declared(value.name, tuple(n if is_fixed(n) else axis_text(n) for n in node.shape), torch.float32)
+        for value, node in zip(graph.input, own.architecture.structure.inputs)
+    ]
+    pairs = zip(inputs, completed(inputs, by_input(inputs, sizes)))
+    values = {old: new for a, b in pairs for old, new in zip(a.dims or (), b.dims or ()) if old != new}
+    if not (numbers := {str(name): size for name, size in values.items() if isinstance(size, int)}):
+        return own
+    return Captured(fixed(own.architecture, numbers, own.weights), own.weights)
 
 
 def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -47,7 +60,7 @@ def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
 
 def _declared(graph: onnx.GraphProto, context: Context) -> list[Declared]:
     """The inputs, with the file's own names for open sizes. A size without a name gets one that starts with "?"."""
-    inputs = []
+    inputs: list[Declared] = []
     for value in fed_inputs(graph):
         what, tensor = f"the input {value.name[:80]!r}", value.type.tensor_type
         if not value.type.HasField("tensor_type"):
@@ -56,7 +69,9 @@ def _declared(graph: onnx.GraphProto, context: Context) -> list[Declared]:
             dim.dim_value if dim.dim_value > 0 else dim.dim_param.strip("?") or f"?{len(inputs)}.{axis}"
             for axis, dim in enumerate(tensor.shape.dim)
         )
-        inputs.append(Declared(value.name, dims if tensor.HasField("shape") else None, context.dtype(tensor.elem_type, what)))
+        inputs.append(
+            Declared(value.name, dims if tensor.HasField("shape") else None, context.dtype(tensor.elem_type, what))
+        )
     if not inputs:
         raise ArcTextError("it has no input")
     return inputs

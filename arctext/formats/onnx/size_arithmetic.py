@@ -1,6 +1,7 @@
 """Arithmetic on shapes that hold a free size. It stays in Python's integers, in arrays of objects."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -9,30 +10,50 @@ import numpy as np
 import torch
 from onnx import TensorProto
 
-from arctext.formats.onnx.protos import Step
+from arctext.formats.onnx.protos import FLOATS, Step
 from arctext.formats.recording import is_live
 from arctext.graph.shapes import batched
 
 _LONGEST = 64  # a longer tensor is data, and no shape
 
 
+def _is_named(number: Any) -> bool:
+    return type(number) not in (int, float, bool)
+
+
+def _is_fraction(number: Any) -> bool:
+    return isinstance(number, float | torch.SymFloat)
+
+
 def sizes_of(values: Any) -> np.ndarray | torch.Tensor:
     """An array if any of the values is free, and otherwise an ordinary fixed tensor."""
     array = np.array(values, dtype=object)
-    is_free = any(type(n) not in (int, bool) or batched(abs(n)) for n in array.flat)
-    return array if is_free else torch.tensor(array.tolist(), dtype=None if array.size else torch.int64)
+    is_free = any(_is_named(n) or (type(n) is int and batched(abs(n))) for n in array.flat)
+    return array if is_free else tensor_of_sizes(array)
+
+
+def tensor_of_sizes(array: np.ndarray) -> torch.Tensor:
+    if not any(map(_is_named, array.flat)):
+        return torch.tensor(array.tolist(), dtype=None if array.size else torch.int64)
+    dtype = torch.float32 if any(map(_is_fraction, array.flat)) else torch.int64
+    return torch.stack([torch.full((), n, dtype=dtype) for n in array.flat]).reshape(array.shape)
 
 
 def computed(step: Step, operands: list[Any]) -> np.ndarray | torch.Tensor | None:
     """The step's result, if it is one of arithmetic on free sizes."""
     if step.op not in _FUNCTIONS or not any(isinstance(x, np.ndarray) for x in operands):
         return None
-    tensors = [x for x in operands if isinstance(x, torch.Tensor)]
-    if any(is_live(x) or x.is_floating_point() or x.numel() > _LONGEST for x in tensors):
+    if any(is_live(x) or x.numel() > _LONGEST for x in operands if isinstance(x, torch.Tensor)):
         return None
     arrays = [None if x is None else np.array(x.tolist(), dtype=object) for x in operands]
     result = _FUNCTIONS[step.op](*arrays, **step.attrs)
     return None if result is None else sizes_of(result)
+
+
+def _cast(x: np.ndarray, to: int, **rounding: Any) -> Any:
+    if to in (TensorProto.INT64, TensorProto.INT32):
+        return np.frompyfunc(math.trunc, 1, 1)(x)
+    return x * 1.0 if to in FLOATS and any(map(_is_named, x.flat)) else None
 
 
 def _each(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -48,7 +69,9 @@ def _slice(x: np.ndarray, starts: Any, ends: Any, axes: Any = None, steps: Any =
 
 
 def _quotient(a: Any, b: Any) -> Any:
-    """It rounds towards zero."""
+    """Of integers, it rounds towards zero."""
+    if _is_fraction(a) or _is_fraction(b):
+        return a / b
     return a // b if (a >= 0) == (b > 0) else -(-a // b)
 
 
@@ -61,11 +84,13 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Min": _each(min),
     "Max": _each(max),
     "Neg": operator.neg,
-    "Equal": _each(lambda a, b: bool(a == b)),
+    "Equal": _each(lambda a, b: bool(a == b)),  # a free size is never the -1 that exporters compare it with
     "Less": _each(lambda a, b: bool(a < b)),
     "Greater": _each(lambda a, b: bool(a > b)),
     "Where": lambda condition, a, b: np.where(condition.astype(bool), a, b),
-    "Cast": lambda x, to, **rounding: x if to in (TensorProto.INT64, TensorProto.INT32) else None,
+    "Cast": _cast,
+    "Floor": np.frompyfunc(lambda n: math.floor(n) * 1.0, 1, 1),
+    "Ceil": np.frompyfunc(lambda n: math.ceil(n) * 1.0, 1, 1),
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Gather": lambda x, indices, axis=0: x.take(indices.astype(np.int64), axis),
     "Slice": _slice,

@@ -15,7 +15,7 @@ from arctext.formats.onnx.protos import FLOATS, Program, Step, check_type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OTHER_TYPES = {
+_OTHER_TYPES: dict[int, torch.dtype] = {
     TensorProto.INT16: torch.int16, TensorProto.INT8: torch.int8, TensorProto.UINT8: torch.uint8,
     TensorProto.BOOL: torch.bool,
 }  # fmt: skip

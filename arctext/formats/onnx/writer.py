@@ -1,5 +1,6 @@
 """What the functions that write ONNX nodes share: names, constants, sizes and weights."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -7,8 +8,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from arctext.errors import UnsupportedError
-from arctext.graph.shapes import BATCH, batched
+from arctext.graph.formulas import Domain, Formula, terms_of
+from arctext.graph.shapes import BATCH, batched, require
+from arctext.graph.terms import Quotient, Terms, named
 from arctext.ops import BOOL, FLOAT, INT, Node, Op
 
 Function = TypeVar("Function", bound=Callable[..., str])
@@ -37,7 +39,7 @@ class Writer:
 
     def constant(self, values: Any, dtype: str = FLOAT) -> str:
         with np.errstate(over="ignore"):
-            array = np.asarray(values).astype(_NUMPY[dtype])
+            array: np.ndarray = np.asarray(values).astype(_NUMPY[dtype])
         if (key := (dtype, array.shape, array.tobytes())) not in self._made:
             self._made[key] = f"/constant_{len(self.constants)}"
             self.constants.append(onnx.numpy_helper.from_array(array, self._made[key]))
@@ -50,7 +52,7 @@ class Writer:
         """A list of integers, which is computed from the inputs' shapes if any is free."""
         if all(map(is_fixed, sizes)):
             return self.constant(sizes, INT)
-        if (key := tuple(sizes)) not in self._made:
+        if (key := tuple(map(terms_of, sizes))) not in self._made:
             parts = [self._size(size) for size in sizes]
             self._made[key] = self.op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
         return self._made[key]
@@ -65,17 +67,35 @@ class Writer:
     def _size(self, size: int) -> str:
         if is_fixed(size):
             return self.sizes([size])
-        if size not in self._made:
-            self._made[size] = self._free_size(size)
-        return self._made[size]
+        if (key := ("size", terms_of(size))) not in self._made:
+            self._made[key] = self._free_size(size)
+        return self._made[key]
 
     def _free_size(self, size: int) -> str:
         for node, name in self._inputs.items():
-            if size in node.shape:
-                return self.op("Shape", name, start=node.shape.index(size), end=node.shape.index(size) + 1)
-        if size == BATCH:
-            raise UnsupportedError("no input has the batch as an axis of its own")
+            for axis, own in enumerate(node.shape):
+                if terms_of(own) == terms_of(size):
+                    return self.op("Shape", name, start=axis, end=axis + 1)
+        if isinstance(size, Formula):
+            return self._sum(size.terms, size.domain)
+        require(size != BATCH, "no input has the batch as an axis of its own")
         return self.op("Mul", self._size(BATCH), self._size(size // BATCH))
+
+    def _sum(self, terms: Terms, domain: Domain) -> str:
+        total = []
+        for product, coefficient in terms:
+            factors = [self._factor(factor, domain) for factor in product]
+            factors += [] if factors and coefficient == 1 else [self._size(abs(coefficient))]
+            term = functools.reduce(functools.partial(self.op, "Mul"), factors)
+            total.append(self.op("Neg", term) if coefficient < 0 else term)
+        return functools.reduce(functools.partial(self.op, "Add"), total)
+
+    def _factor(self, factor: str, domain: Domain) -> str:
+        """ONNX's division rounds towards zero, and a size's rounds down."""
+        if not isinstance(factor, Quotient):
+            return self._size(domain.formula(named(factor)))
+        dividend, divisor = (self._size(domain.formula(terms)) for terms in (factor.dividend, factor.divisor))
+        return self.op("Div", self.op("Sub", dividend, self.op("Mod", dividend, divisor)), divisor)
 
     def reshaped(self, x: str, shape: Sequence[int]) -> str:
         if sum(not is_fixed(size) for size in shape) == 1:
