@@ -1,7 +1,7 @@
 """What a search may propose, and what it works out about each candidate."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -145,8 +145,8 @@ class Space:
     def sample(self, chance: random.Random) -> Cell:
         return sample_space(str(self.name), chance)
 
-    def shuffled(self, chance: random.Random) -> Iterator[Candidate]:
+    def shuffled(self, chance: random.Random) -> list[Candidate]:
         """Every candidate of a space that can be listed."""
-        everything = list(enumerate_space(self.name) if self.name else self.members.values())
+        everything: list[Candidate] = list(enumerate_space(self.name) if self.name else self.members.values())
         chance.shuffle(everything)
-        yield from everything
+        return everything

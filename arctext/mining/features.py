@@ -191,7 +191,7 @@ class _View:
     def _pairs(self, chances: np.ndarray, taken: np.ndarray) -> tuple[list[str], np.ndarray]:
         """How often the walk meets one kind of layer right after another, merges aside."""
         batch, merges, count = self.batch, self.paths.merges, len(self.kinds)
-        before = self.paths.expected(self.is_kind * ~merges[:, None], chances, merges)
+        before = self.paths.behind_merges(self.is_kind, chances)
         group = (batch.network * count + self.kind)[batch.target]
         totals = _grouped(group, batch.count * count, before.take(batch.source, 0), taken * ~merges[batch.target])
         totals = totals.reshape(batch.count, count * count)

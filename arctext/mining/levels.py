@@ -24,6 +24,18 @@ class Level(NamedTuple):
     vertices: slice
     operands: list[slice]  # the edges to their first operands, then to the second ones of those that have two, ...
 
+    @property
+    def with_several(self) -> int:
+        """How many of the vertices have several operands."""
+        return self.operands[1].stop - self.operands[1].start if self.operands[1:] else 0
+
+    def merging(self) -> "Level | None":
+        """Those vertices alone, if there are any."""
+        if not (count := self.with_several):
+            return None
+        vertices, firsts = (slice(part.start, part.start + count) for part in (self.vertices, self.operands[0]))
+        return Level(vertices, [firsts, *self.operands[1:]])
+
 
 class Levels(LayerArrays):
     """Arrays have one entry a vertex, apart from `source` and `target` (an edge) and `last` (a network)."""

@@ -42,7 +42,7 @@ class Paths:
         weights: np.ndarray | None = None,
     ) -> np.ndarray:
         """For each vertex of the level, its operands' values combined. A lone operand is taken to weigh 1."""
-        merging = level.operands[1].stop - level.operands[1].start if level.operands[1:] else 0
+        merging = level.with_several
         first, *others = terms = [values.take(self.batch.source[edges], 0) for edges in level.operands]
         if weights is not None and merging:
             for term, edges in zip(terms, level.operands):
@@ -65,14 +65,20 @@ class Paths:
             log_gains[level.vertices] += self._arriving(level, log_gains, _add_logarithms, np.add, log_weights)
         return log_gains
 
-    def expected(self, amounts: np.ndarray, chances: np.ndarray, through: np.ndarray | None = None) -> np.ndarray:
-        """The expected total amount on a walk back from each vertex, which goes on only `through` some."""
+    def expected(self, amounts: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        """The expected total amount on a walk back from each vertex."""
         totals = amounts.astype(float)
         for level in self.batch.levels:
-            if through is None or through[level.vertices].any():
-                arriving = self._arriving(level, totals, np.add, np.multiply, chances[:, None])
-                totals[level.vertices] += arriving if through is None else arriving * through[level.vertices, None]
+            totals[level.vertices] += self._arriving(level, totals, np.add, np.multiply, chances[:, None])
         return totals
+
+    def behind_merges(self, amounts: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        """For each vertex, the expected amount of the first one that is no merge on a walk back from it."""
+        found = amounts.astype(float)
+        for level in filter(None, map(Level.merging, self.batch.levels)):
+            arriving = self._arriving(level, found, np.add, np.multiply, chances[:, None])
+            np.copyto(found[level.vertices], arriving, where=self.merges[level.vertices, None])
+        return found
 
     def visits(self, chances: np.ndarray) -> np.ndarray:
         """The chance that a walk passes each vertex."""

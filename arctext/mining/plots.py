@@ -124,7 +124,7 @@ def plot_progress(path: StrPath, scores: Sequence[float | None], minimise: bool)
         axes.set_ylim(axes.get_ylim())
         if (failed := np.isnan(values)).any():
             axes.plot(trials[failed], 0 * trials[failed], "rx", transform=axes.get_xaxis_transform(), label="failed")
-        hidden = f" ({count} poor ones not shown)" if (count := (~shown & ~failed).sum()) else ""
+        hidden = f" (too poor to show: {count})" if (count := (~shown & ~failed).sum()) else ""
         axes.set(xlabel=f"trial{hidden}", ylabel="score", title=f"best score {best[-1]:.6g}")
         axes.locator_params("x", integer=True)
         axes.legend()

@@ -3,6 +3,7 @@
 import math
 import numbers
 import random
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 from inspect import signature
@@ -82,7 +83,7 @@ class Search:
         self.minimise = minimise
         self._sign, self._chance = -1 if minimise else 1, random.Random(seed)
         self._budgets = max_parameters or math.inf, max_macs or math.inf
-        self._shuffled = self.space.shuffled(self._chance)
+        self._shuffled: deque[Candidate] | None = None  # what is left of a space that can be listed
         self._closed: set[str] = set()  # the hashes of cells and networks that were proposed, told or refused
         self._met: set[str] = set()  # the keys of the mutants that were weighed
         self._pending: dict[str, Candidate] = {}
@@ -206,9 +207,10 @@ class Search:
     def _at_random(self) -> Iterator[Candidate]:
         """A budget that few cells meet is reached by mutating the smallest cell that it has refused."""
         if self.space.can_be_listed:
-            # `yield from` would close the shuffled candidates, when the caller stops at one.
-            while (candidate := next(self._shuffled, None)) is not None:
-                yield candidate
+            if self._shuffled is None:
+                self._shuffled = deque(self.space.shuffled(self._chance))
+            while self._shuffled:
+                yield self._shuffled.popleft()
             return
         for refusals in range(MOST_REFUSALS):
             if refusals > 10 and self._nearest and isinstance(parent := self._nearest[1], cells.Cell):

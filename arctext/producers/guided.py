@@ -54,7 +54,7 @@ def produce(
     with ExitStack() as stack:
         bar = stack.enter_context(tqdm(total=max(trials, len(earlier)), initial=len(earlier), unit="trial"))
         stack.callback(_summarise, folder, search, scores)
-        for record in Trials(search, objective, jobs, backend).run(trials - len(earlier)):
+        for record in Trials(search, objective, jobs, backend).run(trials - len(earlier), works=bool(earlier)):
             yield record
             scores.append(record.metrics.get(SCORE))
             if SCORE in record.metrics:

@@ -31,13 +31,13 @@ class Trials:
         except ValueError as error:
             raise ArcTextError(f"joblib cannot run the trials: {error}") from None
 
-    def run(self, count: int) -> Iterator[Record]:
+    def run(self, count: int, works: bool) -> Iterator[Record]:
         """Each trial as it ends, once the search has its score.
 
-        Failures are held back until one trial has worked, so that a run whose function is broken stores nothing.
+        `works` says whether the function has given a score in this run. Until it does, failures are held back, so that
+        a run whose function is broken stores nothing.
         """
         held: list[Record] = []
-        works = any(trial.score is not None for trial in self.search.trials)
         while count > 0 and (candidates := self._ask(min(self.jobs, count))):
             count -= len(candidates)
             tasks = [(self.search.network(each), each if isinstance(each, Cell) else None) for each in candidates]

@@ -26,7 +26,7 @@ from tests.cells.tables import DATA
 
 MTARSI = DATA / "mtarsi"
 JOBS = ("random", "1", "2", "3")
-RANDOM_GENOTYPES, TRIALS, TRAINING_SEEDS = 8, 32, (0, 1)
+RANDOM_GENOTYPES, TRIALS, TRAINING_SEEDS = 8, 24, (0, 1)
 KINDS = {"random": "random", "final": "searched", "refined": "guided"}
 
 

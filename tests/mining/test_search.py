@@ -1,4 +1,5 @@
 import math
+import pickle
 import random
 
 import numpy as np
@@ -64,6 +65,7 @@ def test_a_tight_budget_is_kept_and_the_seed_decides(space):
     for search in first, again:
         spend(search, lambda cell: cell.network(**skeleton).parameters, 10)
     assert first.trials == again.trials and other.ask(3) != [trial.candidate for trial in first.trials[:3]]
+    assert pickle.loads(pickle.dumps(first)).ask() == again.ask()
     assert max(trial.score for trial in first.trials) <= budgets["max_parameters"]
 
 
