@@ -18,7 +18,7 @@ import torchinfo
 from torch import nn
 
 import arctext
-from arctext.learned.port import MismatchError
+from arctext.learned.pairing import MismatchError
 from arctext.learned.slots import learned_tensors
 from arctext.loading.zoos import zoo_model
 from arctext.pytorch.capture.arguments import example_arguments

@@ -140,7 +140,7 @@ class BlockProgram:
 def _table_line(name: str, runs: str) -> str:
     """A table is data, and comes last on one line, however long."""
     line = f"{name} = {json.dumps(runs)}"
-    return line + "  # noqa: E501" * (len(line) > 120) + "\n"
+    return line + "  # noqa: E501, RUF100" * (len(line) > 120) + "\n"
 
 
 def _extra_names(extras: list[Node]) -> dict[Node, str]:
