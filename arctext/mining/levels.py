@@ -1,6 +1,6 @@
 """Many networks' layer graphs, read straight into arrays that are sorted by depth.
 
-They are the graphs of `layer_graph`, and a test holds the two readers together. This one is six times faster on
+They are the graphs of `layer_graph`, and a test holds the two readers together. This one is several times faster on
 hundreds of networks, and in its order a sweep from the inputs to the outputs works on whole slices.
 """
 
@@ -103,6 +103,14 @@ def _positions(target: np.ndarray) -> np.ndarray:
     return runs(np.zeros_like(counts), counts)
 
 
+def _classes(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first index of each distinct key, and each index's class. np.unique would use its slow, stable sort."""
+    distinct, alike = np.unique(keys, return_inverse=True)
+    firsts = np.full(len(distinct), len(keys))
+    np.minimum.at(firsts, alike, np.arange(len(keys)))
+    return firsts, alike
+
+
 def _operands_key(units: SkimmedMany, values: np.ndarray) -> np.ndarray:
     """For each unit, a hash of its operands' values, in order. `values` has one for each edge."""
     keys = np.zeros(len(units.line), np.uint64)
@@ -115,7 +123,7 @@ def _layers(units: SkimmedMany) -> tuple[list[Layer], np.ndarray, np.ndarray, np
     shapes = [out_size or in_size or () for _, in_size, out_size in map(read_line, units.lines)]
     shape_number = np.array(list(map({shape: n for n, shape in enumerate(shapes)}.__getitem__, shapes)))
     keys = _operands_key(units, shape_number[units.line[units.source]]) + units.line.astype(np.uint64)
-    _, examples, alike = np.unique(keys, return_index=True, return_inverse=True)
+    examples, alike = _classes(keys)
     table: dict[Layer, int] = {}
     found = []
     for unit, start, stop in zip(examples, *np.searchsorted(units.target, [examples, examples + 1])):
@@ -140,7 +148,7 @@ def _vertices(
 
     merged = np.flatnonzero((merge_layer >= 0) & ((sources > 1) | ~has_operands))
     keys = operands_key[merged] + mix((units.text[merged] * len(table) + merge_layer[merged]).astype(np.uint64))
-    _, firsts, alike = np.unique(keys, return_index=True, return_inverse=True)
+    firsts, alike = _classes(keys)
     mergers = np.sort(merged[firsts])  # units that merge the same operands share one vertex
     merge_of = np.full(count, -1)
     merge_of[merged] = np.searchsorted(mergers, merged[firsts])[alike]

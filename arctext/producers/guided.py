@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,6 +35,7 @@ def produce(
     jobs: int = 1,
     backend: str | None = None,
     start_from: Path | None = None,
+    column: Sequence[str] = (),
     **options: Any,
 ) -> Iterator[Record]:
     """Yields the trials that `folder` holds, and then new ones until there are `trials`. `options` go to the Search."""
@@ -44,7 +45,7 @@ def produce(
     if isinstance(objective, str):
         find(objective := absolute(objective))
     given = {name: value for name, value in options.items() if value is not None}
-    search = Search(_listed(space) if isinstance(space, str) else space, corpus=start_from, **given)
+    search = Search(_listed(space, column) if isinstance(space, str) else space, corpus=start_from, **given)
     earlier, scores = list(_stored_trials(folder)), list[float | None]()
     for record in earlier:
         candidate = cells.parse(record.genotype) if record.genotype else record.architecture
@@ -70,7 +71,7 @@ def produce(
         click.echo(f"the best score is {search.best.score:.6g}, of {folder / BEST}", err=True)
 
 
-def _listed(space: str) -> str | list[Architecture] | list[cells.Cell]:
+def _listed(space: str, columns: Sequence[str]) -> str | list[Architecture] | list[cells.Cell]:
     """The networks of a folder, or the cells of a file. Anything else is the name of a space."""
     if os.path.isdir(space):
         if not (paths := sorted(path for path in Path(space).rglob("*.[aA][rR][cC]") if path.name[0] != ".")):
@@ -78,7 +79,7 @@ def _listed(space: str) -> str | list[Architecture] | list[cells.Cell]:
         return list(map(load, paths))
     if not os.path.exists(space):
         return space
-    table, found = read_cells(space), []
+    table, found = read_cells(space, columns), []
     for row in table.table.rows:
         try:
             found.append(table.cell(row))
@@ -130,6 +131,7 @@ producer = Producer(
             help="Learn from its scores first, and repeat none of its trainings.",
         ),
         click.Option(["--metric"], default=SCORE, show_default=True, help="That corpus's name for the score."),
+        click.Option(["--column"], multiple=True, help="Of a table of cells; twice for a matrix and its operations."),
         *NETWORK_OPTIONS,
     ],
     adjustable=("trials", "jobs", "backend"),

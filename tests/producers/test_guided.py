@@ -79,10 +79,11 @@ def test_a_folder_is_searched_to_its_end_within_a_budget():
 
 
 def test_a_table_is_searched_without_what_a_corpus_has_trained(tmp_path):
-    (tmp_path / "cells.csv").write_text("\n".join(["arch", *(listed := notations("nasbench201", 4))]))
+    (tmp_path / "cells.csv").write_text("\n".join(["mine", *(listed := notations("nasbench201", 4))]))
     with Corpus("old.db") as corpus:
         corpus.add(cells.parse(listed[0]).network(depth=1), listed[0], metrics={"top1": 5})
-    search("cells.csv", "scoring.py:macs", "--depth", 1, "--start-from", "old.db", "--metric", "top1")
+    options = "--column", "mine", "--depth", 1, "--start-from", "old.db", "--metric", "top1"
+    search("cells.csv", "scoring.py:macs", *options)
     assert {record.genotype for record in producers.read_run("run")} == set(listed[1:])
 
 
