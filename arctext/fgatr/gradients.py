@@ -73,7 +73,8 @@ def _gradients(model: nn.Module, arguments: tuple[Tensor, ...], device: torch.de
     """On a copy of the model, with its norms as in training and without dropout."""
     model = copy.deepcopy(model).to(device).eval()
     for layer in model.modules():
-        if isinstance(layer, nn.modules.batchnorm._NormBase):
+        # cuDNN differentiates a recurrent layer only in training mode.
+        if isinstance(layer, nn.modules.batchnorm._NormBase | nn.RNNBase):
             layer.train()
     images, *others = (argument.detach().to(device) for argument in arguments)
     wanted = {**dict(model.named_parameters()), **{f"input {n}": x.requires_grad_() for n, x in enumerate(others, 2)}}

@@ -21,7 +21,7 @@ from arctext.fgatr.lanes import interleave
 from arctext.fgatr.optimisers import Optimisers
 from arctext.fgatr.presets import Training
 from arctext.fgatr.replay import Replayed, Step
-from arctext.fgatr.workers import Team, seed_for, team
+from arctext.fgatr.workers import LARGE_BATCH, Team, seed_for, team
 from arctext.producers.folder import claim
 
 # The operations of searched networks. Others may wait for the CPU, which a CUDA graph cannot hold.
@@ -110,9 +110,12 @@ class Trainer:
 def train_together(
     models: Sequence[Classifier], seeds: Sequence[int], images: Labelled, settings: Training, workers: Team
 ) -> None:
-    """Trains each model with its seed, without checkpoints. One GPU trains them all at once."""
-    trainers = [Trainer(model, images, settings, seed, workers) for model, seed in zip(models, seeds, strict=True)]
-    interleave([chain.from_iterable(map(each.run_epoch, range(settings.epochs))) for each in trainers], workers.device)
+    """Trains each model with its seed, without checkpoints. One GPU trains those of small batches at once."""
+    pairs, epochs = list(zip(models, seeds, strict=True)), range(settings.epochs)
+    at_once = workers.replays and settings.batch * images.pixels[0].numel() <= LARGE_BATCH
+    for together in [pairs] if at_once else [[pair] for pair in pairs]:
+        trainers = [Trainer(model, images, settings, seed, workers) for model, seed in together]
+        interleave([chain.from_iterable(map(trainer.run_epoch, epochs)) for trainer in trainers], workers.device)
 
 
 def _fit(trainer: Trainer, folder: Path, checkpoint: dict[str, Any]) -> None:

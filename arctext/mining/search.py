@@ -24,6 +24,7 @@ from arctext.mining.surrogate import Surrogate
 with needs_extra("mining"):
     from threadpoolctl import threadpool_limits
 
+SKELETON = list(signature(cells.Cell.network).parameters)[1:]
 RANDOM_TRIALS = 8  # scores that the model needs before it chooses
 KEPT = 400  # of the candidates that one `ask` weighs, the most promising stay for the next
 FROM_A_LIST = 1_500  # further candidates that each `ask` weighs
@@ -73,9 +74,9 @@ class Search:
         for name, budget in ("max_parameters", max_parameters), ("max_macs", max_macs):
             if budget is not None and not (isinstance(budget, numbers.Real) and float(budget) > 0):
                 raise ArcTextError(f"{name} must be a positive number, not {budget!r}")
-        known = [*signature(Search).parameters, *signature(cells.Cell.network).parameters]
-        if unknown := sorted(skeleton.keys() - known):
-            raise ArcTextError(f"a search has no argument {unknown[0]!r}{suggestion(unknown[0], known)}")
+        if unknown := sorted(skeleton.keys() - SKELETON):
+            hint = suggestion(unknown[0], [*SKELETON, "seed", "minimise", "max_parameters", "max_macs", "corpus"])
+            raise ArcTextError(f"a search has no argument {unknown[0]!r}{hint}")
         if isinstance(space, Space) and skeleton:
             raise ArcTextError(f"another search's space keeps its own {min(skeleton)}")
         self.space = space if isinstance(space, Space) else Space(space, skeleton)
