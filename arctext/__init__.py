@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     from arctext.learned.slots import save_weights, weights
     from arctext.pytorch.build import build
     from arctext.pytorch.capture.arguments import with_batch_axis, with_named_axes
-    from arctext.pytorch.capture.describe import describe
     from arctext.pytorch.codegen.by_blocks import block_weights, code
+    from arctext.pytorch.describing import describe
+    from arctext.pytorch.parts import part
     from arctext.pytorch.verify import verify
     from arctext.rules.simplifying.pipeline import simplify
     from arctext.units import ConvArcUnit, FullArcUnit, MFArcUnit, PoolArcUnit
@@ -41,7 +42,8 @@ _HOMES = {
     "canon.dags": ("canonical_graph", "canonical_order", "canonical_text"),
     "pytorch.build": ("build",),
     "pytorch.capture.arguments": ("with_batch_axis", "with_named_axes"),
-    "pytorch.capture.describe": ("describe",),
+    "pytorch.describing": ("describe",),
+    "pytorch.parts": ("part",),
     "learned.port": ("port",),
     "pytorch.codegen.by_blocks": ("block_weights", "code"),
     "pytorch.verify": ("verify",),
@@ -54,7 +56,7 @@ __all__ = [
     "ArcTextError", "Architecture", "ConvArcUnit", "FullArcUnit", "LimitError", "MFArcUnit", "ParseError",
     "PoolArcUnit", "UnsupportedError", "block_weights", "blocks", "build", "canonical_graph", "canonical_order",
     "canonical_text", "cells", "code", "describe", "diff", "draw", "export", "load", "load_weights", "mining", "parse",
-    "port", "resize", "save_weights", "simplify", "summary", "testing", "verify", "weights", "with_batch_axis",
+    "part", "port", "resize", "save_weights", "simplify", "summary", "testing", "verify", "weights", "with_batch_axis",
     "with_named_axes",
 ]  # fmt: skip
 

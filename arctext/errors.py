@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from typing import Any
 
 
 class ArcTextError(Exception):
@@ -14,6 +15,8 @@ class ShapeError(ArcTextError):
 
 class UnsupportedError(ArcTextError):
     """A model does something that no text describes exactly."""
+
+    arguments: Any = None  # those of the refused call, where they are kept
 
 
 class MisfitError(UnsupportedError):

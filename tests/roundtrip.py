@@ -36,7 +36,7 @@ def round_trip(model, example=None, *, input_size=None, kwargs=None, training=Fa
     assert result.same_text, "the rebuilt module describes to another text"
     assert result, f"the gradients differ by {result.gradient_error}, or the outputs on {result.failed_on}"
     if count:
-        arguments = example_arguments(example, input_size, kwargs, ModelState(model).float_dtype)
+        arguments = example_arguments(example, input_size, kwargs, ModelState(model).float_dtype, model)
         expected = live_parameters(model, arguments.at_sizes(result.architecture.sizes), training)
         assert result.architecture.parameters == expected, (
             f"{result.architecture.parameters} parameters, not {expected}"

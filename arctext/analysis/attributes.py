@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from arctext.analysis.graphs import classifiers, is_depthwise, reading_input, reshaped_groups
 from arctext.errors import ShapeError
+from arctext.graph.formulas import is_named
 from arctext.ops import CONSTANT, CONV, EXPAND, INPUT, RESHAPE, RESIZE, SLICE, SLICE_WRITE, Node
 from arctext.ops.movement import slice_ranges
 from arctext.ops.windows import canonical_window, window_counts, window_of
@@ -73,6 +74,8 @@ def _reshapes_alike(a: Node, b: Node) -> bool:
 def _slices_alike(a: Node, b: Node) -> bool:
     """Whether each bound keeps its distance from the start or the end, or its share of the axis."""
     ours, theirs = a.inputs[0].shape, b.inputs[0].shape
+    if is_named(ours + theirs + a.shape + b.shape):  # each bound is then a formula that says how it follows the size
+        return False
     for p, q, n, m in zip(slice_ranges(a.attrs, ours), slice_ranges(b.attrs, theirs), ours, theirs):
         if p.step != q.step and min(len(p), len(q)) > 1:
             return False
@@ -85,6 +88,8 @@ def _slices_alike(a: Node, b: Node) -> bool:
 def _window_fits(a: Node, b: Node) -> bool:
     """Whether a's window, on b's input, is spelt as b's. A text leaves out the padding and stride that go unused."""
     window, shape = window_of(a.attrs), b.inputs[0].shape
+    if is_named(shape):
+        return False
     try:
         counts = window_counts(window, shape)
     except ShapeError:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from arctext.analysis.blocks import blocks
 from arctext.analysis.edits import Edit, find_edits
+from arctext.analysis.fixing import stated_sizes
 from arctext.analysis.graphs import check_architecture
 from arctext.analysis.labels import module_name, node_label, value_text
 from arctext.analysis.places import Places
@@ -90,7 +91,7 @@ class Diff:
             return "no difference\n"
         lines = [line for change in self.changes for line in change.lines(None if every_place else _SHOWN_PLACES)]
         a, b = self.first, self.second
-        totals = [("parameters", a.parameters, b.parameters), ("MACs", a.macs, b.macs)]
+        totals = [("parameters", a.parameters, b.parameters), (f"MACs{stated_sizes(a, b)}", a.macs, b.macs)]
         lines += [f"{name}: {old:,} -> {new:,}" for name, old, new in totals if old != new]
         if self.spelling:
             lines.append("the rest is spelling" if self.changes else "one network: the two differ only in spelling")
@@ -126,6 +127,8 @@ def diff(first: Architecture, second: Architecture, ignore: str | Iterable[str] 
     a, b = (rewritten(arch, WITHOUT_DROPOUT) if "dropout" in ignored else arch for arch in (first, second))
     as_spelt = _compared(first, second, a, b, ignored)
     if not as_spelt or ("inference" not in ignored and all(map(_is_setting, as_spelt.changes))):
+        return as_spelt
+    if (first.conditions or second.conditions) and not ignores_spelling:  # simplifying needs one size
         return as_spelt
     simple = substance(first, second, rules, ignored)
     if ignores_spelling:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from arctext.analysis.block_picture import BlockPictures, close_unchanged
 from arctext.analysis.blocks import blocks
 from arctext.analysis.diff import Diff
+from arctext.analysis.fixing import stated_sizes
 from arctext.analysis.labels import module_name, node_label, shape_text
 from arctext.analysis.picture import INK, PALETTE, WHITE, Arrow, Box, Picture, dag_picture, format_of
 from arctext.architecture import Architecture
@@ -55,7 +56,7 @@ def draw(
 
 
 def _title(arch: Architecture) -> str:
-    return f"{arch.hash[:12]}: {arch.parameters:,} parameters, {arch.macs:,} MACs"
+    return f"{arch.hash[:12]}: {arch.parameters:,} parameters, {arch.macs:,} MACs{stated_sizes(arch)}"
 
 
 def _network_picture(arch: Architecture) -> Picture:

@@ -34,6 +34,12 @@ def sizes_text(values: Mapping[str, int]) -> str:
     return ", ".join(f"{name}={size}" for name, size in values.items())
 
 
+def stated_sizes(*architectures: Architecture) -> str:
+    """What follows a cost that depends on named sizes, as in "MACs at H=224, W=224". Otherwise it is empty."""
+    stated = dict.fromkeys(sizes_text(arch.sizes) for arch in architectures if arch.conditions)
+    return f" at {' and '.join(stated)}" * bool(stated)
+
+
 def _fixed_node(node: Node, inputs: list[Node], values: Mapping[str, int]) -> Node:
     attrs = {name: mapped(value, lambda size: evaluate(size.terms, values)) for name, value in node.attrs.items()}
     if node.op is SIZE:

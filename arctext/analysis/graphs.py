@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
+from arctext.graph.formulas import mapped, value_of
 from arctext.ops import CONV, CONV_TRANSPOSE, INPUT, LINEAR, Node, Shape
 
 LAYERS = (CONV, CONV_TRANSPOSE, LINEAR)
@@ -40,6 +41,7 @@ def classifiers(nodes: list[Node]) -> set[Node]:
 
 def reshaped_groups(before: Shape, after: Shape) -> Iterator[tuple[slice, slice]]:
     """The shortest runs of axes, before and after a reshape, that hold the same values."""
+    before, after = mapped(before, value_of), mapped(after, value_of)
     i = j = 0
     while i < len(before) and j < len(after):
         first_i, first_j, left, right = i, j, before[i], after[j]

@@ -9,7 +9,7 @@ from arctext.ops.pooling import as_pool
 from arctext.ops.windows import WINDOW_FIELDS
 
 _VALUE_CHARACTERS = 30
-_UNSAID = {"kernel", "padding", "bias_used", "values", "form", "at"}
+_UNSAID = {"kernel", "padding", "bias_used", "values", "form", "at", "holds"}
 
 
 def shape_text(shape: Shape) -> str:
@@ -22,7 +22,7 @@ def shape_text(shape: Shape) -> str:
 def value_text(node: Node, name: str) -> str:
     """An attribute as the text writes it, or as a size if the text leaves it to out_size."""
     value: Any = node.attrs[name]
-    if value is None or value == ():
+    if value is None or value in ((), ""):
         return "none"
     if name in node.op.fields:
         text = node.op.fields[name].write(value)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from arctext.analysis import grid, outline
 from arctext.analysis.blocks import Stage, Tree, blocks
+from arctext.analysis.fixing import stated_sizes
 from arctext.analysis.graphs import check_architecture
 from arctext.analysis.labels import module_name, shape_text, unit_label
 from arctext.analysis.memory import Activations, activations
@@ -106,6 +107,7 @@ class Summary:
     def to_json(self) -> str:
         arch = self.architecture
         totals = {"hash": arch.hash, "inputs": self.inputs, "parameters": arch.parameters, "macs": arch.macs}
+        totals |= {"sizes": arch.sizes, "conditions": arch.conditions} if arch.conditions else {}
         memory = {"trainable": self.trainable, "frozen": self.frozen, "activation_bytes": self.activations._asdict()}
         units = [row._asdict() for row in self.rows]
         return json.dumps(totals | {"units": units, "stages": list(map(_stage_data, self._tree.stages))} | memory)
@@ -144,6 +146,9 @@ class Summary:
 
     def _notes(self) -> list[str]:
         notes = [f"input {', '.join(self.inputs)}", f"hash  {self.architecture.hash}"]
+        if conditions := self.architecture.conditions:
+            notes[0] += f", for {', '.join(conditions)}"
+            notes.insert(0, f"MACs and activations are{stated_sizes(self.architecture)}; --at gives other sizes")
         if self.by == "units":
             return notes
         total, peak = map(_megabytes, self.activations)

@@ -43,7 +43,7 @@ def command(
             raise ArcTextError(f"the code and the weights cannot both go to {output}")
         if os.path.exists(checkpoint) and not force:
             raise ArcTextError(f"{checkpoint} exists, and --weights names the file to write; --force replaces it")
-    opened = open_network(network, replace(options, initialised=bool(checkpoint)))
+    opened = open_network(network, replace(options, initialised=bool(checkpoint), pretrained=bool(checkpoint)))
     program = BlockProgram(opened.architecture) if by_blocks else None
     if checkpoint:
         with redirect_stdout(sys.stderr):

@@ -11,11 +11,11 @@ from arctext.cli import COMMAND_LINE
 from arctext.files import write_text
 from arctext.formats.model_files import is_model_file
 from arctext.loading.network import is_model
-from arctext.loading.request import Options, parse_input
+from arctext.loading.request import Options, parse_input, parse_sizes
 
 NETWORK_HELP = (
     "A network is a .arc, .onnx, .keras or .h5 file, - for stdin, model.py[:name], package.module:name, "
-    "torchvision:NAME or timm:NAME. "
+    "torchvision:NAME, timm:NAME, hf:NAME or hf:FOLDER. "
     "Naming a Python file or module runs its code."
 )
 
@@ -36,9 +36,11 @@ def emit(text: str, output: str | None) -> None:
 
 def check_options_apply(options: Options, *networks: str) -> None:
     sizes = () if any(map(is_model_file, networks)) else options.inputs
-    given = sizes or options.settings or options.training or options.script_arguments
+    given = sizes or options.settings or options.training or options.script_arguments or options.part
     if given and not any(map(is_model, networks)):
-        raise click.UsageError("--input, --set, --args and --training apply to a model; fmt --input resizes a text")
+        raise click.UsageError(
+            "--input, --part, --set, --args and --training apply to a model; fmt --input resizes a text"
+        )
 
 
 def _split(ctx: click.Context, _: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
@@ -49,7 +51,7 @@ def _split(ctx: click.Context, _: click.Parameter, texts: tuple[str, ...]) -> tu
 
 
 def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds --input, --set, --args, --training, --simplify and --inference, and passes them on as `options`."""
+    """Adds --input and the other options that say how to take a network, and passes them on as `options`."""
 
     @click.option(
         "--input",
@@ -57,8 +59,12 @@ def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
         multiple=True,
         metavar="[NAME=]CxHxW[:DTYPE]",
         help="A model's input size, without the batch. Repeat it for several inputs. B places the batch, as in 5xBx6; "
-        "B alone is one value a sample.",
+        "B alone is one value a sample. Other capitals name sizes that stay free, as in 3xHxW or L:int64.",
     )
+    @click.option(
+        "--at", multiple=True, metavar="NAME=SIZE,...", help="Give named sizes these values, as in H=256,W=320."
+    )
+    @click.option("--part", multiple=True, metavar="MODULE,...", help="Take only these modules of a model.")
     @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Set an attribute of the model first.")
     @click.option(
         "--args", "script_arguments", multiple=True, callback=_split, help="A script's own arguments, in quotes."
@@ -69,6 +75,8 @@ def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(command)
     def with_options(
         inputs: tuple[str, ...],
+        at: tuple[str, ...],
+        part: tuple[str, ...],
         settings: tuple[str, ...],
         script_arguments: tuple[str, ...],
         training: bool,
@@ -82,6 +90,8 @@ def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
             training,
             simplify=simplify or inference,
             inference=inference,
+            part=part,
+            at=parse_sizes(at),
             report=note,
             script_arguments=script_arguments,
             command_line=click.get_current_context().meta.get(COMMAND_LINE, ()),

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
@@ -23,7 +24,8 @@ def compared(first: str, second: str, options: Options, ignore: tuple[str, ...])
     if first == second == "-":
         raise click.UsageError("only one network can come from stdin")
     check_options_apply(options, first, second)
-    one, other = open_pair(first, second, options)
+    simplifies = any(word in part.lower() for part in ignore for word in ("spelling", "inference"))
+    one, other = open_pair(first, second, replace(options, one_size=simplifies))
     return diff(one.architecture, other.architecture, ignore)
 
 

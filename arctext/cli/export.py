@@ -9,7 +9,7 @@ import click
 from arctext.cli.common import NETWORK_HELP, check_options_apply, model_options, note
 from arctext.errors import ArcTextError
 from arctext.formats.model_files import check_onnx_name, export, is_model_file
-from arctext.loading.network import open_network
+from arctext.loading.network import is_hub_model, open_network
 from arctext.loading.request import Network, Options
 
 
@@ -32,11 +32,11 @@ def command(network: str, output: str, checkpoint: str | None, options: Options)
     check_onnx_name(output)
     if os.path.exists(output) and os.path.exists(network) and os.path.samefile(network, output):
         raise ArcTextError(f"{output} is the file to read, which would be lost: write to another file")
-    opened = open_network(network, replace(options, initialised=True))
+    opened = open_network(network, replace(options, initialised=True, pretrained=not checkpoint))
     with redirect_stdout(sys.stderr):
         weights = _weights(opened, checkpoint, options)
     export(opened.architecture, output, weights)
-    if not (checkpoint or is_model_file(network)):
+    if not (checkpoint or is_model_file(network) or is_hub_model(network)):
         whose = "random weights" if weights is None else "the weights that the model was made with"
         note(f"{output} has {whose}; --weights gives others")
 

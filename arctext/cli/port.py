@@ -7,7 +7,7 @@ import click
 
 from arctext.cli.common import NETWORK_HELP, emit, model_options, note
 from arctext.errors import ArcTextError, first_of
-from arctext.loading.network import inputs_of, is_model, open_network, open_pair
+from arctext.loading.network import inputs_of, is_hub_model, is_model, open_network, open_pair
 from arctext.loading.request import InputNeededError, InputSpec, Network, Options
 
 
@@ -18,7 +18,7 @@ from arctext.loading.request import InputNeededError, InputSpec, Network, Option
     "--weights",
     type=click.Path(exists=True),
     help="SOURCE's checkpoint: a .safetensors or torch file, a folder of shards, or its index. "
-    "By default, the weights that SOURCE loads itself.",
+    "By default, the weights that SOURCE loads itself, or that the hub has for it.",
 )
 @click.option("--key", help="Which weights to take from a checkpoint that has several, such as state_dict_ema.")
 @click.option("-o", "--output", required=True, type=click.Path(dir_okay=False), help="A .safetensors or .pt file.")
@@ -57,12 +57,19 @@ def command(
     if key and not weights:
         raise click.UsageError("--key chooses within the checkpoint that --weights names")
     read = [*map(str, checkpoint_files(weights)), source] if weights else [source]
+    if is_hub_model(source) and os.path.isdir(folder := os.path.expanduser(source.partition(":")[2])):
+        read += [os.path.join(folder, name) for name in os.listdir(folder)]
     if os.path.exists(output) and any(os.path.exists(file) and os.path.samefile(file, output) for file in read):
         raise ArcTextError(f"{output} is the checkpoint to read, which would be lost: write to another file")
     state = read_checkpoint(weights) if weights else {}
     ignore = (*ignore, "inference") if options.inference else ignore
     with noting_loaded() as loaded:
-        opened = _open_both(source, target, replace(options, initialised=True, simplify=False, inference=False))
+        opened = _open_both(
+            source,
+            target,
+            replace(options, initialised=True, simplify=False, inference=False, one_size=True),
+            not weights,
+        )
     models = [build(side.architecture) if side.model is None else side.model for side in opened]
     ours, theirs = (side.arguments or arguments_for(side.architecture) for side in opened)
 
@@ -92,13 +99,15 @@ def command(
     click.echo(f"{output}: {report.tensors} tensors carried over; the outputs {agreement} {report.error:.1e}")
 
 
-def _open_both(source: str, target: str, options: Options) -> tuple[Network, Network]:
+def _open_both(source: str, target: str, options: Options, fetches: bool) -> tuple[Network, Network]:
     """Both get one input. A text is read first, since it takes no other size than its own."""
+    options = replace(options, with_mask=is_hub_model(source) and is_hub_model(target))
+    giving = replace(options, pretrained=fetches)
     if is_model(source) and not is_model(target):
         second = open_network(target, options)
-        return open_network(source, replace(options, inputs=options.inputs or inputs_of(second))), second
+        return open_network(source, replace(giving, inputs=options.inputs or inputs_of(second))), second
     try:
-        first = open_network(source, options)
+        first = open_network(source, giving)
     except InputNeededError:
         return open_pair(source, target, options)
     return first, open_network(target, replace(options, inputs=_positional(options.inputs or inputs_of(first))))

@@ -61,7 +61,10 @@ def port(
     for model in source, target:
         if not isinstance(model, nn.Module):
             raise ArcTextError(f"port takes two instances of torch.nn.Module, not {type(model).__name__}")
-    arguments = example_arguments(example, input_size, kwargs, ModelState(source).float_dtype)
+    arguments = example_arguments(example, input_size, kwargs, ModelState(source).float_dtype, source)
+    if arguments.named_sizes():  # weights are the same at every size
+        sizes = capture(source, arguments.args, kwargs=arguments.kwargs, training=training).architecture.sizes
+        arguments = arguments.at_sizes(sizes, keep_names=False)
     with _Porting(source, target, (arguments, arguments), training, ignore) as porting:
         before = {tensor: tensor.detach().clone() for tensor in (*porting.filled, *porting.counters)}
         try:

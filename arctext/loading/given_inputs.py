@@ -10,25 +10,35 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from arctext.errors import ArcTextError, suggestion
-from arctext.loading.request import InputSpec, Network
+from arctext.errors import ArcTextError, UnsupportedError, suggestion
+from arctext.loading.request import InputSpec, Network, Options
 from arctext.pytorch.capture.arguments import Arguments, placeholder
-from arctext.pytorch.capture.describe import describe
+from arctext.pytorch.capture.describe import capture
 from arctext.pytorch.capture.state import ModelState
+from arctext.pytorch.parts import part
 
 _WANTS_INTEGERS = re.compile(r"describe (embedding|one_hot|gather|index_select|__getitem__)|\bInt\b|int64|[Ll]ong")
 _MOST_UNTYPED = 5  # inputs whose dtypes are tried in every combination
 
 
-def with_arguments(model: nn.Module, arguments: Arguments, training: bool) -> Network:
-    return Network(describe(model, arguments.args, kwargs=arguments.kwargs, training=training), model, arguments)
+def with_arguments(model: nn.Module, arguments: Arguments, options: Options) -> Network:
+    """The model, or the part of it that the options name. A refusal keeps the arguments, for a suggestion."""
+    if options.part:
+        piece = part(model, options.part, arguments.args, kwargs=arguments.kwargs, training=options.training)
+        model, arguments = piece, Arguments(piece.arctext_example, {})
+    try:
+        captured = capture(model, arguments.args, kwargs=arguments.kwargs, training=options.training)
+    except UnsupportedError as error:
+        error.arguments = None if options.part else arguments
+        raise
+    return Network(captured.architecture, model, arguments)
 
 
-def with_inputs(model: nn.Module, inputs: tuple[InputSpec, ...], training: bool) -> Network:
+def with_inputs(model: nn.Module, inputs: tuple[InputSpec, ...], options: Options) -> Network:
     """An input without a dtype is a float, unless the model takes it only as integers, as an embedding does."""
     _check_names(model, inputs)
     try:
-        return _described(model, inputs, training)
+        return _described(model, inputs, options)
     except ArcTextError as error:
         untyped = [index for index, spec in enumerate(inputs) if not (spec.dtype or spec.value)]
         if not _WANTS_INTEGERS.search(str(error).partition("\n")[0]) or len(untyped) > _MOST_UNTYPED:
@@ -38,14 +48,14 @@ def with_inputs(model: nn.Module, inputs: tuple[InputSpec, ...], training: bool)
         for chosen in itertools.combinations(untyped, count):
             typed = tuple(x._replace(dtype="int64") if index in chosen else x for index, x in enumerate(inputs))
             try:
-                return _described(model, typed, training)
+                return _described(model, typed, options)
             except ArcTextError as error:
                 if "describe embedding" in str(failure) and "describe embedding" not in str(error):
                     failure = error  # this attempt got further
     raise failure
 
 
-def _described(model: nn.Module, inputs: tuple[InputSpec, ...], training: bool) -> Network:
+def _described(model: nn.Module, inputs: tuple[InputSpec, ...], options: Options) -> Network:
     usual = ModelState(model).float_dtype
     values = [
         ast.literal_eval(x.value) if x.value else placeholder(x.with_batch(), getattr(torch, x.dtype or "", usual))
@@ -53,7 +63,7 @@ def _described(model: nn.Module, inputs: tuple[InputSpec, ...], training: bool) 
     ]
     positional = tuple(value for spec, value in zip(inputs, values) if not spec.name)
     named = {spec.name: value for spec, value in zip(inputs, values) if spec.name}
-    return replace(with_arguments(model, Arguments(positional, named), training), inputs=inputs)
+    return replace(with_arguments(model, Arguments(positional, named), options), inputs=inputs)
 
 
 def forward_parameters(model: nn.Module) -> list[inspect.Parameter]:

@@ -86,7 +86,7 @@ class InputSearch:
     def _on_example(self, arguments: Arguments, origin: str) -> Network:
         sizes = [InputSpec(tuple(x.shape[1:])) for x in arguments.tensors()]
         try:
-            network = with_arguments(self.model, arguments, self.options.training)
+            network = with_arguments(self.model, arguments, self.options)
         except BatchAxisError as error:
             second = [InputSpec((len(x), *x.shape[2:]), batch_axis=1) for x in arguments.tensors() if x.dim() > 1]
             raise self.batch_axis_help(error, tuple(sizes), tuple(second)) from None
@@ -126,7 +126,7 @@ class InputSearch:
             return None
         if inputs not in self.networks:
             try:
-                self.networks[inputs] = with_inputs(self.model, inputs, self.options.training)
+                self.networks[inputs] = with_inputs(self.model, inputs, self.options)
             except (MisfitError, ModelError, BatchAxisError) as error:
                 self.errors[inputs] = error
                 return None

@@ -11,10 +11,12 @@ from arctext.architecture import Architecture, load, parse
 from arctext.errors import ArcTextError
 from arctext.files import decode, read_text
 from arctext.formats.model_files import is_model_file
-from arctext.loading.request import InputNeededError, InputSpec, Network, Options
+from arctext.loading.request import HUB, InputNeededError, InputSpec, Network, Options
 from arctext.ops import BATCH, FLOAT, INT
 
-_MODEL = re.compile(r"(?P<home>.+?\.py)(?::(?P<name>.+))?|(?P<module>[A-Za-z_][\w.]+):(?P<member>.+)", re.I | re.S)
+_MODEL = re.compile(
+    r"(?P<home>(?!hf:).+?\.py)(?::(?P<name>.+))?|(?P<module>[A-Za-z_][\w.]+):(?P<member>.+)", re.I | re.S
+)
 
 
 def is_model(source: str) -> bool:
@@ -30,7 +32,37 @@ def read_stdin() -> bytes:
 
 def open_network(source: str, options: Options | None = None) -> Network:
     network = _as_spelt(source, options)
+    if options and (options.at or (network.architecture.conditions and (options.one_size or options.simplify))):
+        network = _at_one_size(network, options)
     return replace(network, architecture=as_asked(network.architecture, options)) if options else network
+
+
+def _at_one_size(network: Network, options: Options) -> Network:
+    """A model is described anew, so that its text is the one that numbers in `--input` would give."""
+    from arctext.analysis.fixing import fixed, sizes_text
+
+    if not (sizes := network.architecture.sizes):
+        options.report("--at does not apply to a network without named sizes; --input 3xHxW names a model's")
+        return network
+    if options.at:
+        sizes = dict(options.at)
+    else:
+        options.report(f"sizes: {sizes_text(sizes)}, since this needs one size; --at gives others")
+    arch = fixed(network.architecture, sizes)
+    if network.model is None or network.arguments is None:
+        return replace(network, architecture=arch)
+
+    from arctext.loading.given_inputs import with_arguments
+
+    arguments = network.arguments.at_sizes(sizes, keep_names=False)
+    inputs = tuple(
+        x._replace(size=tuple(sizes.get(str(n).partition("@")[0], n) for n in x.size)) for x in network.inputs
+    )
+    return replace(with_arguments(network.model, arguments, replace(options, part=())), inputs=inputs)
+
+
+def is_hub_model(source: str) -> bool:
+    return source.lower().startswith(f"{HUB}:") and is_model(source)
 
 
 def as_asked(arch: Architecture, options: Options) -> Architecture:
@@ -62,7 +94,12 @@ def _as_spelt(source: str, options: Options | None) -> Network:
 
 
 def open_pair(first: str, second: str, options: Options) -> tuple[Network, Network]:
-    """Two networks to compare. A file that does not declare its input gets the other's."""
+    """Two networks to compare. A file that does not declare its input gets the other's, as a hub's model does."""
+    if is_hub_model(first) and not is_hub_model(second):
+        with suppress(InputNeededError):
+            other = open_network(second, options)
+            return open_network(first, replace(options, neighbours_inputs=inputs_of(other))), other
+        options = replace(options, with_mask=False)
     try:
         one = open_network(first, options)
     except InputNeededError as error:

@@ -6,20 +6,24 @@ import importlib
 import importlib.util
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from contextlib import chdir, contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import nn
 
-from arctext.errors import ArcTextError, MisfitError, suggestion
+from arctext.errors import ArcTextError, MisfitError, UnsupportedError, suggestion
 from arctext.loading.given_inputs import forward_parameters, with_inputs
+from arctext.loading.hub import hub_model
+from arctext.loading.hub_inputs import at_one_length, task_inputs, with_values
 from arctext.loading.input_size import InputSearch
 from arctext.loading.model_choice import ModelFile
-from arctext.loading.request import ZOOS, InputSpec, Network, Options
+from arctext.loading.request import HUB, ZOOS, InputSpec, Network, Options
 from arctext.loading.script.effects import effects_of
 from arctext.loading.script.guards import Stopped, guarded
 from arctext.loading.script.ledger import Place, ledger
@@ -32,16 +36,19 @@ from arctext.loading.zoos import zoo_model
 from arctext.pytorch.capture.locate import ModelError, model_error
 from arctext.pytorch.capture.modes import inner_network
 from arctext.pytorch.capture.sequences import BatchAxisError
+from arctext.pytorch.parts import largest_part
 
 _ALWAYS_KNOWN = {"nn": nn, "SimpleNamespace": SimpleNamespace}
 
 
 def open_model(home: str, expression: str | None, options: Options) -> Network:
-    """`home` is a .py file, a module's name or a zoo. The user's prints go to stderr."""
+    """`home` is a .py file, a module's name, a zoo or the hub. The user's prints go to stderr."""
     typed = f"{home}:{expression}" if expression else home
     if not options.initialised:  # otherwise an earlier model is still to be run, and needs its file's patches
         undo_patches()
     with _as_a_script(home, options):
+        if home.lower() == HUB:
+            return _open_hub_model((expression or "").strip(), typed, options)
         if home.lower() not in ZOOS:
             return _open_file(home, expression and expression.strip(), typed, options)
         with _running(f"making {typed}"):
@@ -51,6 +58,37 @@ def open_model(home: str, expression: str | None, options: Options) -> Network:
         for setting in options.settings:
             _apply(model, setting)
         return _described(InputSearch(model, None, ast.Pass(), typed, options), options.inputs or (InputSpec(size),))
+
+
+def _open_hub_model(name: str, typed: str, options: Options) -> Network:
+    with _running(f"making {typed}"):
+        model = hub_model(os.path.expanduser(name), options.initialised, options.pretrained)
+    for setting in options.settings:
+        _apply(model, setting)
+    search = InputSearch(model, None, ast.Pass(), typed, options)
+    search.required = []  # a transformers model takes any of its inputs
+    network = _described(search, options.inputs) if options.inputs else _on_task_inputs(search)
+    if not (options.initialised and network.arguments) or options.part:
+        return network
+    return replace(network, arguments=with_values(network.arguments, network.architecture.sizes, model.config))
+
+
+def _on_task_inputs(search: InputSearch) -> Network:
+    """Or on those of the network beside it, if they fit. A model that takes no named length gets a usual one."""
+    model, options = search.model, search.options
+    if options.neighbours_inputs:
+        with suppress(ArcTextError):
+            network = with_inputs(model, options.neighbours_inputs, options)
+            options.report(f"input: {' and '.join(map(str, network.inputs))}, as for the other network")
+            return network
+    if not (inputs := task_inputs(model, options.with_mask)):
+        raise search.help()
+    fixed, found = at_one_length(inputs, model.config), None
+    with suppress(UnsupportedError, ModelError):
+        found = with_inputs(model, inputs, options) if inputs != fixed else None
+    network = found or _described(search, fixed)
+    options.report(f"input: {' and '.join(map(str, network.inputs))}, for {type(model).__name__}")
+    return network
 
 
 def _open_file(home: str, expression: str | None, typed: str, options: Options) -> Network:
@@ -91,13 +129,18 @@ def _described(search: InputSearch, inputs: tuple[InputSpec, ...]) -> Network:
     if inputs and len(inputs) < len(search.required):
         raise search.help()
     try:
-        return with_inputs(model, inputs, search.options.training) if inputs else search.find()
+        return with_inputs(model, inputs, search.options) if inputs else search.find()
     except BatchAxisError as error:
         second = tuple(x._replace(batch_axis=min(1, len(x.size))) for x in inputs)
         raise (search.batch_axis_help(error, inputs, second) if inputs else error) from None
-    except MisfitError as error:
+    except UnsupportedError as error:
+        if names := error.arguments and largest_part(model, error.arguments, search.options.training):
+            command = f"{search.options.command(search.typed, search.typed)} --part {shlex.quote(','.join(names))}"
+            raise UnsupportedError(f"{error}\nThis part of the model can be described:\n\n    {command}") from None
         advice = f"\nThe input was {' and '.join(map(str, inputs))}; a size has no batch, as in 3x32x32."
-        raise (MisfitError(f"{error}{advice}") if inputs else error) from None
+        if inputs and isinstance(error, MisfitError):
+            raise MisfitError(f"{error}{advice}") from None
+        raise
     except ModelError as error:
         cause = error.__cause__
         if isinstance(cause, AttributeError) and isinstance(cause.obj or model, nn.Module):

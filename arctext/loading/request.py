@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from arctext import limits
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError, suggestion
-from arctext.graph.terms import NAMED_SIZE
+from arctext.graph.terms import NAME, NAMED_SIZE
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from arctext.pytorch.capture.arguments import Arguments
 
 ZOOS = ("torchvision", "timm")
+HUB = "hf"
 DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "uint8", "bool")
 
 _DTYPE_NAMES = {"float": "float32", "half": "float16", "double": "float64", "long": "int64", "int": "int64"}
@@ -56,7 +57,7 @@ class InputSpec(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
-    """How to describe a model. A text takes only `simplify` and `inference`."""
+    """How to describe a model. A text takes only `simplify`, `inference`, `at` and `one_size`."""
 
     inputs: tuple[InputSpec, ...] = ()
     settings: tuple[str, ...] = ()  # `attribute=value`
@@ -68,6 +69,11 @@ class Options:
     command_line: tuple[str, ...] = ()  # as it was typed, from the program's name on
     simplify: bool = False
     inference: bool = False  # as in `arctext.simplify`
+    part: tuple[str, ...] = ()  # the modules to describe in place of the whole model
+    at: tuple[tuple[str, int], ...] = ()  # values for the named sizes
+    one_size: bool = False  # the command cannot work on named sizes, which then take their stated values
+    pretrained: bool = False  # a hub's model needs its published weights
+    with_mask: bool = True  # a hub's model takes its attention mask
 
     def command(self, typed: str, source: str, inputs: Sequence[object] = ()) -> str:
         """The user's command, ready to paste, with `source` where `typed` stood and with other inputs."""
@@ -135,3 +141,12 @@ def parse_input(text: str) -> InputSpec:
     return InputSpec(
         tuple(int(part) if part.isdigit() else part for part in parts), dtype or None, name or None, batch_axis
     )
+
+
+def parse_sizes(texts: Sequence[str]) -> tuple[tuple[str, int], ...]:
+    """`H=256,W=320`, in one text or several."""
+    parts = [part for text in texts for part in text.split(",")]
+    found = [re.fullmatch(rf"\s*({NAME.pattern})\s*=\s*([0-9]{{1,12}})\s*", part) for part in parts]
+    if not all(found):
+        raise ArcTextError(f"--at takes values for named sizes, such as H=256,W=320, not {','.join(parts)[:40]!r}")
+    return tuple((match[1], int(match[2])) for match in found if match)

@@ -25,6 +25,13 @@ def model_names(zoo: str) -> list[str]:
     return [name for group in (models, models.segmentation, models.video) for name in models.list_models(group)]
 
 
+def detector_names() -> list[str]:
+    """torchvision's detectors, of which a part can be described."""
+    from torchvision import models
+
+    return models.list_models(models.detection)
+
+
 def zoo_model(zoo: str, expression: str, initialised: bool = True) -> tuple[nn.Module, tuple[int, ...]]:
     """The model `NAME` or `NAME(keyword=literal, ...)`, and the input size that the zoo gives for it."""
     name, bracket, rest = expression.strip().partition("(")
@@ -38,7 +45,7 @@ def zoo_model(zoo: str, expression: str, initialised: bool = True) -> tuple[nn.M
         raise ArcTextError(
             f"a zoo's model takes literal keyword arguments, as in {zoo}:{name}(num_classes=10)"
         ) from None
-    names = model_names(zoo)
+    names = model_names(zoo) + (detector_names() if zoo == "torchvision" else [])
     if name.partition(".")[0] not in names:
         raise ArcTextError(f"{zoo} has no model {name} that takes one image or clip{suggestion(name, names)}")
     with nullcontext() if initialised else SkipInitialising():
@@ -58,6 +65,9 @@ def _torchvision_model(name: str, options: dict[str, Any]) -> tuple[nn.Module, t
     from torchvision import models
 
     family = models.get_model_builder(name).__module__
+    if ".detection." in family:
+        model = models.get_model(name, **{"weights_backbone": None} | options)
+        return model, (3, *(model.transform.fixed_size or model.transform.min_size[-1:] * 2))
     if ".segmentation." in family:
         options = {"weights_backbone": None} | options
     elif family.endswith(("googlenet", "inception")):

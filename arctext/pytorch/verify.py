@@ -68,7 +68,7 @@ def verify(
     with BORROWING, torch.random.fork_rng(devices=[]), ModelState(model).as_when_training():
         torch.manual_seed(0)
         state = ModelState(model)
-        arguments = example_arguments(example, input_size, kwargs, state.float_dtype)
+        arguments = example_arguments(example, input_size, kwargs, state.float_dtype, model)
         model = materialised(model, arguments) if state.is_lazy else model
         captured = capture(model, arguments.args, kwargs=arguments.kwargs, training=training)
         sizes = captured.architecture.sizes_near(_odd_sizes(arguments.named_sizes()))

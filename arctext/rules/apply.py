@@ -1,7 +1,6 @@
 """Rewrites an Architecture with another rule set than the exact one."""
 
 from arctext.architecture import Architecture, collector_paused
-from arctext.errors import ArcTextError
 from arctext.graph.node import Node, Origin
 from arctext.graph.rewrite import RuleSet, Weights, rewrite
 
@@ -12,11 +11,6 @@ def rewritten(arch: Architecture, rule_set: RuleSet, weights: Weights | None = N
 
     Each new node's `origin.node` is the node of `arch` that it stands for.
     """
-    if arch.conditions:
-        sizes = " ".join(f"--at {name}={size}" for name, size in arch.sizes.items())
-        raise ArcTextError(
-            f"only a text for one size can be simplified; fix its sizes first, as with {sizes} or resize"
-        )
     inputs, nodes = copied(arch, weights)
     return Architecture.from_graph(inputs, rewrite(nodes, rule_set, weights)[-1], weights)
 

@@ -23,8 +23,8 @@ OUTCOMES = ("passed", "refused", "wrong", "crashed", "no small model")
 
 def usual_inputs(task, model):
     config, tokens = model.config, torch.randint(5, 30, (1, 12))
-    if task in ("causal", "masked"):
-        return {"input_ids": tokens}
+    if task in ("causal", "masked") or config.model_type == "imagegpt":
+        return {"inputs" if config.model_type == "perceiver" else "input_ids": tokens}
     if config.model_type == "whisper":
         return {"input_features": torch.randn(1, 80, 2 * config.max_source_positions), "decoder_input_ids": tokens}
     side = getattr(getattr(config, "vision_config", config), "image_size", None) or 224

@@ -1,4 +1,4 @@
-"""Small models of transformers' types. Only sizes are changed; every setting keeps its default."""
+"""Small models of transformers' types. Only sizes are changed, and what a type cannot run without."""
 
 import contextlib
 
@@ -11,7 +11,21 @@ TASKS = {
     "masked": (modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES, "AutoModelForMaskedLM"),
     "image": (modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES, "AutoModelForImageClassification"),
 }
-MOST_PARAMETERS = 120e6
+MOST_PARAMETERS = 180e6
+# A default configuration leaves these open, or gives a model that transformers itself cannot run.
+_OPEN = {"vocab_size": 320, "num_experts_per_tok": 2, "n_routed_experts": 8, "n_shared_experts": 1}
+_NEEDED = {
+    "bamba": {"attn_layer_indices": [1]},
+    "granitemoehybrid": {"layer_types": ["mamba", "attention"]},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
+    "mamba2": {"n_groups": 1},
+    "nemotron": {"num_key_value_heads": 2},
+    "xmod": {"default_language": "en_XX"},
+    "esm": {"pad_token_id": 1},
+    "bailing_hybrid": {"n_group": 2, "num_experts": 8, "num_local_experts": 8},
+    **{kind: {"head_dim": 32} for kind in ("hunyuan_v1_dense", "hunyuan_v1_moe", "ministral")},
+    **{kind: {"num_kv_shared_layers": 0} for kind in ("gemma3n_text", "gemma4_text", "gemma4_unified_text")},
+}
 
 _DEPTH = "num_hidden_layers n_layer n_layers num_layers encoder_layers decoder_layers num_decoder_layers depth"
 _FEW = {
@@ -25,6 +39,9 @@ _FEW = {
     **dict.fromkeys("dense_intermediate_size moe_shared_expert_intermediate_size mlp_dim".split(), 64),
     **dict.fromkeys("mamba_chunk_size chunk_size mamba_d_state state_size ssm_state_size".split(), 16),
     **dict.fromkeys("q_lora_rank o_lora_rank".split(), 32),
+    **dict.fromkeys("entity_vocab_size encoder_hash_byte_group_vocab".split(), 320),
+    **dict.fromkeys("num_self_attends_per_block num_blocks".split(), 2),
+    "attention_hidden_size": 64,
     "max_position_embeddings": 512,
 }
 _WIDTHS = "hidden_size d_model n_embd embed_dim emb_dim dim embedding_size embedding_dim word_embed_proj_dim"
@@ -40,8 +57,11 @@ def _shrunk(config, layers, narrow):
     heads = next((whole[name] for name in _HEADS.split() if name in whole), 0)
     width = next((whole[name] for name in _WIDTHS.split() if name in whole), 0)
     for name, value in values.items():
-        if isinstance(part := getattr(config, name, None), transformers.PreTrainedConfig):
+        if isinstance(part := vars(config).get(name), transformers.PreTrainedConfig):
             changes[name] = value | _shrunk(part, layers, narrow)
+            changes[name].pop("per_layer_config", None)
+        elif value is None and name in _OPEN:
+            changes[name] = _OPEN[name]
         elif name in whole and name in _FEW:
             changes[name] = min(value, _FEW[name])
         elif name in whole and name.endswith(("token_id", "token_index")) and value >= _FEW["vocab_size"]:
@@ -54,7 +74,7 @@ def _shrunk(config, layers, narrow):
             changes[name] = max(1, value * 2 // heads)
         elif name in whole and narrow and heads > 2 and name in _WIDTHS.split() and value == width:
             changes[name] = width // heads * 2
-    return changes
+    return changes | _NEEDED.get(config.model_type, {})
 
 
 def small_model(kind, auto_class, inputs_of):
@@ -63,6 +83,7 @@ def small_model(kind, auto_class, inputs_of):
     for layers, narrow in (2, True), (4, True), (2, False), (0, True), (0, False), (None, None):
         with contextlib.suppress(Exception):
             config = usual if layers is None else type(usual)(**_shrunk(usual, layers, narrow))
+            config.architectures = config.architectures or []
             with torch.device("meta"):
                 if sum(x.numel() for x in auto.from_config(config).parameters()) > MOST_PARAMETERS:
                     continue

@@ -161,8 +161,10 @@ def _replaced(value: Any, replace: Replace, path: tuple[Key, ...]) -> Any:
 
 
 def example_arguments(
-    example: Any, input_size: InputSize | None, kwargs: Mapping[str, Any] | None, dtype: torch.dtype
+    example: Any, input_size: InputSize | None, kwargs: Mapping[str, Any] | None, dtype: torch.dtype, model: Any = None
 ) -> Arguments:
+    if example is None and input_size is None and not kwargs:
+        example = getattr(model, "arctext_example", None)  # a part of a model knows its own
     if input_size is not None:
         if example is not None:
             raise ArcTextError("give an example or an input_size, not both")

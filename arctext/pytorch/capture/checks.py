@@ -52,7 +52,7 @@ def _answer(question: str, operand: ast.expr, wanted: bool) -> bool | None:
 
 def _model_frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_name != "_run_model":
+    while frame and frame.f_code.co_name != "run_model":
         if is_users(frame.f_code.co_filename):
             yield frame
         frame = frame.f_back

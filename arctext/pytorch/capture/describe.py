@@ -1,4 +1,4 @@
-"""`describe`: runs a model's real `forward` on tensors without data, and makes the record canonical."""
+"""Runs a model's real `forward` on tensors without data, and makes the record canonical."""
 
 import copy
 import math
@@ -40,24 +40,6 @@ class Captured(NamedTuple):
     weights: Weights  # for the architecture's nodes
 
 
-def describe(
-    model: Any,
-    example: Any = None,
-    *,
-    input_size: InputSize | None = None,
-    kwargs: Mapping[str, Any] | None = None,
-    training: bool = False,
-) -> Architecture:
-    """The architecture of a torch module. The model, its statistics and the random state are left as they were.
-
-    `example` is a tensor or a tuple of arguments, whose first axis is the batch; only shapes and dtypes are read.
-    `input_size` is a size without the batch, or a list of them. `training` describes the training graph.
-    For a batch on another axis, give `input_size=(5, "B", 6)` or the example `with_batch_axis(x, 1)`.
-    For a text that holds at many sizes, name them: `input_size=(3, "H", "W")`, or `with_named_axes(ids, {1: "L"})`.
-    """
-    return capture(model, example, input_size=input_size, kwargs=kwargs, training=training).architecture
-
-
 @collector_paused()
 def capture(
     model: Any,
@@ -72,7 +54,7 @@ def capture(
         raise ArcTextError(f"the model must be an instance of torch.nn.Module, not {model!r:.60}")
     with BORROWING:
         state = ModelState(model)
-        arguments = example_arguments(example, input_size, kwargs, state.float_dtype)
+        arguments = example_arguments(example, input_size, kwargs, state.float_dtype, model)
         if state.is_lazy:
             model = materialised(model, arguments)
             state = ModelState(model)
@@ -129,12 +111,12 @@ def _record(model: Any, arguments: Arguments, tracer: Tracer) -> tuple[list[Node
     state = tracer.state
     with state.borrowed(tracer.training, traced=True):
         _enter_mode(tracer)
-        inputs, output = _run_model(model, arguments, tracer, BATCH)
+        inputs, output = run_model(model, arguments, tracer, BATCH)
         if state.drew_random_numbers():
             raise UnsupportedError("cannot describe the model: forward draws from Python's or NumPy's random numbers")
 
         def differs_again(batch: int, earlier: list[Node] | None = None) -> bool:
-            return _fingerprint(_run_model(model, arguments, tracer, batch, earlier)[1]) != _fingerprint(output)
+            return _fingerprint(run_model(model, arguments, tracer, batch, earlier)[1]) != _fingerprint(output)
 
         may_keep_state = not tracer.training and (state.changed() or tracer.overwrote_real_tensors())
         if may_keep_state and differs_again(BATCH, inputs):
@@ -155,7 +137,7 @@ def _enter_mode(tracer: Tracer) -> None:
         raise tracer.memory.refusal or model_error("train", error, tracer.state.module_names) from error
 
 
-def _run_model(
+def run_model(
     model: Any, arguments: Arguments, tracer: Tracer, batch: int, earlier: list[Node] | None = None
 ) -> tuple[list[Node], Node]:
     inputs: list[Node] = []

@@ -36,7 +36,7 @@ def place(frames: Iterable[tuple[FrameType, int]], module_names: Mapping[int, st
     module = line = ""
     for frame, number in frames:
         filename = frame.f_code.co_filename
-        if frame.f_code.co_name == "_run_model":  # what lies beyond called us, and is no part of the model
+        if frame.f_code.co_name == "run_model":  # what lies beyond called us, and is no part of the model
             break
         owner = frame.f_locals.get("self")
         if not module and isinstance(owner, torch.nn.Module):

@@ -17,6 +17,7 @@ from arctext.pytorch.codegen.constructors import Instance, constructor
 from arctext.pytorch.codegen.drafts import Context, Draft
 from arctext.pytorch.codegen.initial import dependent_values
 from arctext.pytorch.codegen.program import FlatWriter, file_source, module_source
+from arctext.pytorch.codegen.site import formula_source
 from arctext.pytorch.codegen.wrapping import laid_out
 
 Value = TypeVar("Value")
@@ -43,7 +44,7 @@ class BlockProgram:
     @collector_paused()
     def __init__(self, arch: Architecture) -> None:
         self.tree = blocks(arch)
-        self.context = Context(self.tree.flow)
+        self.context = Context(self.tree.flow, ["batch", *map(formula_source, arch.sizes)] * bool(arch.sizes))
         self.classes: list[str] = []
         self.class_names: Counter[str] = Counter()
         self.attributes: dict[Node | Stage, str] = {}  # each part's name in the module that holds it
@@ -101,7 +102,7 @@ class BlockProgram:
                 self.class_names[stem] += 1
                 name = stem + str(self.class_names[stem]) * (self.class_names[stem] > 1)
                 writer = self._noted(ClassWriter(family, shapes))
-                self.classes.append(writer.source(name, parameters))
+                self.classes.append(writer.source(name, parameters + self.context.sizes))
                 for index, draft in enumerate(writer.drafts):
                     instances[block_of[draft]] = Instance(name, writer.signature.arguments, index)
         for stage in stages:

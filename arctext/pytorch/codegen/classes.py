@@ -153,6 +153,8 @@ class ClassWriter:
 
     def _axes(self, widths: list[Column]) -> dict[str, Column]:
         """Names the axes after the batch of an image or a sequence. Its channels are as many as the first layer's."""
+        if self.drafts[0].context.sizes:
+            return {}
         if {shape[0] for shape in self.shapes} != {BATCH} or {len(shape) for shape in self.shapes} not in ({3}, {4}):
             return {}
         columns = list(zip(*self.shapes))[1:]
@@ -168,7 +170,7 @@ class ClassWriter:
         if signature.used_axes:
             names = [name if name in signature.used_axes else "_" for name in signature.axes]
             return [f"{', '.join(['batch' if has_batch else '_', *names])} = x.shape"]
-        if not has_batch:
+        if not has_batch or self.drafts[0].context.sizes:
             return []
         axes = tuple(next(axis for axis, size in enumerate(shape) if batched(size)) for shape in self.shapes)
         multiples = tuple(shape[axis] // BATCH for shape, axis in zip(self.shapes, axes))

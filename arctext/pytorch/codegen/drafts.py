@@ -31,7 +31,8 @@ class Statement(NamedTuple):
 class Context:
     """What the drafts of one file share."""
 
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Flow, sizes: list[str]) -> None:
+        self.sizes = sizes  # with named sizes, the variables that each block is given: the batch's and theirs
         self.flow, self.precision = flow, Precision(flow.nodes)
         self.tables: dict[str, Code] = {}  # the name of each long table, by its text
         self.constructors: dict[Stage, str] = {}
@@ -123,7 +124,8 @@ class Draft:
     def _stage(self, stage: Stage) -> None:
         read = self.context.reads(stage)
         entry = self.names[read[0]]
-        extras = ["".join(f", {self.names[x]}" for x in self.context.extras(block)) for block in stage.blocks]
+        given = [[*(self.names[x] for x in self.context.extras(block)), *self.context.sizes] for block in stage.blocks]
+        extras = ["".join(f", {name}" for name in names) for names in given]
         self.uses[read[0]] -= 1
         name = entry if not self.uses[read[0]] and entry[0] in "xy" and entry.isidentifier() else self._free("y")
         if name != entry and not self.uses[read[0]]:

@@ -89,6 +89,8 @@ def simplify(arch: Architecture, inference: bool = False) -> Architecture:
 @collector_paused()
 def simplified(arch: Architecture, rule_set: RuleSet, weights: Weights | None = None) -> Architecture:
     """Applies the exact rules, these and the layout pass until nothing changes. `weights` is extended to it."""
+    if arch.conditions:
+        raise ArcTextError("only a text for one size can be simplified; arctext.resize(arch, arch.sizes) gives one")
     weights, rule_set = {} if weights is None else weights, EXACT + rule_set
     result, is_unsure = _once(arch, rule_set, weights)
     # Where a layout hung on the spelling, it goes on until a text comes again, and takes the least of those that do.

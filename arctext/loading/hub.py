@@ -1,0 +1,114 @@
+"""`hf:NAME` and `hf:FOLDER`: a transformers model from its configuration. No code of a repository is ever run."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from arctext import limits
+from arctext.errors import ArcTextError
+from arctext.extras import needs_extra
+from arctext.pytorch.uninitialised import SkipInitialising
+
+_LARGE = 2**16  # values, from which an empty tensor is taken for a parameter to be
+
+
+def hub_model(name: str, initialised: bool, pretrained: bool) -> nn.Module:
+    """With its published weights if `pretrained`, with random ones if `initialised`, and otherwise with none."""
+    with needs_extra("hub"):
+        import transformers
+
+    with _quietly(transformers):
+        config = _configuration(transformers, name)
+        kind = _model_class(transformers, config, name)
+        with _without_weights():
+            model = _from_configuration(kind, config)
+        if not (initialised or pretrained):
+            return model
+        limits.check(sum(x.numel() for x in model.parameters()), limits.BUILT_VALUES, "parameters to allocate")
+        return _with_weights(type(model), name) if pretrained else _from_configuration(kind, config)
+
+
+@contextmanager
+def _quietly(transformers: Any) -> Iterator[None]:
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+def _configuration(transformers: Any, name: str) -> Any:
+    if os.path.isdir(name) and not os.path.isfile(os.path.join(name, "config.json")):
+        raise ArcTextError(f"the folder {name} has no config.json")
+    if not os.path.exists(name) and (name.startswith((".", "/")) or name.count("/") > 1):
+        raise ArcTextError(f"cannot read {name}: No such folder")
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:  # a configuration is checked by its own class, with errors of any kind
+        cause = str(error).strip().partition("\n")[0]
+        if "custom code" in cause:
+            cause = "its model is code in the repository, which arctext never runs. Name a .py file that makes it"
+        raise ArcTextError(f"cannot read the configuration of hf:{name}: {cause}") from None
+    config._name_or_path = ""  # which would say that weights were loaded
+    # A configuration may name a kernel, which is code from the hub. Each model's own choice computes the same.
+    config._attn_implementation = config._experts_implementation = None
+    return config
+
+
+def _model_class(transformers: Any, config: Any, name: str) -> Any:
+    """The class that the weights were saved from, or else the model without a head."""
+    for saved in config.architectures or ():
+        kind = getattr(transformers, saved, None) if isinstance(saved, str) else None
+        if isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel):
+            return kind
+    if config.model_type == "timm_wrapper":
+        return transformers.TimmWrapperForImageClassification
+    if config.architectures and str(config.architectures[0]).endswith("LMHeadModel"):  # a name of older releases
+        return transformers.AutoModelForCausalLM
+    if config.architectures:
+        raise ArcTextError(f"hf:{name} is a {config.architectures[0]!s:.80}, which transformers does not have")
+    return transformers.AutoModel
+
+
+def _from_configuration(kind: Any, config: Any) -> nn.Module:
+    if issubclass(kind, nn.Module):
+        return kind._from_config(config, dtype=torch.float32).eval()
+    return kind.from_config(config, dtype=torch.float32, trust_remote_code=False).eval()
+
+
+def _with_weights(kind: Any, name: str) -> nn.Module:
+    import transformers
+
+    try:
+        model, report = kind.from_pretrained(
+            name, config=_configuration(transformers, name), dtype=torch.float32, output_loading_info=True
+        )
+    except OSError as error:
+        raise ArcTextError(f"cannot fetch the weights of hf:{name}: {str(error).strip().splitlines()[0]}") from None
+    if missing := sorted(report["missing_keys"]):
+        raise ArcTextError(f"the checkpoint of hf:{name} lacks {len(missing)} tensors, such as {missing[0]}")
+    model.name_or_path = name
+    return model
+
+
+class _Unallocated(SkipInitialising):
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        if func is torch.empty and (meta := func(*args, **(kwargs or {}) | {"device": "meta"})).numel() >= _LARGE:
+            return meta
+        return super().__torch_function__(func, types, args, kwargs)
+
+
+@contextmanager
+def _without_weights() -> Iterator[None]:
+    """Within this, parameters go to the meta device. Buffers keep their values, which are part of the text."""
+
+    def emptied(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
+        return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+
+    with nn.modules.module.register_module_parameter_registration_hook(emptied), _Unallocated():
+        yield

@@ -1,0 +1,79 @@
+"""The inputs of a transformers model's task: tokens, a mask, pixels, audio and a decoder's tokens."""
+
+import inspect
+from typing import Any
+
+import torch
+
+from arctext.loading.request import InputSpec
+from arctext.pytorch.capture.arguments import Arguments
+
+Size = tuple[int | str, ...]
+
+# For a model that takes one length at a time.
+_LENGTHS = {"L": 128, "T": 32, "SAMPLES": 16_000, "FRAMES": 128}
+
+
+def task_inputs(model: Any, with_mask: bool) -> tuple[InputSpec, ...]:
+    """Lengths are named sizes. An image has the size that the configuration gives."""
+    config, takes = model.config, inspect.signature(model.forward).parameters
+    main = model.main_input_name if isinstance(model.main_input_name, str) else model.main_input_name[0]
+    compares_two = {"input_ids", "pixel_values"} <= takes.keys() and not model.can_generate()  # as CLIP does
+    compares_two = compares_two and hasattr(config, "vision_config")
+    sizes: dict[str, Size] = {}
+    if main == "input_ids" or compares_two:
+        sizes["input_ids"] = ("L",)
+        sizes |= {"attention_mask": ("L",)} if with_mask and "attention_mask" in takes else {}
+    if main in ("pixel_values", "pixel_values_videos") or compares_two:
+        sizes["pixel_values" if compares_two else main] = _pixels(config)
+    if main == "input_values":
+        is_spectrogram = hasattr(config, "num_mel_bins") and hasattr(config, "max_length")
+        sizes[main] = (config.max_length, config.num_mel_bins) if is_spectrogram else ("SAMPLES",)
+    if main == "input_features":
+        sizes[main] = _audio_features(config)
+    if not sizes:
+        return ()
+    if config.is_encoder_decoder and "decoder_input_ids" in takes and "Classification" not in type(model).__name__:
+        sizes["decoder_input_ids"] = ("T",)
+    return tuple(
+        InputSpec(size, "int64" if name.endswith(("_ids", "_mask")) else None, name) for name, size in sizes.items()
+    )
+
+
+def _pixels(config: Any) -> Size:
+    if published := (getattr(config, "pretrained_cfg", None) or {}).get("input_size"):  # a timm model's
+        return tuple(published)
+    vision = getattr(config, "vision_config", None) or getattr(config, "encoder", None) or config
+    side = getattr(vision, "image_size", None) or 224
+    frames = [vision.num_frames] if getattr(vision, "num_frames", None) else []
+    return *frames, getattr(vision, "num_channels", 3), *((side, side) if isinstance(side, int) else side)
+
+
+def _audio_features(config: Any) -> Size:
+    bins = getattr(config, "num_mel_bins", None)
+    if bins and hasattr(config, "max_source_positions"):  # as in Whisper, whose first layers halve the frames
+        return bins, 2 * config.max_source_positions
+    names = ("feature_projection_input_dim", "input_feat_per_channel")
+    return "FRAMES", next((getattr(config, name) for name in names if hasattr(config, name)), bins or 80)
+
+
+def at_one_length(inputs: tuple[InputSpec, ...], config: Any) -> tuple[InputSpec, ...]:
+    longest = getattr(config.get_text_config(), "max_position_embeddings", None)
+    lengths = _LENGTHS | ({"L": min(_LENGTHS["L"], longest)} if isinstance(longest, int) and longest > 0 else {})
+    return tuple(x._replace(size=tuple(lengths[n] if isinstance(n, str) else n for n in x.size)) for x in inputs)
+
+
+def with_values(arguments: Arguments, sizes: dict[str, int], config: Any) -> Arguments:
+    """Varied tokens and a mask that hides none, for a command that runs the model. Zeros would show few faults."""
+    vocabulary = getattr(config.get_text_config(), "vocab_size", None) or 2
+    arguments = arguments.at_sizes(sizes)
+
+    def fill(tensor: torch.Tensor, path: tuple[Any, ...]) -> torch.Tensor:
+        if tensor.dtype is not torch.int64 or not (str(path[0]).endswith(("input_ids", "mask")) or path[0] == 0):
+            return tensor
+        tokens = (5 + 7 * torch.arange(tensor.numel()).view(tensor.shape)) % vocabulary
+        values = torch.ones_like(tokens) if str(path[0]).endswith("mask") else tokens
+        vars(values).update(vars(tensor))  # its batch axis and its names
+        return values
+
+    return arguments.replace_tensors(fill)
