@@ -70,7 +70,7 @@ def command(
             replace(options, initialised=True, simplify=False, inference=False, one_size=True),
             not weights,
         )
-    models = [build(side.architecture) if side.model is None else side.model for side in opened]
+    models = [build(side.named or side.architecture) if side.model is None else side.model for side in opened]
     ours, theirs = (side.arguments or arguments_for(side.architecture) for side in opened)
 
     with redirect_stdout(sys.stderr):

@@ -37,12 +37,14 @@ class Conditions(Domain):
         self._set_values(values)
 
     def restart(self, texts: Iterable[str]) -> None:
-        """Knows these conditions alone from now on, and takes the usual values that meet them."""
+        """Knows these conditions alone from now on."""
         self._forget(self.values)
         for condition in map(read_condition, texts):
             if unknown := names_in(condition.terms).difference(self.values):
                 raise ShapeError(f"{min(unknown)} is the size of no input's axis")
             Conditions.add(self, condition)
+
+    def take_usual_values(self) -> None:
         usual = USUAL_LENGTH if len(self.allowed) == 1 else USUAL_SIDE
         self._set_values(self.values_near(dict.fromkeys(self.allowed, usual)))
 
@@ -223,6 +225,7 @@ def stated_conditions(names: Iterable[str], texts: Iterable[str]) -> Conditions:
     domain = Conditions(dict.fromkeys(names, 1))
     limits.check(len(domain.values), limits.NAMES, "named sizes")
     domain.restart(texts)
+    domain.take_usual_values()
     return domain
 
 

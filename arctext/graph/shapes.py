@@ -39,7 +39,7 @@ def is_one(size: int) -> bool:
 @lru_cache(maxsize=4096)
 def batch_first(shape: Shape) -> bool:
     """Whether the shape is the batch followed by sizes without it, the only kind that the paper knows."""
-    return len(shape) > 1 and shape[0] == BATCH and not has_batch(shape[1:])
+    return len(shape) > 1 and not is_named(shape[:1]) and shape[0] == BATCH and not has_batch(shape[1:])
 
 
 def at_batch(size: int, batch: int = 1) -> int:

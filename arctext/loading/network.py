@@ -50,7 +50,7 @@ def _at_one_size(network: Network, options: Options) -> Network:
         options.report(f"sizes: {sizes_text(sizes)}, since this needs one size; --at gives others")
     arch = fixed(network.architecture, sizes)
     if network.model is None or network.arguments is None:
-        return replace(network, architecture=arch)
+        return replace(network, architecture=arch, named=network.architecture)
 
     from arctext.loading.given_inputs import with_arguments
 

@@ -97,6 +97,7 @@ class Network:
     model: nn.Module | None = None
     arguments: Arguments | None = None
     inputs: tuple[InputSpec, ...] = ()  # if the arguments were made from sizes
+    named: Architecture | None = None  # the text whose sizes were fixed to give `architecture`; weights have its keys
 
     def weights(self, options: Options) -> dict[str, Tensor]:
         """Its learned values, with the keys of `arctext.weights`. `options` are those that it was opened with."""

@@ -75,6 +75,8 @@ def _max_pool_shape(attrs: Attrs, shape: Shape) -> Shape:
     window = window_of(attrs)
     counts = window_counts(window, shape, attrs["ceil_mode"])
     require(reads_input_in_every_window(window, shape, counts), "a window can lie wholly in the padding")
+    if attrs["ceil_mode"] and is_named(shape[2:]):  # at one size, it would become padding
+        require(torch_pool_window(attrs, shape, counts), "with named sizes, ceil_mode needs padding that torch allows")
     return shape[:2] + counts
 
 

@@ -82,7 +82,10 @@ def _window_counts(window: Window, shape: Shape, ceil_mode: bool) -> Sizes:
         shape[2:], window.spans, window.stride, window.padding[::2], window.padding[1::2]
     ):
         count = (size + before + after - span + (stride - 1) * ceil_mode) // stride + 1
-        if ceil_mode and (count - 1) * stride >= size + before:  # torch starts no window after the input
+        # With ceil_mode, torch starts no window after the input. For a named size, that must not be a decision.
+        if ceil_mode and is_named([size]) and after < span:
+            count = (size + before - 1 + min(0, after - span + stride)) // stride + 1
+        elif ceil_mode and (count - 1) * stride >= size + before:
             count -= 1
         if count < 1:
             raise ShapeError(f"{window} does not fit an input of {size_text(shape)}")

@@ -52,6 +52,13 @@ def _subscript(t: Tracer, x: Tensor, index: Any) -> tuple[Tensor, int, list[Node
     dots = next((at for at, entry in enumerate(entries) if entry is ...), len(entries))
     entries[dots : dots + 1] = [slice(None)] * spare
 
+    reads_first_sample = entries and type(entries[0]) is int and entries[0] == 0 and batched(x.shape[0])
+    if reads_first_sample and kind_of(x) == INT and not any(isinstance(entry, Tensor) for entry in entries):
+        # Code reads from a mask's first row what holds for every row. Any batch has that row.
+        entries[0] = t.wrap(
+            t.make(ops.RESHAPE, t.make(ops.MIN, t.make(ops.POSITIONS, size=(x.shape[0],)), axes=(0,)), size=())
+        )
+
     sizes, ranges, shape, positions = iter(x.shape), [], [], {}
     for entry in entries:
         if entry is None:
@@ -257,6 +264,8 @@ def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float 
 @binds("histc", composite=True)
 def _histogram(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """Counts by comparing with whole numbers, since a rounded factor could move a value into the next bin."""
+    if min == max == 0 and bins == 1:  # the one bin then spans all the values
+        return torch.ones_like(x).sum().view(1)
     if min == max:
         raise UnsupportedError("without min and max, its bins depend on a tensor's values")
     values = x.reshape(-1, 1)

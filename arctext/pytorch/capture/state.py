@@ -62,6 +62,7 @@ class ModelState:
         tensors = (self.parameters or self.buffers)[:1] + self.parameters[-1:]
         self.float_dtype = next((x.dtype for x in tensors if x.is_floating_point()), torch.get_default_dtype())
         self.on_accelerator = any(not (x.is_cpu or x.is_meta) for x in tensors)
+        self.has_meta_tensors = any(x.is_meta for x in (*tensors, *self.buffers[:1], *self.buffers[-1:]))
         self._switching = self.of_kind(tuple(filter(overrides_train, self._classes)))
         self._modes: dict[int, bool] = {}  # each module's own `training`, while it is borrowed
         self._snapshot = Snapshot()

@@ -237,12 +237,21 @@ class Tracer(TorchFunctionMode):
             args, kwargs = tree_map_only(Tensor, self.state.on_cpu, (args, kwargs))
         if (target := written_by(func, args, kwargs)) is not None:
             self.state.before_writing(target)
-        result = func(*args, **kwargs)
-        if isinstance(result, Tensor) and result.is_meta:
-            sources = [x for x in tree_leaves(args) if isinstance(x, Tensor) and x.is_meta]
-            names = [self._meta_names.get(id(x), (None, ""))[1] or self.state.name_of(x) for x in sources]
-            self._meta_names[id(result)] = result, next(filter(None, names), "")
-        return result
+        if self.state.has_meta_tensors and (empty := [x for x in tree_leaves(args) if getattr(x, "is_meta", False)]):
+            # The result has no values either, which matters only if the network reads it.
+            if target is not None and not target.is_meta:
+                raise self._refusal(func, UnsupportedError(self._without_values(empty[0])))
+            args, kwargs = tree_map_only(Tensor, lambda x: x.to("meta"), (args, kwargs))
+            try:
+                result = func(*args, **kwargs | {"device": "meta"} if "device" in kwargs else kwargs)
+            except RuntimeError:
+                raise self._refusal(func, UnsupportedError(self._without_values(empty[0]))) from None
+            self._meta_names[id(result)] = result, self._meta_name(empty[0])
+            return result
+        return func(*args, **kwargs)
+
+    def _meta_name(self, tensor: Tensor) -> str:
+        return self._meta_names[id(tensor)][1] if id(tensor) in self._meta_names else self.state.name_of(tensor)
 
     def _learned_op(self, tensor: Tensor) -> Op | None:
         if id(tensor) in self.state.statistics:
@@ -283,7 +292,7 @@ class Tracer(TorchFunctionMode):
         return self._constants[key]
 
     def _without_values(self, tensor: Tensor) -> str:
-        name = self._meta_names.get(id(tensor), (None, ""))[1] or self.state.name_of(tensor)
+        name = self._meta_name(tensor)
         what = f"the buffer {name}, which is" if name else "fixed values that are"
         return f"it reads {what} on the meta device and so without values. Make it on the CPU; parameters may stay"
 

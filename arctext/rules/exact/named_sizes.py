@@ -72,6 +72,7 @@ def normalised(nodes: list[Node], inputs: list[Node], domain: Conditions, weight
             if (texts := domain.texts()) == stated and not changed:
                 break
     domain.mode = SETTLED
+    domain.take_usual_values()
     first = next(node for node in inputs if is_named(node.shape))
     for node in inputs:
         node.attrs = node.attrs | {"holds": ",".join(texts) if node is first else ""}
