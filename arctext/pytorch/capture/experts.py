@@ -15,7 +15,9 @@ def grouping_experts() -> Iterator[None]:
         if {"ALL_EXPERTS_FUNCTIONS", "grouped_mm_experts_forward", "is_torchdynamo_compiling"} <= library.keys():
             choices = vars(library["ALL_EXPERTS_FUNCTIONS"])
             undo.callback(choices.pop, "get_interface", None)
-            choices["get_interface"] = lambda *_: library["grouped_mm_experts_forward"]
+            # "batched_mm" picks each token's weights by indexing, which has a text of its own.
+            kept = {"batched_mm": library.get("batched_mm_experts_forward")}
+            choices["get_interface"] = lambda name, *_: kept.get(name) or library["grouped_mm_experts_forward"]
             # Unless it is being compiled, it saves memory by working on a number of rows that depends on the batch.
             undo.callback(library.__setitem__, "is_torchdynamo_compiling", library["is_torchdynamo_compiling"])
             library["is_torchdynamo_compiling"] = lambda: True
