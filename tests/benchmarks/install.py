@@ -9,7 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from tests.examples import IMAGES, ROOT
+
 CELL = "|nor_conv_3x3~0|+|none~0|nor_conv_1x1~1|+|skip_connect~0|none~1|nor_conv_3x3~2|"
 BARE = [
     "describe examples/model.py -o net.arc", "hash net.arc", "verify net.arc", "summary net.arc", "code net.arc",
@@ -20,13 +21,6 @@ EXTRAS = {
     "zoo": "hash timm:resnet18 torchvision:resnet18",
     "fgatr": "fgatr search images -o run --preset smoke",
 }
-IMAGES = """
-from pathlib import Path
-from PIL import Image
-for n in range(40):
-    Path(f"images/{n % 2}").mkdir(parents=True, exist_ok=True)
-    Image.effect_noise((32, 32), 10 + n % 2 * 50).save(f"images/{n % 2}/{n}.png")
-"""
 
 
 def main():

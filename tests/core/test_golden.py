@@ -9,10 +9,12 @@ import pytest
 import torch
 
 import arctext
+from arctext.ops import OPS
 from tests.core import sameness
 from tests.core.cases import CASES
 from tests.core.dags import FAMILIES, cycles
 from tests.core.golden import FOLDER, TEXTS, golden_entries, golden_texts
+from tests.core.models import function
 
 MODELS = CASES | {
     f"{verdict}.{rule}.{index}": (partial(sameness.layers, spelling), sameness.SIZE)
@@ -20,6 +22,18 @@ MODELS = CASES | {
     for rule, spellings in rules.items()
     for index, spelling in enumerate(spellings[:1] if verdict == "same" else spellings)
 }
+# Forms of numbers and of named sizes that no operation's case has.
+FORMS = {
+    "exact_factor": (lambda x: torch.sin(x * 1234.56789), (4,)),
+    "exact_comparison": (lambda x: x > 0.123456789, (4,)),
+    "exact_remainder": (lambda x: x % 0.123456789, (4,)),
+    "named_multiple": (lambda x: x.unflatten(1, (-1, 4)).sum(2), ("L", 2)),
+    "named_bound": (lambda x: x + torch.arange(128.0)[: x.shape[1], None], ("L", 2)),
+    "named_product": (lambda x: x.flatten(2).softmax(2), (2, "H", "W")),
+    "named_pair": (lambda x, y: x @ y.mT, [("L", 2), ("M", 2)]),
+    "named_tied": (lambda x, y: x + y[:, : x.shape[1]], [("L", 2), ("M", 2)]),
+}
+MODELS |= {name: (partial(function, forward), size) for name, (forward, size) in FORMS.items()}
 # Models whose first text was wrong, as the changelog says. That text stays, and still opens.
 MENDED = {"pair_hypot"}
 
@@ -30,6 +44,10 @@ def test_stored_texts_keep_their_hashes():
     for name, digest, text in entries:
         arch = arctext.parse(text)
         assert (arch.text, arch.hash) == (text, digest), name
+
+
+def test_every_operation_has_a_stored_text():
+    assert OPS.keys() <= {node.op.name for text in golden_texts().values() for node in arctext.parse(text).nodes}
 
 
 def test_models_keep_their_texts(request):

@@ -105,6 +105,17 @@ def test_a_running_run_is_locked(tmp_path):
     first.close()
 
 
+def test_a_stored_run_opens_and_resumes(tmp_path):
+    stored = ROOT / "tests" / "golden" / "run-1"
+    shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
+    for record in producers.read_run(tmp_path):
+        network = arctext.load(producers.network_path(tmp_path, record.hash))
+        assert network.hash == record.hash and network == cells.parse(record.genotype).network(depth=1)
+    (tmp_path / "records.jsonl").write_bytes((stored / "records.jsonl").read_bytes().splitlines(keepends=True)[0])
+    assert produce("cells", "nasbench101", "--depth", 1, "--sample", 3, "-o", tmp_path).exit_code == 0
+    assert contents(tmp_path) == contents(stored)
+
+
 def test_a_producer_that_cannot_repeat_itself_does_not_resume(tmp_path):
     cell, depths = cells.nasbench101("01/00", "input output"), iter((1, 2))
     producer = Producer("", lambda folder: [Record(cell.network(depth=next(depths)), metrics={"loss": float("nan")})])
