@@ -22,9 +22,8 @@ from arctext.fgatr.producer import network
 from arctext.fgatr.training import fresh_model, train_together
 from arctext.fgatr.workers import team
 from arctext.files import write_text
-from tests.cells.tables import DATA
+from tests.data import data_file
 
-MTARSI = DATA / "mtarsi"
 JOBS = ("random", "1", "2", "3")
 RANDOM_GENOTYPES, TRIALS, TRAINING_SEEDS = 8, 24, (0, 1)
 KINDS = {"random": "random", "final": "searched", "refined": "guided"}
@@ -32,8 +31,8 @@ KINDS = {"random": "random", "final": "searched", "refined": "guided"}
 
 class Bench:
     def __init__(self, folder, workers):
-        self.folder, self.workers, self.dataset = folder, workers, Dataset(MTARSI / "mtarsi.zip")
-        parts, side = self.dataset.split(0, MTARSI / "groups.csv"), SEARCHES["cpu"].network_size
+        self.folder, self.workers, self.dataset = folder, workers, Dataset(data_file("mtarsi/mtarsi.zip"))
+        parts, side = self.dataset.split(0, data_file("mtarsi/groups.csv")), SEARCHES["cpu"].network_size
         self.train, self.images = parts[0], list(map(workers.keep, self.dataset.load(parts, (3, side, side))))
         self.network = partial(network, settings=SEARCHES["cpu"], classes=len(self.dataset.classes))
 

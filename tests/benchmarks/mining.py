@@ -22,6 +22,7 @@ from arctext.mining import Corpus, Predictor, add_sources, similar
 from arctext.mining.fingerprint import distances
 from arctext.mining.items import Settings
 from arctext.mining.layers import layer_graph
+from tests.data import data_file
 from tests.mining.benchmarks import TABLES, corpus_of, rows_of
 
 ARCTEXT = [str(Path(sys.executable).with_name("arctext")), "corpus"]
@@ -50,10 +51,10 @@ def add(folder):
     with tempfile.TemporaryDirectory() as scratch:
         for what in "command: add NAS-Bench-201", "command: the same again":
             with timed(what):
-                print(command("add", "-c", f"{scratch}/a.db", "-j", 2, TABLES["201"]), end="")
+                print(command("add", "-c", f"{scratch}/a.db", "-j", 2, data_file(TABLES["201"])), end="")
         print(f"{os.path.getsize(f'{scratch}/a.db') / 1e6:.1f} MB")
         with Corpus(f"{scratch}/b.db") as corpus, timed("Python: add NAS-Bench-201 with one job"):
-            add_sources(corpus, TABLES["201"], jobs=1)
+            add_sources(corpus, data_file(TABLES["201"]), jobs=1)
 
 
 def rank(folder):

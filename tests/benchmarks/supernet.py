@@ -8,7 +8,6 @@ time, which other programs disturb least.
 import gc
 import multiprocessing
 import resource
-import runpy
 import statistics
 import sys
 import time
@@ -20,35 +19,41 @@ from arctext.fgatr.bilevel import Bilevel
 from arctext.fgatr.presets import SEARCHES
 from arctext.fgatr.pruning import SHAPE
 from arctext.fgatr.workers import team
-from tests.cells.tables import DATA
+from tests.benchmarks.plain_supernet import plain_step
 
-PLAIN = DATA.parent / "plain_supernet.py"
 GPU = torch.cuda.is_available()
 ROUNDS = 1 if GPU else 3
 
 
+def median_seconds(step):
+    times = []
+    for _ in range(7 if GPU else 3):
+        start = time.perf_counter()
+        step()
+        if GPU:
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
 def plain(blocks, candidates, size, batch):
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-        return runpy.run_path(str(PLAIN))["measure"](blocks, candidates, size, batch, "plain")
+        return median_seconds(plain_step(blocks, candidates, size, batch, "cuda" if GPU else "cpu"))
 
 
 def fast(blocks, candidates, size, batch):
-    """The median of as many steps as the plain supernet's own measurement takes."""
     alive = (torch.arange(SHAPE[-1]) < candidates).expand(SHAPE).clone()
     with team("auto") as workers:
         learner = Bilevel(1e-3 * torch.randn(SHAPE), alive, blocks, 20, SEARCHES["paper"], workers)
         pixels = torch.randint(256, (batch, 3, size, size), dtype=torch.uint8, device=workers.device)
         labels = torch.randint(20, (batch,), device=workers.device)
         turns = torch.rand(3, batch, device=workers.device) < 0.5
-        times = []
-        for _ in range(7 if GPU else 3):
-            start = time.perf_counter()
+
+        def step():
             learner.update_architecture(pixels, labels, turns)
             learner.update_weights(pixels, labels, turns)
-            if GPU:
-                torch.cuda.synchronize()
-            times.append(time.perf_counter() - start)
-    return statistics.median(times)
+
+        return median_seconds(step)
 
 
 def with_peak_memory(function, *shape):
@@ -64,8 +69,6 @@ def with_peak_memory(function, *shape):
 
 
 def main(size=156, batch=12):
-    if not PLAIN.exists():
-        sys.exit("this benchmark needs ../shared/plain_supernet.py")
     print(f"{size} px, batch {batch},", torch.cuda.get_device_name() if GPU else f"{torch.get_num_threads()} thread(s)")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=None if GPU else 1) as pool:
         for blocks, candidates in (5, 8), (10, 3):

@@ -21,7 +21,7 @@ from arctext.cli import COMMANDS
 from arctext.loading.zoos import zoo_model
 from arctext.testing import assert_architecture
 from tests.benchmarks.timing import command_seconds, seconds, table
-from tests.cells.tables import DATA
+from tests.data import DATA
 
 MODELS = ("ghostnet_050", "hrnet_w18")
 CELL_COUNTS = (30, 300)

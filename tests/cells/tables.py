@@ -3,11 +3,8 @@
 import csv
 import gzip
 import json
-from pathlib import Path
 
-import pytest
-
-DATA = Path(__file__).parents[3] / "shared" / "data"
+from tests.data import data_file
 
 DARTS_V2 = (
     "Genotype(normal=[('sep_conv_3x3', 0), ('sep_conv_3x3', 1), ('sep_conv_3x3', 0), ('sep_conv_3x3', 1), "
@@ -20,19 +17,13 @@ DARTS_V2 = (
 UNREAD_PARAMETERS = {"SNAS_aggressive": (144 + 2) * 72 + (288 + 2) * 144}
 
 
-def shared(name):
-    if not (DATA / name).exists():
-        pytest.skip(f"needs ../shared/data/{name}")
-    return DATA / name
-
-
 def rows(name):
-    with gzip.open(shared(f"nas/{name}.csv.gz"), "rt") as lines:
+    with gzip.open(data_file(f"nas/{name}.csv.gz"), "rt") as lines:
         return list(csv.DictReader(lines))
 
 
 def genotypes():
-    return json.loads(shared("nas/darts_genotypes.json").read_text())
+    return json.loads(data_file("nas/darts_genotypes.json").read_text())
 
 
 def has_dead_edge(cell):

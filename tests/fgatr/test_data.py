@@ -11,7 +11,7 @@ from PIL import Image
 from arctext import ArcTextError
 from arctext.fgatr.dataset import Dataset
 from arctext.fgatr.images import ImageSource
-from tests.cells.tables import shared
+from tests.data import data_file
 
 
 def encoded(image, kind="PNG"):
@@ -153,6 +153,6 @@ def test_faults_are_named(tmp_path, names, groups, message):
 
 
 def test_mtarsi_originals_load():
-    dataset = Dataset(shared("mtarsi/originals.zip"))
+    dataset = Dataset(data_file("mtarsi/originals.zip"))
     train, test = dataset.load(dataset.split(0, None), (3, 16, 16))
     assert (train.labels.bincount().tolist(), test.labels.bincount().tolist()) == ([16] * 4, [4] * 4)

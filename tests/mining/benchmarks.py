@@ -5,17 +5,16 @@ from pathlib import Path
 import numpy as np
 
 from arctext.mining import Corpus, add_sources
-from tests.cells.tables import DATA
+from tests.data import data_file
 
-NAS = DATA / "nas"
-TABLES = {"201": NAS / "nb201.csv.gz", "101": NAS / "nb101_sample.csv.gz"}
+TABLES = {"201": "nas/nb201.csv.gz", "101": "nas/nb101_sample.csv.gz"}
 METRICS = {"201": ("cifar10_valid", "cifar10_test"), "101": ("test_acc", "test_acc")}  # to train on, to score against
 
 
 def corpus_of(space, folder):
     """Made on first use, and kept in the folder."""
     corpus = Corpus(Path(folder, f"nb{space}.db"))
-    report = add_sources(corpus, TABLES[space], jobs=-1)
+    report = add_sources(corpus, data_file(TABLES[space]), jobs=-1)
     assert not report.failed, report.faults
     return corpus
 
