@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext import limits
+from arctext.graph.formulas import is_named
 from arctext.graph.shapes import require
 from arctext.ops.windows import Window, window_counts
 
@@ -16,7 +17,8 @@ def same_padding(window: Window, sizes: Sequence[int], extra_first: bool = False
     """The padding that leaves ceil(size / stride) windows. An odd value goes after the input, unless `extra_first`."""
     padding: list[int] = []
     for size, span, stride in zip(sizes, window.spans, window.stride, strict=True):
-        total = span - 1 if stride == 1 else max(0, span - 1 - (size - 1) % stride)
+        total = span - 1 - (size - 1) % stride if span > 1 else 0
+        total = max(0, total) if span < stride else total
         padding += (total - total // 2, total // 2) if extra_first else (total // 2, total - total // 2)
     return window._replace(padding=tuple(padding))
 
@@ -24,7 +26,7 @@ def same_padding(window: Window, sizes: Sequence[int], extra_first: bool = False
 def padded(x: Tensor, amounts: Sequence[int], mode: str = "constant", value: float = 0.0) -> Tensor:
     """`amounts` are before and after for the trailing axes, first axis first."""
     last_first = [n for at in range(len(amounts) - 2, -1, -2) for n in amounts[at : at + 2]]
-    return F.pad(x, last_first, mode, value) if any(amounts) else x
+    return F.pad(x, last_first, mode, value) if is_named(amounts) or any(amounts) else x
 
 
 def _axes(x: Tensor, window: Window) -> int:
@@ -34,9 +36,14 @@ def _axes(x: Tensor, window: Window) -> int:
     return axes
 
 
+def _is_even(window: Window) -> bool:
+    """Padding that depends on a named size is not compared, which would tie the text to some sizes."""
+    return not is_named(window.padding) and window.padding[::2] == window.padding[1::2]
+
+
 def convolved(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int = 1) -> Tensor:
     convolve, before = getattr(F, f"conv{_axes(x, window)}d"), window.padding[::2]
-    if before != window.padding[1::2]:
+    if not _is_even(window):
         x, before = padded(x, window.padding), (0,) * len(before)
     return convolve(x, weight, bias, window.stride, before, window.dilation, groups)
 
@@ -55,7 +62,7 @@ def transposed(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, g
 
 def _torch_takes(window: Window) -> bool:
     before = window.padding[::2]
-    return before == window.padding[1::2] and all(2 * n <= k for n, k in zip(before, window.kernel))
+    return _is_even(window) and all(2 * n <= k for n, k in zip(before, window.kernel))
 
 
 def _to_last_window(x: Tensor, window: Window, ceil_mode: bool) -> list[int]:

@@ -19,10 +19,11 @@ import torchvision
 
 import arctext
 from arctext.formats.onnx.comparing import runtime_error
+from arctext.pytorch.uninitialised import SkipInitialising
 from tests.benchmarks.timing import command_seconds, seconds, table
 from tests.core.golden import golden_texts
 from tests.formats import node_cases
-from tests.formats.exports import TWELVE, export, model_and_inputs, trained_looking
+from tests.formats.exports import TWELVE, export, model_and_inputs
 from tests.formats.runtimes import error_between, rebuilt, runtime_outputs, untrainable
 
 FILES = Path(os.environ.get("ARCTEXT_FILES") or tempfile.mkdtemp())
@@ -60,11 +61,10 @@ def exports():
 def classifiers():
     names, missed = torchvision.models.list_models(torchvision.models), []
     for name in names:
-        if not (path := FILES / f"{name}.onnx").exists():
-            (FILES / name).mkdir(exist_ok=True)  # the largest come with a file for each weight
-            model, inputs = model_and_inputs(name)
-            path = export(model, inputs, str(FILES / name / "model.onnx"))
-        with torch.device("meta") if not name.startswith(("swin", "maxvit", "regnet")) else torch.device("cpu"):
+        if not (path := FILES / name / "model.onnx").exists():
+            path.parent.mkdir(exist_ok=True)  # the largest come with a file for each weight
+            export(*model_and_inputs(name), str(path))
+        with SkipInitialising():
             model, inputs = model_and_inputs(name, fresh=True)
         if inference_hash(arctext.load(path)) != inference_hash(arctext.describe(model, inputs)):
             missed.append(name)
@@ -132,20 +132,36 @@ def _round_trip(arch, module, path):
     return arctext.load(path) == arch, runtime_error(path, arch, module) or 0.0
 
 
+def _filled(arch):
+    """Random weights from one pool, since drawing billions would take most of the time."""
+    pool = torch.randn(1_000_003)
+    with SkipInitialising():
+        module = arctext.build(arch).eval()
+    for key, tensor in module.state_dict().items():
+        if tensor.is_floating_point():
+            flat = tensor.view(-1)
+            start = int(torch.randint(1000, ()))
+            for part in flat.split(len(pool) - 1000):
+                part.copy_(pool[start : start + len(part)])
+            if tensor.squeeze().dim() > 1:
+                flat.mul_(tensor[0].numel() ** -0.5)
+            else:
+                flat.mul_(0.1).add_(key.endswith(("weight", "running_var")) or key.startswith("statistic"))
+    return module
+
+
 def zoo_model(name):
     """Without initial weights, which would take most of the time."""
     options = {"weights_backbone": None} if name.startswith(("fcn", "deeplab", "lraspp")) else {}
     options |= {"init_weights": False} if name in ("googlenet", "inception_v3") else {}
     is_video = name in torchvision.models.list_models(torchvision.models.video)
     size = (3, 16, 224, 224) if name.startswith(("mvit", "s3d")) else (3, 4, 32, 48) if is_video else (3, 64, 96)
-    with arctext.pytorch.uninitialised.SkipInitialising():
+    with SkipInitialising():
         model = torchvision.models.get_model(name, **options)
     return model, (3, 224, 224) if name.startswith(("vit_", "maxvit", "inception")) else size
 
 
 def round_trip():
-    import arctext.pytorch.uninitialised
-
     def zoo():
         for kind in torchvision.models, torchvision.models.segmentation, torchvision.models.video:
             for name in torchvision.models.list_models(kind):
@@ -158,7 +174,7 @@ def round_trip():
         for name, arch in networks:
             torch.manual_seed(0)
             try:
-                results[name] = _round_trip(arch, trained_looking(arctext.build(arch)), FILES / "trip.onnx")
+                results[name] = _round_trip(arch, _filled(arch), FILES / "trip.onnx")
             except arctext.UnsupportedError:
                 refused.append(name)
             gc.collect()

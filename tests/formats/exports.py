@@ -28,8 +28,8 @@ class Picking(nn.Module):
         super().__init__()
         self.model, self.key = model, key
 
-    def forward(self, x, mask=None):
-        return (self.model(x) if mask is None else self.model(x, mask))[self.key]
+    def forward(self, x, mask=None, types=None):
+        return (self.model(x) if mask is None else self.model(x, mask, types))[self.key]
 
 
 def trained_looking(model):
@@ -61,13 +61,14 @@ def model_and_inputs(name, batch=1, fresh=False):
             vocab_size=99, hidden_size=48, num_hidden_layers=3, num_attention_heads=4, intermediate_size=96
         )
         model = Picking(BertModel(sizes), "pooler_output")
-        inputs = torch.randint(99, (batch, 11)), (torch.arange(11) < 9).long().repeat(batch, 1)
+        mask = (torch.arange(11) < 9 - torch.arange(batch)[:, None]).long()
+        inputs = torch.randint(99, (batch, 11)), mask, torch.randint(2, (batch, 11))
     elif name == "lstm":
         model, inputs = Tagger(), (torch.randint(50, (batch, 7)),)
     else:
         options = {"init_weights": False} if name in ("googlenet", "inception_v3") else {}
         model = torchvision.models.get_model(name, **options)
-        if name.startswith(("vit_", "maxvit", "inception")):
+        if name.startswith(("vit_", "maxvit", "inception", "alexnet", "vgg")):
             inputs = (torch.randn(batch, 3, 224, 224),)
     return model.eval() if fresh else trained_looking(model), inputs
 

@@ -1,5 +1,6 @@
 """onnx's own node tests. Each is passed, refused, answered wrongly, or crashes."""
 
+import importlib
 import warnings
 
 import numpy as np
@@ -16,6 +17,17 @@ def all_cases():
     with warnings.catch_warnings(action="ignore"):
         np.random.seed(0)
         return [case for case in load_model_tests(kind="node") if case.model and case.data_sets]
+
+
+def cases_of(kinds):
+    """Those of some of the package's modules. Making them all takes a minute."""
+    from onnx.backend.test.case import node
+
+    with warnings.catch_warnings(action="ignore"):
+        np.random.seed(0)
+        for kind in kinds:
+            importlib.import_module(f"{node.__name__}.{kind}")
+    return [case for case in node._NodeTestCases if not case.name.endswith(("_expanded", "_ver18"))]
 
 
 def as_array(value):

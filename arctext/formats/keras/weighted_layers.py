@@ -184,8 +184,10 @@ def _inner(c: Call, entry: dict[str, Any], weights: list[np.ndarray], part: str,
 
 
 @layer_kinds(*_GATES)
-def _recurrent(c: Call, x: Value, initial_state: Any = None) -> Value | list[Value]:
+def _recurrent(c: Call, x: Any, initial_state: Any = None) -> Value | list[Value]:
     """Keras has one bias where torch has two, so the second starts at zero."""
+    if not isinstance(x, Value):  # Keras 2 lists the initial states after the input
+        x, *initial_state = x
     kind, has_bias, activation = c.layer.kind, c.get("use_bias", True), c["activation"]
     require(kind in _GATES, f"{kind[:60]} is not described")
     is_usual = activation == "tanh" or (kind, activation) == ("SimpleRNN", "relu")

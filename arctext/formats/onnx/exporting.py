@@ -20,6 +20,8 @@ from arctext.learned.slots import check_fit, weight_shapes
 from arctext.ops import INPUT, OUTPUT, Node
 from arctext.pytorch.build import build
 
+Bytes = bytes | memoryview
+
 TEXT_KEY = "arctext.text"
 _IR_VERSION = 9  # the oldest that has the opset, so that older runtimes open the file
 _LARGEST_INLINE = limits.ONNX_BYTES - 2**28
@@ -82,17 +84,32 @@ def write_onnx(arch: Architecture, path: StrPath, weights: Mapping[str, torch.Te
         scratch, beside = files.enter_context(replacing(path)), None
         if 4 * sum(value.numel() for value in weights.values()) > _LARGEST_INLINE:
             beside = files.enter_context(files.enter_context(replacing(f"{path}.data")).open("wb"))
+        graph: list[Bytes] = [model.graph.SerializeToString()]
         for key, shape in shapes.items():
-            tensor = model.graph.initializer.add(name=key, dims=shape, data_type=TensorProto.FLOAT)
-            data = weights[key].detach().to("cpu", torch.float32).numpy().tobytes()
-            if beside is None or len(data) < 1024:
-                tensor.raw_data = data
-                continue
-            tensor.data_location = TensorProto.EXTERNAL
-            place = {"location": f"{os.path.basename(path)}.data", "offset": beside.tell(), "length": len(data)}
-            tensor.external_data.extend(onnx.StringStringEntryProto(key=k, value=str(v)) for k, v in place.items())
-            beside.write(data)
-        scratch.write_bytes(model.SerializeToString())
+            tensor = TensorProto(name=key, dims=shape, data_type=TensorProto.FLOAT)
+            data = weights[key].detach().to("cpu", torch.float32).contiguous().reshape(-1).numpy().data.cast("B")
+            inline = _field(TensorProto.RAW_DATA_FIELD_NUMBER, [data])
+            if beside is not None and len(data) >= 1024:
+                tensor.data_location, inline = TensorProto.EXTERNAL, []
+                place = {"location": f"{os.path.basename(path)}.data", "offset": beside.tell(), "length": len(data)}
+                tensor.external_data.extend(onnx.StringStringEntryProto(key=k, value=str(v)) for k, v in place.items())
+                beside.write(data)
+            graph += _field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, [tensor.SerializeToString(), *inline])
+        model.ClearField("graph")
+        with scratch.open("wb") as file:
+            file.writelines([model.SerializeToString(), *_field(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph)])
+
+
+def _field(number: int, parts: list[Bytes]) -> list[Bytes]:
+    """A protobuf field that holds the parts: its tag, its length in groups of seven bits, then the parts themselves.
+
+    protobuf's own serialiser would copy every weight three times, which took half of an export's time.
+    """
+    head, length = bytearray([number << 3 | 2]), sum(map(len, parts))
+    while length >= 128:
+        head.append(length & 127 | 128)
+        length >>= 7
+    return [bytes([*head, length]), *parts]
 
 
 def _check(model: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]]) -> None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from arctext import limits
 from arctext.formats.onnx.read_elementwise import aligned
 from arctext.formats.onnx.table import Context, axis_in, reads
 from arctext.formats.recording import is_live
@@ -24,13 +25,18 @@ def _unless_filled(x: Tensor | None, value: float) -> Tensor | None:
 
 def _window(x: Tensor, kernel: Sequence[int], strides: Any, pads: Any, dilations: Any, auto_pad: str) -> Window:
     """ONNX lists all the paddings before the input, then all those after it."""
-    require(is_live(x), "a window over fixed values alone is not described")
     axes = len(kernel)
     pads = pads if pads and auto_pad == "NOTSET" else [0] * (2 * axes)
     padding = tuple(n for pair in zip(pads[:axes], pads[axes:], strict=True) for n in pair)
     window = Window(tuple(kernel), tuple(strides or [1] * axes), padding, tuple(dilations or [1] * axes))
     require(auto_pad in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), f"auto_pad cannot be {auto_pad[:20]!r}")
-    return same_padding(window, x.shape[2:], auto_pad == "SAME_LOWER") if auto_pad.startswith("SAME") else window
+    if auto_pad.startswith("SAME"):
+        window = same_padding(window, x.shape[2:], auto_pad == "SAME_LOWER")
+    if not is_live(x):  # the result may really be computed
+        sides = zip(x.shape[2:], window.stride, window.spans, window.padding[::2], window.padding[1::2])
+        most = math.prod(size * stride + span + abs(a) + abs(b) for size, stride, span, a, b in sides)
+        limits.check(most * math.prod(x.shape[:2]), limits.FIXED_VALUES, "fixed values")
+    return window
 
 
 @reads("Conv")
@@ -252,8 +258,12 @@ def _batch_norm(
     momentum: float = 0.9,
     training_mode: int = 0,
 ) -> Tensor:
-    require(not training_mode and len(c.step.outputs) == 1, "it was exported in training mode")
-    return F.batch_norm(x, mean, variance, _unless_filled(scale, 1), _unless_filled(bias, 0), eps=epsilon)
+    """In training mode, which standardised weights also use, it takes the operand's own statistics."""
+    affine = _unless_filled(scale, 1), _unless_filled(bias, 0)
+    if not training_mode and len(c.step.outputs) == 1:
+        return F.batch_norm(x, mean, variance, *affine, eps=epsilon)
+    c.batching.check_apart(x, *range(x.dim()))
+    return F.batch_norm(x, None, None, *affine, training=True, eps=epsilon)
 
 
 @reads("InstanceNormalization")

@@ -19,9 +19,9 @@ _WEIGHTS = {
     "LayerNormalization": (1, 2), "RMSNormalization": (1,), "LSTM": (1, 2, 3), "GRU": (1, 2, 3), "RNN": (1, 2, 3),
 }  # fmt: skip
 _MOVING = {"Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "Slice", "Split", "Expand", "Tile"}
-_COMPUTING = {"Add", "Sub", "Mul", "Div", "Sum", "Concat", "Einsum", "Gemm", "Exp", "Sigmoid", "Softmax", "Softplus"}
-_COMPUTING |= {"Tanh", "Relu", "Clip", "Resize", "LSTM", "GRU", "RNN", "Attention", "ReduceL2", "Min", "Max"}
-_SETTINGS = {(op, position) for op in ("Clip", "Resize") for position in (1, 2)}
+# The operators whose later operands are settings, and those that read no value that training could move.
+_WITH_SETTINGS = {"Clip", "Resize", "Upsample", "Pad", "Dropout", "OneHot"}
+_WITHOUT_GRADIENT = {"Range", "Shape", "Size", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 _LEARNED_NAME = re.compile(r"(weight|bias|gamma|beta|kernel|token|embed|embedding|[./_][wb])(_?\d+)?(:0)?$", re.I)
 _FIXED_NAME = re.compile(r"(?<![a-z])(mean|std|var|mask|freqs?|eps|epsilon|anchors?|grid|pe|cos|sin)(_cached)?$", re.I)
 _STATE_KEY = re.compile(r"[A-Za-z_]\w*(\.\w+)*")  # as in a state_dict, unlike the names that torch's exporter makes up
@@ -35,6 +35,7 @@ def settle_roles(program: Program, model: onnx.ModelProto, report: Callable[[str
         said = {x.output[0]: False for x in model.graph.node if x.op_type == "Constant" and x.output}
     _drop_identities(program, by_script)
     _store_filled_weights(program, by_script)
+    _tie_transposed_tables(program)
     originals = _separate_uniform(program)
     users, guessed = program.users(), []
     for name, array in program.stored.items():
@@ -47,7 +48,9 @@ def settle_roles(program: Program, model: onnx.ModelProto, report: Callable[[str
             learned = said[original]
         elif any(position in _WEIGHTS.get(step.op, ()) for step, position in uses):
             learned = True
-        elif any(step.op in _COMPUTING and (step.op, position) not in _SETTINGS for step, position in uses):
+        elif any(
+            step.op not in _WITHOUT_GRADIENT and not (position and step.op in _WITH_SETTINGS) for step, position in uses
+        ):
             learned = _looks_learned(original, array, by_script)
             if (learned or array.size > 1) and not _LEARNED_NAME.search(original):
                 guessed.append((original, learned))
@@ -109,6 +112,25 @@ def _store_filled_weights(program: Program, by_script: bool) -> None:
     program.steps = steps
 
 
+def _tie_transposed_tables(program: Program) -> None:
+    """A language model's last layer often shares the embedding's table, which an exporter stores again, transposed."""
+    stored = program.stored
+    tables = {
+        stored[name].shape: name
+        for step in program.steps
+        if step.op == "Gather"
+        for name in step.inputs[:1]
+        if name in stored
+    }
+    matrices = [name for step in program.steps if step.op == "MatMul" for name in step.inputs[1:] if name in stored]
+    for name in dict.fromkeys(matrices):
+        table = tables.get(stored[name].shape[::-1], name)
+        matrix = stored[name]
+        if table != name and matrix.ndim == 2 and np.array_equal(matrix, stored[table].T) and not _is_uniform(matrix):
+            program.steps.insert(0, Step("Transpose", name, [table], [name]))
+            del stored[name]
+
+
 def _separate_uniform(program: Program) -> dict[str, str]:
     """Fresh norms and zero biases are equal, not shared, unless the layers share their other weights too.
 
@@ -117,12 +139,23 @@ def _separate_uniform(program: Program) -> dict[str, str]:
     originals = {}
     floats = {name: array for name, array in program.stored.items() if array.dtype.kind == "f"}
     uniform = {name for name, array in floats.items() if array.ndim and _is_uniform(array)}
+    makers = {name: step for step in program.steps for name in step.outputs}
+
+    def other_weights(step: Step, depth: int) -> Iterator[str]:
+        """A linear layer's bias is added to a MatMul, whose weight may have been transposed."""
+        for name in step.inputs:
+            if name in floats and name not in uniform and floats[name].ndim:
+                yield name
+            elif (
+                depth and name in makers and (step.op, makers[name].op) in (("Add", "MatMul"), ("MatMul", "Transpose"))
+            ):
+                yield from other_weights(makers[name], depth - 1)
+
     for name, uses in program.users().items():
         if name not in uniform or len(uses) < 2 or (floats[name].size == 1 and floats[name].item() not in (0, 1)):
             continue
         for step, position in uses:
-            weights = [x for x in step.inputs if x in floats and x not in uniform]
-            copy = f"{name}\0{position}\0{weights[0] if weights else id(step)}"
+            copy = f"{name}\0{position}\0{next(other_weights(step, 2), id(step))}"
             step.inputs[position], program.stored[copy], originals[copy] = copy, floats[name], name
         del program.stored[name]
     return originals
@@ -143,7 +176,7 @@ def _looks_learned(name: str, array: np.ndarray, by_script: bool) -> bool:
     """For an operand of arithmetic: a bias, a scale or a class token, or else a mask, a table or a formula's number."""
     if not np.isfinite(array.flat[:4096]).all() or _FIXED_NAME.search(name):
         return False
-    if _LEARNED_NAME.search(name) or (by_script and "." in name and _STATE_KEY.fullmatch(name)):
+    if _LEARNED_NAME.search(name) or (by_script and _STATE_KEY.fullmatch(name)):
         return True
     sample = array.flat[:4096].astype(np.float64)
     is_short = np.allclose(sample, sample.round(3), rtol=2e-7, atol=0)  # trained numbers do not end early

@@ -7,7 +7,7 @@ from arctext.graph.node import Node
 from arctext.graph.rewrite import RuleSet, Weights, rewrite
 from arctext.rules.apply import copied
 from arctext.rules.exact import EXACT
-from arctext.rules.simplifying import fixed_tensors, formulas, fused, fused_attention, inference, linear_maps
+from arctext.rules.simplifying import fixed_tensors, formulas, fused, fused_attention, inference, linear_maps, picking
 from arctext.rules.simplifying.layout import lay_out
 from arctext.rules.simplifying.values import Placer
 
@@ -28,6 +28,8 @@ SPELLING = RuleSet.from_table(
         (fixed_tensors.moved_table, [ops.PERMUTE, ops.SLICE]),
         (fixed_tensors.repeated_table, [ops.CONSTANT]),
         (fixed_tensors.logic_of_tables, [ops.NOT, ops.AND, ops.OR, ops.WHERE, ops.CAST]),
+        (picking.roll_by_hand, [ops.CONCAT]),
+        (picking.index_in_order, [ops.INDEX]),
         (fused.rejoined_slices, [ops.CONCAT]),
         (fused.slice_of_one_part, [ops.SLICE]),
         (linear_maps.einsum_as_product, [ops.EINSUM]),
