@@ -38,15 +38,15 @@ def command(network: str, options: Options) -> None:
         else:
             result = verify(model, args, kwargs=kwargs, training=options.training)
     same_text = result.same_text and result.architecture == arch
-    runtime = None
+    runtime, allowed = None, TOLERANCE
     if is_onnx_file(network):
         with needs_extra("onnx"):
-            from arctext.formats.onnx.comparing import runtime_error
-        runtime = runtime_error(network, arch, model)
-    passed = bool(result) and same_text and (runtime or 0) <= TOLERANCE
+            from arctext.formats.onnx.comparing import runtime_error, runtime_tolerance
+        runtime, allowed = runtime_error(network, arch, model), runtime_tolerance(network)
+    passed = bool(result) and same_text and (runtime or 0) <= allowed
     click.echo(f"{'ok' if passed else 'differs'}: {arch.hash}")
     if runtime is not None:
-        click.echo(f"  onnxruntime relative error {runtime:.1e} with the file's weights (at most {TOLERANCE:.0e})")
+        click.echo(f"  onnxruntime relative error {runtime:.1e} with the file's weights (at most {allowed:.0e})")
     click.echo(f"  outputs     relative error {result.error:.1e} (at most {TOLERANCE:.0e})")
     for trial in result.failed_on:
         click.echo(f"  outputs     differ on {trial}")

@@ -4,7 +4,6 @@ The parts are exports, classifiers, others, nodes, round_trip, speed and keras. 
 the folder that ARCTEXT_FILES names. `others` needs rapidocr, magika and huggingface_hub, and `speed` needs pnnx.
 """
 
-import gc
 import importlib.util
 import os
 import sys
@@ -112,7 +111,11 @@ def others():
             files.append((path if path.exists() else with_random_weights(source, path), (torch.randn(2, 3, 224, 224),)))
     rows = []
     for path, inputs in files:
-        arch, error, trainable = checked(path, inputs, input_size=[x.shape[1:] for x in inputs])
+        if "det" in path.name:  # dark strokes on white, since it finds no text in noise
+            inputs[0].fill_(1)[..., 30:50, 20:140] = (
+                torch.randn(3, 1, 10, 60).sign().repeat_interleave(2, 2).repeat_interleave(2, 3)
+            )
+        arch, error, trainable = checked(path, inputs)
         rows.append((path.name, f"{arch.parameters:,}", f"{error:.1e}", trainable))
     table(("File", "Parameters", "Error", "Trainable"), *rows)
 
@@ -163,10 +166,11 @@ def zoo_model(name):
 
 def round_trip():
     def zoo():
-        for kind in torchvision.models, torchvision.models.segmentation, torchvision.models.video:
-            for name in torchvision.models.list_models(kind):
-                model, size = zoo_model(name)
-                yield name, arctext.describe(model, input_size=size)
+        kinds, networks = (torchvision.models, torchvision.models.segmentation, torchvision.models.video), {}
+        for name in (name for kind in kinds for name in torchvision.models.list_models(kind)):
+            model, size = zoo_model(name)
+            networks[name] = arctext.describe(model, input_size=size)
+        yield from sorted(networks.items(), key=lambda item: item[1].macs + 100 * item[1].parameters)
 
     golden = ((name, arctext.parse(text)) for name, text in golden_texts().items())
     for title, networks in ("golden texts", golden), ("torchvision models", zoo()):
@@ -177,7 +181,7 @@ def round_trip():
                 results[name] = _round_trip(arch, _filled(arch), FILES / "trip.onnx")
             except arctext.UnsupportedError:
                 refused.append(name)
-            gc.collect()
+            print(name, results.get(name), file=sys.stderr)
         print(
             f"{title}: {sum(same for same, _ in results.values())} of {len(results)} keep the hash; refused:", *refused
         )
@@ -190,14 +194,15 @@ def speed():
     folder = Path(tempfile.mkdtemp())
     pnnx = Path(importlib.util.find_spec("pnnx").submodule_search_locations[0]) / "pnnx"
     rows = []
-    for name in "resnet18", "resnet50", "mobilenet_v3_small", "efficientnet_b0", "convnext_tiny", "swin_t":
+    export(torch.nn.ReLU(), (torch.ones(1),), folder / "warm.onnx", dynamo=True)  # its imports are not counted
+    for name in "resnet50", "mobilenet_v3_small", "efficientnet_b0", "convnext_tiny":
         model, inputs = model_and_inputs(name)
         path = export(model, inputs, str(folder / "model.onnx"))
         ours, script, dynamo = seconds(
             lambda: arctext.export(arctext.describe(model, inputs), folder / "a.onnx", arctext.weights(model, inputs)),  # noqa: B023
             lambda: export(model, inputs, folder / "b.onnx"),  # noqa: B023
             lambda: export(model, inputs, folder / "c.onnx", dynamo=True),  # noqa: B023
-            repeats=2,
+            repeats=1,
         )
         words = ["code", path, "--blocks", "--force", "-o", f"{folder}/a.py", "--weights", f"{folder}/a.safetensors"]
         (source,) = seconds(lambda: main(words, standalone_mode=False), repeats=2)  # noqa: B023

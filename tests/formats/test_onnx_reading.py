@@ -71,6 +71,13 @@ def test_open_axes_become_named_sizes(tmp_path):
     assert same_at_inference(arctext.load(path, input_size=(12,)), arctext.describe(model, tokens))
 
 
+def test_a_fixed_batch_is_found_on_a_recurrent_networks_second_axis(tmp_path):
+    model, x = nn.GRU(6, 4), torch.randn(5, 3, 6)
+    module = rebuilt(export(model, (x[:, :1], torch.zeros(1, 1, 4)), tmp_path / "model.onnx"))
+    state = torch.randn(1, 3, 4)
+    assert error_between([y.detach() for y in model(x, state)], module(x, state)) < 1e-5
+
+
 class Sharing(nn.Module):
     """Fresh norms are equal but separate; `twice` and the embedding are shared."""
 

@@ -104,7 +104,9 @@ class _Reading:
         )
         if layer.kind in MODELS:
             layer.layers = [self.layer(inner, depth + 1) for inner in config["layers"]]
-        if (first := self.shared.setdefault(entry.get("shared_object_id", id(layer)), layer)) is not layer:
+        if "shared_object_id" in entry and (first := self.shared.setdefault(entry["shared_object_id"], layer)) != layer:
+            if len(first.walk()) != len(layer.walk()):
+                raise ArcTextError(f"it is damaged: {layer} is shared with a model of other layers")
             layer.weights, layer.layers, layer.made = first.weights, first.layers, first.made
         return layer
 

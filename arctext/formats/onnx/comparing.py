@@ -9,12 +9,19 @@ from torch import Tensor, nn
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
 from arctext.files import StrPath
+from arctext.formats.onnx.protos import float_type, read_model
 from arctext.graph.shapes import batched
 from arctext.ops import EMBEDDING, NOISE, SIGMOID, Node
 from arctext.pytorch.capture.arguments import Arguments, arguments_for
-from arctext.pytorch.trials import relative_error, run
+from arctext.pytorch.trials import TOLERANCE, relative_error, run
 
 _SIGMOID_FLOOR = 0.01
+_HALF_TOLERANCES: dict[int, float] = {onnx.TensorProto.FLOAT16: 1e-2, onnx.TensorProto.BFLOAT16: 5e-2}
+
+
+def runtime_tolerance(path: StrPath) -> float:
+    """onnxruntime rounds a half-precision file's results, and the rebuilt module computes in float32."""
+    return _HALF_TOLERANCES.get(float_type(read_model(path).graph), TOLERANCE)
 
 
 def runtime_error(path: StrPath, arch: Architecture, module: nn.Module) -> float | None:

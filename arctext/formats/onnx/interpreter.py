@@ -66,7 +66,8 @@ class Interpreter:
         axes = [axis for axis, size in enumerate(dims) if size == self.batching.baked]
         if "B" in dims or not axes:
             return declared
-        axis = self.batching.choose(declared.name, axes)
+        usual = next(((x.dims or ()).index("B") for x in self.inputs if "B" in (x.dims or ())), 0)
+        axis = self.batching.choose(declared.name, sorted(axes, key=lambda axis: axis != usual))
         return declared._replace(dims=(*dims[:axis], "B", *dims[axis + 1 :]))
 
     def _place(self) -> str:

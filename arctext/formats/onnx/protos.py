@@ -156,7 +156,7 @@ def program_of(model: onnx.ModelProto, nodes: list[onnx.NodeProto], path: StrPat
             steps.append(step)
     if missing := [name for name in outputs if not name or name not in known]:
         raise ArcTextError(f"it is damaged: nothing makes its output {missing[0][:80]!r}")
-    return Program(steps, stored, outputs, opset, _float_type(graph))
+    return Program(steps, stored, outputs, opset, float_type(graph))
 
 
 def _constant(step: Step) -> np.ndarray:
@@ -168,7 +168,7 @@ def _constant(step: Step) -> np.ndarray:
     raise UnsupportedError(f"{step} holds no numbers")
 
 
-def _float_type(graph: onnx.GraphProto) -> int:
+def float_type(graph: onnx.GraphProto) -> int:
     """The type of the largest weight, or else of the first float input."""
     by_size = sorted(graph.initializer, key=lambda tensor: -math.prod(tensor.dims))
     kinds = [x.data_type for x in by_size if x.dims] + [x.type.tensor_type.elem_type for x in graph.input]

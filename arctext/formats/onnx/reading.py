@@ -14,7 +14,7 @@ from arctext.formats.onnx.batches import Batching
 from arctext.formats.onnx.fusions import fuse
 from arctext.formats.onnx.interpreter import Interpreter
 from arctext.formats.onnx.own_files import read_own_file
-from arctext.formats.onnx.protos import needed_nodes, program_of, read_model
+from arctext.formats.onnx.protos import Program, needed_nodes, program_of, read_model
 from arctext.formats.onnx.roles import settle_roles
 from arctext.formats.onnx.table import Context, check_operators
 from arctext.formats.onnx.writer import is_fixed
@@ -33,10 +33,26 @@ def read_onnx(path: StrPath, sizes: Sequence[GivenSize], report: Callable[[str],
         nodes = needed_nodes(model.graph)
         check_operators(nodes)
         program = program_of(model, nodes, path)
-        inputs, baked_batch = _sized(_declared(model.graph, Context(program, Batching(None))), sizes)
+        declared = _declared(model.graph, Context(program, Batching(None)))
+        inputs, baked_batch = _sized(declared, sizes)
         settle_roles(program, model, report)
         fuse(program)
-        return Interpreter(program, inputs, baked_batch).record()
+        try:
+            return Interpreter(program, inputs, baked_batch).record()
+        except UnsupportedError as error:
+            if sizes or not baked_batch or not (steps_first := _with_batch_second(declared[0], program)):
+                raise
+            try:
+                return Interpreter(program, *_sized(declared, [steps_first])).record()
+            except UnsupportedError:
+                raise error from None
+
+
+def _with_batch_second(first: Declared, program: Program) -> GivenSize | None:
+    """A recurrent network often takes (steps, batch, features)."""
+    steps, *others = first.dims or (0,)
+    is_recurrent = any(step.op in ("LSTM", "GRU", "RNN") for step in program.steps)
+    return GivenSize((steps, "B", *others[1:])) if is_recurrent and others else None
 
 
 def _at_sizes(own: Captured, graph: onnx.GraphProto, sizes: Sequence[GivenSize]) -> Captured:
