@@ -183,9 +183,11 @@ class ModelFile:
         needed = ", ".join(x.name for x in required_parameters(getattr(self.module, name)))
         return self.question(f"{name} needs {needed}. Give the arguments:", [call_text(self.module, name)])
 
-    def unreachable(self, skip: Skip, roots: list[str] | None = None, others: list[str] | None = None) -> ArcTextError:
+    def unreachable(
+        self, skip: Skip, roots: list[str] | None = None, others: list[str] | None = None, part: str = "the model"
+    ) -> ArcTextError:
         """The model depends on a line that was left out."""
-        message = f"the model of {self.home} may depend on something that is unknown here:\n{skip.explained()}"
+        message = f"{part} of {self.home} may depend on something that is unknown here:\n{skip.explained()}"
         roots = list(_model_definitions(self.module))[-1:] if roots is None else roots
         calls = [*(others or ()), *(call_text(self.module, name) for name in roots)]
         calls = [text for text in calls if f"{self.home}:{text}" != self.typed]

@@ -25,6 +25,7 @@ from arctext.loading.input_size import InputSearch
 from arctext.loading.model_choice import ModelFile
 from arctext.loading.request import HUB, ZOOS, InputSpec, Network, Options
 from arctext.loading.script.effects import effects_of
+from arctext.loading.script.fixed_values import doubt_in_text
 from arctext.loading.script.guards import Stopped, guarded
 from arctext.loading.script.ledger import Place, ledger
 from arctext.loading.script.leftovers import forget_registered_models, undo_patches
@@ -33,6 +34,7 @@ from arctext.loading.script.project import import_file, import_named
 from arctext.loading.script.syntax_trees import plain_name, root_name
 from arctext.loading.signatures import required_parameters
 from arctext.loading.zoos import zoo_model
+from arctext.pytorch.capture.describe import describe
 from arctext.pytorch.capture.locate import ModelError, model_error
 from arctext.pytorch.capture.modes import inner_network
 from arctext.pytorch.capture.sequences import BatchAxisError
@@ -95,6 +97,7 @@ def _open_file(home: str, expression: str | None, typed: str, options: Options) 
     making = _parsed(expression) if expression else None
     with _running(f"importing {home}"):
         module = (import_file if home.lower().endswith(".py") else import_named)(home, expression)
+    ledger.stale_generators.clear()  # a model that is made from here on is not the script's
     file = ModelFile(module, home, typed, options)
     if skips := [skip for skip in ledger.skips if skip.filename == getattr(module, "__file__", None)]:
         lines = ", ".join(map(str, sorted({skip.line for skip in skips})))
@@ -113,7 +116,7 @@ def _open_file(home: str, expression: str | None, typed: str, options: Options) 
     search = InputSearch(model, module, making, typed, options)
     with _running("describing"), guarded(watching_tensors=False) if ledger.trees else nullcontext():
         try:
-            return _described(search, options.inputs)
+            network = _described(search, options.inputs)
         except (ArcTextError, Stopped) as error:
             if not (inner := inner_network(model)):
                 raise
@@ -121,6 +124,15 @@ def _open_file(home: str, expression: str | None, typed: str, options: Options) 
             whole = f"{ast.unparse(making)}{'()' * isinstance(_variable(file, making), type)}"
             message = f"{type(model).__name__} is a trainer around a network, and cannot be described ({cause})."
             raise file.question(f"{message} Describe the network in it:", [f"{whole}.{inner}"]) from None
+        if skip := doubt_in_text(model, lambda: _has_the_same_text(network, options)):
+            raise file.unreachable(skip, part="a buffer or a mask in the model")
+    return network
+
+
+def _has_the_same_text(network: Network, options: Options) -> bool:
+    assert network.model is not None and network.arguments is not None
+    args, kwargs = network.arguments
+    return describe(network.model, args, kwargs=kwargs, training=options.training) == network.architecture
 
 
 def _described(search: InputSearch, inputs: tuple[InputSpec, ...]) -> Network:

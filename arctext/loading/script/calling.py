@@ -7,6 +7,7 @@ import ast
 import gc
 import importlib
 import os
+import random
 import re
 import sys
 from abc import abstractmethod
@@ -15,6 +16,7 @@ from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -27,7 +29,15 @@ from arctext.loading.script.libraries import (
     is_module_class,
     makes_module,
 )
-from arctext.loading.script.objects import PROTOCOL, Arguments, Objects, is_inert, is_instance, variables_of
+from arctext.loading.script.objects import (
+    PROTOCOL,
+    Arguments,
+    Objects,
+    is_inert,
+    is_instance,
+    learned_statistics,
+    variables_of,
+)
 from arctext.loading.script.values import (
     ITEMS,
     UNKNOWN,
@@ -42,9 +52,9 @@ from arctext.loading.script.values import (
     real_parts,
 )  # fmt: skip
 from arctext.pytorch.capture.modes import switches_mode
-from arctext.pytorch.capture.state import ModelState
 
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
+_GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 _CHANGES_A_CONTAINER = re.compile(r"append\w*|extend\w*|insert|update|pop\w*|remove|clear|setdefault|add|sort|reverse")
 _RETURNS_THE_MODULE = ("train", "eval", "to", "cuda", "cpu", "float", "requires_grad_", "zero_grad", "share_memory")
 _GIVES_SUBMODULES = re.compile(r"(named_)?(modules|children|buffers)|get_(submodule|buffer|\w+_embeddings|classifier)")
@@ -209,16 +219,15 @@ class Calls(Objects):
         return {UNKNOWN}
 
     def _call_on_state(self, module: nn.Module, name: str, arguments: Arguments, spot: ast.AST) -> Values:
-        """Only the fixed values matter. A checkpoint is taken to leave them alone, but a handmade dict is not."""
-        learned = (
-            {}
-            if any(isinstance(x, torch.jit.ScriptModule) for x in module.modules())
-            else ModelState(module).statistics
-        )
+        """Only the fixed values matter. A handmade dict changes them, and `fixed_values` judges a checkpoint."""
+        learned = learned_statistics(module)
         fixed = {Real(x) for key, x in module.named_buffers() if id(x) not in learned and "num_batches" not in key}
         if name == "state_dict":
+            self.effects.takes_state = True
             return {self.container(spot, fixed, "library")}
         self.effects.sets_up = True
+        if not (self.is_dormant or self.effects.takes_state):
+            self.effects.loaded.append(module)
         given = arguments.everything()
         if any(getattr(x, "kind", None) == "container" or type(getattr(x, "target", None)) is dict for x in given):
             self.change_all(fixed)
@@ -234,6 +243,8 @@ class Calls(Objects):
             effects.file_names |= words - modes
         effects.calls_strangers |= bool(callee.module) and not callee.is_familiar
         effects.sets_up |= callee.changes_settings and bool(callee.module)
+        effects.seeds |= "seed" in callee.name
+        self.change_all({x for x in given if isinstance(getattr(x, "target", None), _GENERATORS)})
         if (package := sys.modules.get(callee.package)) and not callee.is_standard:
             effects.reads.append(Place(package, "its settings"))
             if callee.changes_settings and (callee.package not in ("torch", "numpy") or "default_dt" in callee.name):

@@ -19,7 +19,8 @@ from unittest.mock import MagicMock
 
 from torch import nn
 
-from arctext.loading.script.guards import Stopped, project_line
+from arctext.loading.script.doubts import is_initialising, stale_draw
+from arctext.loading.script.guards import Stopped, project_line, stop_if_in_doubt
 from arctext.loading.script.ledger import ledger
 from arctext.loading.script.leftovers import before_registering
 from arctext.loading.script.libraries import WRITING_MODE, Callee, callee_of, harm_of_making
@@ -38,6 +39,7 @@ _CHANGES_FILES = re.compile(
 _OUTLIVES = {("atexit", "register"), ("signal", "signal"), ("weakref", "finalize")}
 _STARTS_THREADS = ("start_new_thread", "to_thread", "run_in_executor", "spawn")
 _WRITES_UNSEEN = ("ctypes", "_ctypes", "cffi", "_cffi_backend", "dbm", "shelve", "lmdb", "tables", "zarr", "duckdb")
+_DRAWING_MODULES = ("random", "numpy.random", "scipy.stats")
 _TRACKERS = ("wandb", "mlflow", "tensorboardX", "comet_ml", "neptune")
 _FILE_NAME = re.compile(r"[^\n]*\w\.[a-z]\w{0,11}")
 
@@ -73,6 +75,8 @@ def checked(function: Any) -> Any:
     if harm := harm_of_making(function):
         raise Stopped(harm)
     callee = callee_of(function)
+    if ledger.stale_generators and callee.module.startswith(_DRAWING_MODULES) and is_initialising():
+        return partial(_drawing_parameters, function)
     stand_in = None if callee.module in checked_modules else _stand_in(callee)
     owner = getattr(function, "__self__", None)
     # A library's method of a network may look at its caller's frame, as one that saves hyperparameters does.
@@ -132,6 +136,14 @@ def _noting_call(model: nn.Module, line: int, /, *args: Any, **kwargs: Any) -> A
     if ledger.needs_no_output:
         raise Stopped(ONLY_TRIES)
     return model(*args, **kwargs)
+
+
+def _drawing_parameters(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A parameter's first values are not in the text, so a stale generator may give them."""
+    stop_if_in_doubt(stale_draw())
+    result = function(*args, **kwargs)
+    stale_draw()
+    return result
 
 
 def _registering(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -109,6 +109,14 @@ class _Reader(Calls):
         for target in node.targets:
             self._assign(target, {UNKNOWN}, frame)
 
+    def _If(self, node: ast.If, frame: Frame) -> None:
+        """Both branches count. But under `if args.resume`, with that option off, no checkpoint is loaded."""
+        test, before = self.visit(node.test, frame), self.is_dormant
+        self.is_dormant |= all(any(getattr(x, "target", x) is off for off in (None, False, "")) for x in test)
+        self._visit_all(node.body, frame)
+        self.is_dormant = before
+        self._visit_all(node.orelse, frame)
+
     def _For(self, node: ast.For, frame: Frame) -> None:
         self._assign(node.target, self.items(self.visit(node.iter, frame)), frame)
         self._visit_all([*node.body, *node.body, *node.orelse], frame)  # twice, as one turn feeds the next

@@ -13,13 +13,16 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import torch
 
 from arctext.errors import ArcTextError
+from arctext.loading.script.doubts import follow, stale_draw
+from arctext.loading.script.fixed_values import doubt_checkpoint
 from arctext.loading.script.ledger import Place, Skip, ledger
 from arctext.pytorch.capture.locate import is_installed
 from arctext.pytorch.on_cpu import OnCpu
@@ -118,6 +121,19 @@ def _noting_module(original: Callable[..., Any], module: Any, /, *args: Any, **k
     ledger.modules_made.append(module)
 
 
+def stop_if_in_doubt(skip: Skip | None) -> None:
+    if skip:
+        where = f"line {skip.line} of {os.path.basename(skip.filename)}"
+        _stop(f"uses a random or learned value that {where} would have changed")
+
+
+def _seeding(generator: str, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    stop_if_in_doubt(stale_draw())
+    ledger.seeded_generators.add(generator)
+    ledger.stale_generators.pop(generator, None)
+    return original(*args, **kwargs)
+
+
 def _log_nowhere(original: Callable[..., Any], handler: logging.FileHandler) -> Any:
     return io.StringIO()
 
@@ -133,7 +149,15 @@ def _uncompiled(original: Callable[..., Any], code: Any = None, *args: Any, **kw
 
 
 def _unless_empty(original: Callable[..., Any], module: Any, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
-    return original(module, state_dict, *args, **kwargs) if state_dict else original(module, {}, strict=False)
+    if state_dict:
+        return original(module, state_dict, *args, **kwargs)
+    _not_pretrained(original, module)
+    return original(module, {}, strict=False)
+
+
+def _not_pretrained(original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> None:
+    if (place := project_line())[0]:
+        doubt_checkpoint(model, Skip(*place, "loads pretrained weights, which are not fetched", is_argument=True))
 
 
 def _onto_cpu(original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -148,10 +172,14 @@ _REPLACEMENTS: list[tuple[Any, str, Callable[..., Any]]] = [
     (torch.nn.Module, "__init__", _noting_module),
     (torch.nn.Module, "load_state_dict", _unless_empty),
     (torch, "load", _onto_cpu),
+    (torch, "manual_seed", partial(_seeding, "torch")),
+    (torch.random, "manual_seed", partial(_seeding, "torch")),
+    (np.random, "seed", partial(_seeding, "numpy")),
+    ("random", "seed", partial(_seeding, "random")),
     ("torch.hub", "load_state_dict_from_url", _no_weights),
     ("torch.utils.model_zoo", "load_url", _no_weights),
     ("torchvision.models._api", "load_state_dict_from_url", _no_weights),
-    ("timm.models._builder", "load_pretrained", _no_weights),
+    ("timm.models._builder", "load_pretrained", _not_pretrained),
     (torch.jit, "script", _uncompiled),
     (torch, "compile", _uncompiled),
     (torch.cuda, "set_device", lambda *args: None),
@@ -183,11 +211,13 @@ def _guarded(original: Callable[..., Any], replacement: Callable[..., Any]) -> C
     return function
 
 
-class _StoppingAtBackward(OnCpu):
+class _WatchingTensors(OnCpu):
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         if func in (torch.Tensor.backward, torch.autograd.backward):
             _stop("trains")
-        return super().__torch_function__(func, types, args, kwargs)
+        result, skip = follow(func, args, kwargs or {}, partial(super().__torch_function__, func, types, args, kwargs))
+        stop_if_in_doubt(skip)
+        return result
 
 
 @contextmanager
@@ -206,7 +236,7 @@ def guarded(watching_tensors: bool = True) -> Iterator[None]:
             undo.callback(os.environ.pop, "HF_HUB_OFFLINE", None)
             os.environ["HF_HUB_OFFLINE"] = "1"
         if watching_tensors:
-            undo.enter_context(_StoppingAtBackward())
+            undo.enter_context(_WatchingTensors())
         yield
         if _state.stop:
             raise _state.stop

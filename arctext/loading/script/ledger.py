@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -35,7 +36,7 @@ class Skip:
     cause: "Skip | None" = None  # the earlier skip that this one follows from
     statement: ast.AST | None = None
     makes_module: bool = False
-    is_argument: bool = False  # no line was left out: the script's own command line lacks a value
+    is_argument: bool = False  # no line was left out: an argument of the script's, or a download, is lacking
 
     def __str__(self) -> str:
         where = f"line {self.line} of {os.path.basename(self.filename)}"
@@ -71,6 +72,14 @@ class Ledger:
     script_modules: list[tuple[nn.Module, int]] = field(default_factory=list)
     model_calls: list[tuple[nn.Module, tuple[Any, ...], dict[str, Any], int]] = field(default_factory=list)
     needs_no_output: bool = False  # the running statement calls a model, and nothing needs the result
+    # For `doubts` and `fixed_values`. A generator is stale if it was seeded, and a line was skipped since.
+    seeded_generators: set[str] = field(default_factory=set)
+    stale_generators: dict[str, Skip] = field(default_factory=dict)
+    generator_states: dict[str, Any] = field(default_factory=dict)
+    doubtful_memory: WeakKeyDictionary[torch.UntypedStorage, Skip] = field(default_factory=WeakKeyDictionary)
+    doubtful_numbers: dict[tuple[nn.Module, str], Skip] = field(default_factory=dict)
+    modules_run: set[nn.Module] = field(default_factory=set)  # by a skipped line
+    takes_state: bool = False  # a skipped line took a `state_dict`, so a later checkpoint is the script's own
     _changed: dict[int, tuple[Any, dict[Any, Skip]]] = field(default_factory=dict)
 
     def start(self, entry: str = "", expression: str | None = None) -> None:

@@ -28,6 +28,7 @@ from arctext.loading.script.values import (
     existing,
     real_parts,
 )  # fmt: skip
+from arctext.pytorch.capture.state import ModelState
 
 _INERT_PACKAGES = ("logging", "io", "_io", "re", "warnings", "typing", "unittest", "tqdm")
 PROTOCOL = ("__getitem__", "__iter__", "__next__", "__len__")
@@ -51,6 +52,9 @@ class Effects:
     makes_module: bool = False
     runs_module: bool = False
     sets_up: bool = False  # it seeds, sets a library's option or loads a checkpoint, which a model may depend on
+    seeds: bool = False
+    takes_state: bool = False  # it calls `state_dict`
+    loaded: list[nn.Module] = field(default_factory=list)  # given a checkpoint that the statement did not make
     calls_strangers: bool = False  # it calls a library of which nothing is known
     writes_files: bool = False
     file_names: set[str] = field(default_factory=set)  # what may be the names of those files
@@ -59,6 +63,7 @@ class Effects:
 class Objects(ABC):
     def __init__(self) -> None:
         self.effects = Effects()
+        self.is_dormant = False  # the code being read is under a test that is known to be false
         self._made: dict[tuple[ast.AST, Any], Made] = {}
         self._in_progress: set[Any] = set()  # the implicit calls being read, which could go round for ever
 
@@ -184,6 +189,12 @@ class Objects(ABC):
     def change_all(self, values: Values) -> None:
         for target in existing(values):
             self.effects.writes += [Place(part, ANY_KEY) for part in reachable(target) if _is_state(part)]
+
+
+def learned_statistics(module: nn.Module) -> dict[int, torch.Tensor]:
+    """The buffers that stay out of the text, by id."""
+    is_scripted = any(isinstance(x, torch.jit.ScriptModule) for x in module.modules())
+    return {} if is_scripted else ModelState(module).statistics
 
 
 def variables_of(value: Any) -> Any:

@@ -17,9 +17,11 @@ from torch import nn
 
 from arctext.errors import ArcTextError
 from arctext.loading.script.checked_calls import CHECK_NAME, ONLY_TRIES, checked, checked_modules, with_checked_calls
+from arctext.loading.script.doubts import may_have_drawn, stale_draw
 from arctext.loading.script.effects import effects_of
 from arctext.loading.script.entering import call_in, enter
-from arctext.loading.script.guards import Stopped, guarded
+from arctext.loading.script.fixed_values import doubt_models
+from arctext.loading.script.guards import Stopped, guarded, stop_if_in_doubt
 from arctext.loading.script.ledger import ANY_KEY, Place, Skip, identity, is_own, ledger
 from arctext.loading.script.leftovers import before_patching
 from arctext.loading.script.needs import is_needed, may_take_long, obstacle, only_tries_a_model, wanted_names
@@ -137,6 +139,8 @@ class _Runner:
         try:
             with guarded():
                 exec(code, self.scope)
+                drew_after = stale_draw()
+                stop_if_in_doubt(None if isinstance(statement, ast.Import | ast.ImportFrom) else drew_after)
         except (ArcTextError, KeyboardInterrupt, _Returned):
             raise
         except BaseException as error:
@@ -183,6 +187,10 @@ class _Runner:
         makes_module = effects.makes_module and reason != ONLY_TRIES  # then it did get as far as making it
         skip = Skip(self.filename, statement.lineno, reason, cause, statement, makes_module)
         ledger.skips.append(skip)
+        if _may_act(statement) or isinstance(statement, ast.For):
+            may_have_drawn(skip, effects.seeds)
+        if reason != ONLY_TRIES:
+            doubt_models(skip, effects)
         if self.in_script:
             ledger.script_skips.append(skip)
         for place in effects.writes:
