@@ -34,7 +34,7 @@ from arctext.loading.script.project import import_file, import_named
 from arctext.loading.script.syntax_trees import plain_name, root_name
 from arctext.loading.signatures import required_parameters
 from arctext.loading.zoos import zoo_model
-from arctext.pytorch.capture.describe import describe
+from arctext.pytorch.capture.describe import capture
 from arctext.pytorch.capture.locate import ModelError, model_error
 from arctext.pytorch.capture.modes import inner_network
 from arctext.pytorch.capture.sequences import BatchAxisError
@@ -132,7 +132,7 @@ def _open_file(home: str, expression: str | None, typed: str, options: Options) 
 def _has_the_same_text(network: Network, options: Options) -> bool:
     assert network.model is not None and network.arguments is not None
     args, kwargs = network.arguments
-    return describe(network.model, args, kwargs=kwargs, training=options.training) == network.architecture
+    return capture(network.model, args, kwargs=kwargs, training=options.training).architecture == network.architecture
 
 
 def _described(search: InputSearch, inputs: tuple[InputSpec, ...]) -> Network:
