@@ -99,8 +99,13 @@ def test_random_and_trained_parameters_do_not_matter(project, script):
 
 
 def test_a_mask_made_from_weights_that_are_not_fetched_is_an_error(project):
-    loading = "model = nn.Linear(6, 2)\nmodel.load_state_dict(torch.hub.load_state_dict_from_url('file:///weights'))\n"
-    project(whole=[NET, loading], pruned=[NET, loading, "prune.l1_unstructured(model, 'weight', 0.5)"])
+    loading = """
+    model = nn.Sequential(nn.Linear(6, 2), nn.BatchNorm1d(2))
+    model.register_buffer("epoch", torch.tensor(0))
+    model.load_state_dict(torch.hub.load_state_dict_from_url("file:///weights"))
+    model = copy.deepcopy(model).cpu()
+    """
+    project(whole=[NET, loading], pruned=[NET, loading, "prune.l1_unstructured(model[0], 'weight', 0.5)"])
     describe("whole.py:model", "--input", "6")
     assert "which are not fetched" in describe("pruned.py:model", "--input", "6", status=2).stderr
 

@@ -85,9 +85,13 @@ def follow(
 def _reveals(name: str, args: tuple[Any, ...], result: Any) -> bool:
     if name == "__getitem__" and _doubt_in([x for x in tree_leaves(args[1]) if getattr(x, "dtype", 0) is torch.bool]):
         return True
-    # A tensor of one whole number can serve as a size, with no further call.
-    is_count = isinstance(result, Tensor) and result.numel() == 1 and not result.is_floating_point()
-    return is_count or bool(_REVEALS_VALUES.fullmatch(name)) or (name == "where" and len(args) == 1)
+    makes_count = _is_count(result) and not any(map(_is_count, args))  # copying a model's counter makes none
+    return makes_count or bool(_REVEALS_VALUES.fullmatch(name)) or (name == "where" and len(args) == 1)
+
+
+def _is_count(value: Any) -> bool:
+    """A tensor of one whole number can serve as a size, with no further call."""
+    return isinstance(value, Tensor) and value.numel() == 1 and not value.is_floating_point()
 
 
 def may_have_drawn(skip: Skip, seeds: bool) -> None:

@@ -46,7 +46,8 @@ def _learned(model: nn.Module) -> list[torch.Tensor]:
 
 
 def _saved_buffers(module: nn.Module) -> list[Any]:
-    return [x for name, x in module._buffers.items() if name not in module._non_persistent_buffers_set]
+    left_out = {*module._non_persistent_buffers_set, "num_batches_tracked"}  # that one is never in a text
+    return [x for name, x in module._buffers.items() if name not in left_out]
 
 
 def _doubt_what_forward_updates(module: nn.Module, skip: Skip) -> None:
