@@ -64,7 +64,7 @@ class Architecture:
     _modules: tuple[str, ...] = ()  # from a pickle: the module of each of `nodes`
 
     def __init__(self, units: Iterable[ArcUnit]) -> None:
-        """Checks units made by hand, in any numbering, and makes them canonical."""
+        """Checks `units` that were made by hand, in any numbering, and makes them canonical."""
         self.__dict__.update(parse("\n".join(unit.text for unit in units), "<units>").__dict__)
 
     @classmethod
@@ -102,13 +102,14 @@ class Architecture:
 
     @classmethod
     def from_canonical(cls, text: str) -> Architecture:
-        """Wraps a text that is known to be canonical, without reading it."""
+        """Wraps a `text` that is known to be canonical, without reading it."""
         arch = cls.__new__(cls)
         arch.text = text
         return arch
 
     @classmethod
     def from_json(cls, data: str | bytes) -> Architecture:
+        """The architecture that `to_json` wrote, from `data` as a string or bytes."""
         from arctext.units import unit_from_fields
 
         try:
@@ -120,17 +121,21 @@ class Architecture:
         return cls(units)
 
     def to_json(self) -> str:
+        """The units as a JSON object, with a field for each field of the text."""
         return json.dumps({"units": [unit.model_dump() for unit in self.units]})
 
     def save(self, path: StrPath) -> None:
+        """Writes the text to the .arc file at `path`."""
         write_text(path, self.text)
 
     @cached_property
     def hash(self) -> str:
+        """The SHA-224 of the text, in 56 hexadecimal digits."""
         return sha224(self.text.encode()).hexdigest()
 
     @cached_property
     def units(self) -> tuple[ArcUnit, ...]:
+        """The lines of the text, as ConvArcUnit, PoolArcUnit, FullArcUnit and MFArcUnit, by ascending id."""
         from arctext.units import unit_from_line
 
         return tuple(map(unit_from_line, self.text.splitlines()))
@@ -224,7 +229,12 @@ def mac_count(node: Node) -> int:
 
 @collector_paused()
 def parse(text: str, source: str = "<text>") -> Architecture:
-    """The architecture that a text describes, in any numbering or folding. `source` names it in errors."""
+    """The architecture that a text describes. It runs no code.
+
+    Args:
+        text: The units, in any numbering or folding.
+        source: What errors call the text, such as the name of its file.
+    """
     from arctext.text.parse import Reader
 
     if not isinstance(text, str):

@@ -28,7 +28,14 @@ class LimitError(ArcTextError):
 
 
 class ParseError(ArcTextError):
-    """A fault at a place in a text; `line` and `column` count from 1."""
+    """A fault at a place in a text.
+
+    Args:
+        cause: What is wrong.
+        source: The name of the text.
+        line, column: The place, counted from 1.
+        line_text: The line that holds the fault.
+    """
 
     def __init__(self, cause: str, source: str, line: int, column: int, line_text: str) -> None:
         super().__init__(cause, source, line, column, line_text)

@@ -7,6 +7,8 @@ from typing import Any
 import arctext
 from arctext.files import StrPath, read_text
 
+__all__ = ["assert_architecture"]
+
 UPDATE_VARIABLE = "ARCTEXT_UPDATE"
 
 
@@ -21,7 +23,12 @@ def assert_architecture(
 ) -> None:
     """Fails with the diff unless the model is the network in the .arc file.
 
-    With ARCTEXT_UPDATE=1 in the environment it writes the file instead. `ignore` is that of `arctext.diff`.
+    With ARCTEXT_UPDATE=1 in the environment it writes the file instead.
+
+    Args:
+        model, example, kwargs, training: As for `arctext.describe`. Beside a network's name, the example may be None.
+        path: The .arc file, which is committed with the test.
+        ignore: As for `arctext.diff`.
     """
     __tracebackhide__ = True  # pytest then points at the caller
     arch = arctext.describe(model, example, kwargs=kwargs, training=training)

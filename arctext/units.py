@@ -37,7 +37,23 @@ class _Unit(BaseModel):
 
 
 class ConvArcUnit(_Unit):
-    """A 2-d convolution with its BatchNorm and activation (the paper's Table I)."""
+    """A 2-d convolution with its BatchNorm and activation (the paper's Table I).
+
+    Args:
+        id: The unit's number.
+        in_size, out_size: Width, height and channels.
+        kernel: Width and height.
+        stride, dilation: Vertical and horizontal.
+        padding: A value and a count for each of up, down, left and right, or one count for all.
+        groups: As in torch.
+        act_fun: The activation, such as "ReLU".
+        bias_used, bn_used: Whether it has a bias, and a BatchNorm.
+        ope_order: The order of the convolution (C), the BatchNorm (B) and the activation (A).
+        connect_to: The ids of the units that read this one.
+        input_mode: How it takes its inputs. None is for a unit that nothing connects to.
+        attributes: The extra fields, such as {"act_slope": 0.2}.
+        operands: The ids of its inputs, if they do not count once each in ascending order.
+    """
 
     id: Count
     in_size: Image
@@ -67,7 +83,23 @@ class ConvArcUnit(_Unit):
 
 
 class PoolArcUnit(_Unit):
-    """A 2-d pooling with its BatchNorm and activation (the paper's Table II)."""
+    """A 2-d pooling with its BatchNorm and activation (the paper's Table II).
+
+    Args:
+        id: The unit's number.
+        type: "Max" or "Avg".
+        in_size, out_size: Width, height and channels.
+        kernel: Width and height.
+        stride, dilation: Vertical and horizontal.
+        padding: A count for each of up, down, left and right.
+        act_fun: The activation, such as "ReLU".
+        bias_used, bn_used: Whether it has a bias, and a BatchNorm.
+        ope_order: The order of the pooling (P), the BatchNorm (B) and the activation (A).
+        connect_to: The ids of the units that read this one.
+        input_mode: How it takes its inputs. None is for a unit that nothing connects to.
+        attributes: The extra fields, such as {"act_slope": 0.2}.
+        operands: The ids of its inputs, if they do not count once each in ascending order.
+    """
 
     id: Count
     type: Literal["Max", "Avg"]
@@ -88,7 +120,18 @@ class PoolArcUnit(_Unit):
 
 
 class FullArcUnit(_Unit):
-    """Flattening, a linear layer, an activation and dropout (the paper's Table III)."""
+    """Flattening, a linear layer, an activation and dropout (the paper's Table III).
+
+    Args:
+        id: The unit's number.
+        in_size, out_size: The numbers of features.
+        dropout: Its rate.
+        act_fun: The activation, such as "ReLU".
+        connect_to: The ids of the units that read this one.
+        input_mode: How it takes its inputs. None is for a unit that nothing connects to.
+        attributes: The extra fields, such as {"act_slope": 0.2}.
+        operands: The ids of its inputs, if they do not count once each in ascending order.
+    """
 
     id: Count
     in_size: Size
@@ -102,7 +145,17 @@ class FullArcUnit(_Unit):
 
 
 class MFArcUnit(_Unit):
-    """Any other operation. A size that is not the batch followed by fixed sizes is a string, such as "[96-64B]"."""
+    """Any other operation. A size that is not the batch followed by fixed sizes is a string, such as "[96-64B]".
+
+    Args:
+        id: The unit's number.
+        name: The operation, as docs/format.md lists them.
+        in_size, out_size: Last axis first, and without the batch.
+        connect_to: The ids of the units that read this one.
+        input_mode: How it takes its inputs. None is for a unit that nothing connects to.
+        attributes: Those of the operation, such as {"axis": 1}.
+        operands: The ids of its inputs, if they do not count once each in ascending order.
+    """
 
     id: Count
     name: Name

@@ -157,10 +157,7 @@ def one_of_each(tree: Tree) -> list[tuple[Block, str, int]]:
 
 @collector_paused()
 def blocks(arch: Architecture) -> Tree:
-    """The stages of `arch`, found in its graph alone. Module names, where it has them, only label them.
-
-    Blocks that differ only in widths, strides, rates or a shortcut have one name.
-    """
+    """`arctext.blocks`, once any name has been opened."""
     check_architecture(arch, "blocks")
     flow = Flow(arch.nodes)
     stages = _stages_among(flow, [node for node in flow.nodes if node in flow.live], 0)

@@ -21,6 +21,7 @@ from arctext.rules.apply import rewritten
 from arctext.rules.simplifying.pipeline import INFERENCE, SPELLING, WITHOUT_DROPOUT, simplified
 
 IGNORABLE = ("spelling", "dropout", "inference", "eps", "size", "classes")
+SIMPLIFYING = ("spelling", "inference")  # to ignore these, both networks are simplified
 _SETTINGS = {"eps", "rate", "kernel", "stride", "padding", "dilation", "approximate", "slope"}
 
 _NAMED_OPERATIONS = 8  # a larger group is counted
@@ -112,18 +113,14 @@ class Diff:
 
 
 def diff(first: Architecture, second: Architecture, ignore: str | Iterable[str] = ()) -> Diff:
-    """The changes that turn the first network into the second: those of substance, apart from those of spelling.
-
-    `ignore` may name `spelling`; `dropout`, with stochastic depth; `inference`, for all that `simplify` drops or folds
-    at inference, and spelling too; `eps`; `size`, the input's; and `classes`, the last layer's width.
-    """
+    """`arctext.diff`, once any name has been opened."""
     for arch in first, second:
         check_architecture(arch, "diff")
     ignored = ignored_words(ignore, IGNORABLE)
     if first == second:
         return Diff(first, second)
     rules = INFERENCE if "inference" in ignored else WITHOUT_DROPOUT if "dropout" in ignored else RuleSet()
-    ignores_spelling = not ignored.isdisjoint(("spelling", "inference"))
+    ignores_spelling = not ignored.isdisjoint(SIMPLIFYING)
     a, b = (rewritten(arch, WITHOUT_DROPOUT) if "dropout" in ignored else arch for arch in (first, second))
     as_spelt = _compared(first, second, a, b, ignored)
     if not as_spelt or ("inference" not in ignored and all(map(_is_setting, as_spelt.changes))):

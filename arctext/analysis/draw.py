@@ -32,10 +32,7 @@ _ADDED, _REMOVED, _CHANGED = ("#c9f0d2", "#1a7f37"), ("#ffd7d5", "#cf222e"), ("#
 def draw(
     subject: Architecture | Diff | Cell | nx.DiGraph, path: StrPath | None = None, *, units: bool = False
 ) -> Picture:
-    """The picture of `subject`, which a notebook shows. With a `path` to a .svg, .png, .html or .dot, it is also saved.
-
-    A network shows each block once, and a diff opens the blocks that changed. `units` gives every unit a box instead.
-    """
+    """`arctext.draw`, once any name has been opened."""
     if path is not None:
         format_of(path)
     if isinstance(subject, Architecture):

@@ -31,11 +31,7 @@ def resize(
     *,
     guess: bool = False,
 ) -> Architecture:
-    """The same layers for another `input_size`, which has no batch, or for another number of `classes`.
-
-    `guess` settles what the text leaves open, as each refusal says it would. A text with named sizes leaves nothing
-    open, and also takes their values by name, as in `{"H": 256, "W": 320}`.
-    """
+    """`arctext.resize`, once any name has been opened."""
     check_architecture(arch, "resize")
     if input_size is None and classes is None:
         return arch

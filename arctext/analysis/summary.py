@@ -186,12 +186,7 @@ def _stage_data(stage: Stage) -> dict[str, Any]:
 def summary(
     arch: Architecture, model: nn.Module | None = None, *, by: str = "blocks", depth: int | None = None
 ) -> Summary:
-    """The sizes, parameters and multiply-accumulates of `arch`, for one sample.
-
-    `by` is `blocks`, `units` or `modules`. Blocks fit one screen, with each kind's layers once; with `depth`, 1 shows
-    the stages, 2 their blocks and 3 all layers. For modules, `depth` is how many names of a path count. Given the
-    `model` that `arch` describes, the summary also tells its trainable parameters from its frozen ones.
-    """
+    """`arctext.summary`, once any name has been opened."""
     check_architecture(arch, "summary")
     if by not in VIEWS:
         raise ArcTextError(f"a summary is by {', '.join(VIEWS[:-1])} or {VIEWS[-1]}, not by {by!r}")

@@ -14,7 +14,12 @@ _encode = json.JSONEncoder(sort_keys=True).encode
 
 
 def canonical_graph(dag: nx.DiGraph, node_label: str = "label", edge_label: str = "label") -> nx.DiGraph:
-    """A copy of `dag` whose nodes are 1..n in canonical order."""
+    """A copy of a DAG whose nodes are 1..n in canonical order.
+
+    Args:
+        dag: A networkx DiGraph or MultiDiGraph without cycles.
+        node_label, edge_label: The attributes that hold the labels, which are JSON values and may be missing.
+    """
     ids = {node: number for number, node in enumerate(canonical_order(dag, node_label, edge_label), 1)}
     result = dag.__class__()
     result.add_nodes_from((number, dag.nodes[node]) for node, number in ids.items())
@@ -23,13 +28,23 @@ def canonical_graph(dag: nx.DiGraph, node_label: str = "label", edge_label: str 
 
 
 def canonical_order(dag: nx.DiGraph, node_label: str = "label", edge_label: str = "label") -> list[Hashable]:
-    """The nodes of a DiGraph or MultiDiGraph, ordered by its structure and labels alone. Labels are JSON values."""
+    """A DAG's nodes, ordered by its structure and labels alone.
+
+    Args:
+        dag: A networkx DiGraph or MultiDiGraph without cycles.
+        node_label, edge_label: The attributes that hold the labels, which are JSON values and may be missing.
+    """
     listed = _Listed(dag, node_label, edge_label)
     return [listed.nodes[vertex] for vertex in listed.numbered]
 
 
 def canonical_text(dag: nx.DiGraph, node_label: str = "label", edge_label: str = "label") -> str:
-    """A text that two labelled DAGs share exactly when they are isomorphic."""
+    """A text that two labelled DAGs share exactly when they are isomorphic.
+
+    Args:
+        dag: A networkx DiGraph or MultiDiGraph without cycles.
+        node_label, edge_label: The attributes that hold the labels, which are JSON values and may be missing.
+    """
     listed = _Listed(dag, node_label, edge_label)
     links: list[list[str]] = [[] for _ in listed.nodes]
     for number, vertex in enumerate(listed.numbered, 1):

@@ -45,19 +45,25 @@ class Cell(ABC):
         input_size: InputSize | None = None,
         stem: str | None = None,
     ) -> Architecture:
-        """The whole network; by default in the space's published CIFAR-10 setting.
+        """The whole network. What is not given is as in the space's published CIFAR-10 setting.
 
-        `channels` is the first cell's width. `depth` counts all cells for DARTS, and one stage's for the benchmarks.
-        `input_size` is a side, (height, width) or (channels, height, width). `stem` is cifar, imagenet or fgatr.
+        Args:
+            channels: The first cell's width.
+            depth: For DARTS, the number of cells. For the two benchmarks, the number in one stage.
+            classes: The last layer's width.
+            input_size: A side, (height, width) or (channels, height, width).
+            stem: "cifar", "imagenet" or "fgatr".
         """
         raise ArcTextError("a cell of your own space has no skeleton, so it has no network")
 
     @cached_property
     def text(self) -> str:
+        """The canonical text of the cell alone, which `cells.parse` reads back."""
         return f"cell:{self.space}\n{self.graph().text()}"
 
     @property
     def hash(self) -> str:
+        """The SHA-224 of the cell's text."""
         return sha224(self.text.encode()).hexdigest()
 
     def __eq__(self, other: object) -> bool:

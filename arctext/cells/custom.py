@@ -66,7 +66,12 @@ def _name(node: Any) -> str:
 
 
 def dag(graph: nx.DiGraph, attribute: str = "op") -> DagCell:
-    """The cell of a networkx DiGraph or MultiDiGraph whose nodes or edges hold their operation in `attribute`."""
+    """A cell of your own space.
+
+    Args:
+        graph: A networkx DiGraph or MultiDiGraph.
+        attribute: The attribute in which its nodes or its edges hold their operation.
+    """
     if not (hasattr(graph, "is_directed") and graph.is_directed()):
         raise ArcTextError("a cell must be a directed networkx graph")
     present = {key for *_, data in (*graph.nodes(data=True), *graph.edges(data=True)) for key in data}

@@ -107,7 +107,12 @@ class NasBench101Cell(Cell):
 
 
 def nasbench101(matrix: Any, ops: Any) -> NasBench101Cell:
-    """The cell of an adjacency matrix (lists, an array, or digits as in `011/001/000`) and its vertices' operations."""
+    """A cell of NAS-Bench-101.
+
+    Args:
+        matrix: The adjacency matrix, as lists, an array, or digits such as "011/001/000".
+        ops: The operation of each vertex, from "input" to "output".
+    """
     if isinstance(ops, str):
         ops = re.findall(r"[^\s,;/'\"\[\]()]+", ops)
     if isinstance(matrix, str):

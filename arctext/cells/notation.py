@@ -24,9 +24,11 @@ _DIGITS_THEN_OPS = re.compile(r"([01][01\s/,;]*)(input\b.*)", re.IGNORECASE | re
 
 
 def parse(notation: Any, operations: Collection[str] = ()) -> Cell:
-    """The cell that a string, a Genotype, a ModelSpec, a dict, a (matrix, ops) pair or a cell's text describes.
+    """The cell that a notation describes. It runs no code.
 
-    `operations` declares a DARTS genotype's operations of your own. Such a cell has a hash, but no network.
+    Args:
+        notation: A string, a Genotype, a ModelSpec, a dict, a (matrix, ops) pair, or a cell's text.
+        operations: The names of your own operations in a DARTS genotype. Such a cell has a hash, but no network.
     """
     operations = [operations] if isinstance(operations, str) else operations
     if isinstance(notation, str):

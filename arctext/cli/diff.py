@@ -19,12 +19,12 @@ ignore_option = click.option(
 
 
 def compared(first: str, second: str, options: Options, ignore: tuple[str, ...]) -> "Diff":
-    from arctext.analysis.diff import diff
+    from arctext.analysis.diff import SIMPLIFYING, diff
 
     if first == second == "-":
         raise click.UsageError("only one network can come from stdin")
     check_options_apply(options, first, second)
-    simplifies = any(word in part.lower() for part in ignore for word in ("spelling", "inference"))
+    simplifies = any(word in part.lower() for part in ignore for word in SIMPLIFYING)
     one, other = open_pair(first, second, replace(options, one_size=simplifies))
     return diff(one.architecture, other.architecture, ignore)
 

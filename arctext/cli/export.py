@@ -1,4 +1,3 @@
-import os
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
@@ -7,7 +6,6 @@ from typing import Any
 import click
 
 from arctext.cli.common import NETWORK_HELP, check_options_apply, model_options, note
-from arctext.errors import ArcTextError
 from arctext.formats.model_files import check_onnx_name, export, is_model_file
 from arctext.loading.network import is_hub_model, open_network
 from arctext.loading.request import Network, Options
@@ -29,9 +27,7 @@ def command(network: str, output: str, checkpoint: str | None, options: Options)
     Without --weights, a model or a model file gives the weights that it has, and a text gets random ones.
     """
     check_options_apply(options, network)
-    check_onnx_name(output)
-    if os.path.exists(output) and os.path.exists(network) and os.path.samefile(network, output):
-        raise ArcTextError(f"{output} is the file to read, which would be lost: write to another file")
+    check_onnx_name(output, network)
     opened = open_network(network, replace(options, initialised=True, pretrained=not checkpoint))
     with redirect_stdout(sys.stderr):
         weights = _weights(opened, checkpoint, options)

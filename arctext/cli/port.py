@@ -1,14 +1,13 @@
 import os
 import sys
 from contextlib import redirect_stdout
-from dataclasses import replace
 
 import click
 
 from arctext.cli.common import NETWORK_HELP, emit, model_options, note
 from arctext.errors import ArcTextError, first_of
-from arctext.loading.network import inputs_of, is_hub_model, is_model, open_network, open_pair
-from arctext.loading.request import InputNeededError, InputSpec, Network, Options
+from arctext.loading.network import is_hub_model
+from arctext.loading.request import Options
 
 
 @click.command("port", epilog=NETWORK_HELP)
@@ -48,9 +47,7 @@ def command(
     from arctext.learned.matching import find_weights
     from arctext.learned.pairing import MismatchError
     from arctext.learned.port import port_state
-    from arctext.loading.own_weights import fresh_parameters, noting_loaded
-    from arctext.pytorch.build import build
-    from arctext.pytorch.capture.arguments import arguments_for
+    from arctext.loading.porting import check_loaded, open_sides
     from arctext.pytorch.trials import TOLERANCE
 
     check_checkpoint_name(output)
@@ -63,15 +60,7 @@ def command(
         raise ArcTextError(f"{output} is the checkpoint to read, which would be lost: write to another file")
     state = read_checkpoint(weights) if weights else {}
     ignore = (*ignore, "inference") if options.inference else ignore
-    with noting_loaded() as loaded:
-        opened = _open_both(
-            source,
-            target,
-            replace(options, initialised=True, simplify=False, inference=False, one_size=True),
-            not weights,
-        )
-    models = [build(side.named or side.architecture) if side.model is None else side.model for side in opened]
-    ours, theirs = (side.arguments or arguments_for(side.architecture) for side in opened)
+    models, arguments, unloaded = open_sides(source, target, options, fetches=not weights)
 
     with redirect_stdout(sys.stderr):
         if weights:
@@ -79,11 +68,11 @@ def command(
             state = found.state
             for line in found.notes():
                 note(line)
-        elif is_model(source) or opened[0].model is None:
-            _check_loaded(source, fresh_parameters(models[0], loaded), len(list(models[0].parameters())))
+        else:
+            check_loaded(source, models[0], unloaded, options)
     try:
         with redirect_stdout(sys.stderr):
-            ported, report = port_state(models[0], models[1], state, (ours, theirs), options.training, ignore)
+            ported, report = port_state(models[0], models[1], state, arguments, options.training, ignore)
     except MismatchError as error:
         emit(error.diff.text(), None)
         note(f"{source} and {target} are different networks, so nothing was written")
@@ -97,31 +86,3 @@ def command(
             note(f"{len(keys)} tensors {fate}: {first_of(keys)}")
     agreement = "agree to" if report.error <= TOLERANCE else "differ, because of their epsilons, by"
     click.echo(f"{output}: {report.tensors} tensors carried over; the outputs {agreement} {report.error:.1e}")
-
-
-def _open_both(source: str, target: str, options: Options, fetches: bool) -> tuple[Network, Network]:
-    """Both get one input. A text is read first, since it takes no other size than its own."""
-    options = replace(options, with_mask=is_hub_model(source) and is_hub_model(target))
-    giving = replace(options, pretrained=fetches)
-    if is_model(source) and not is_model(target):
-        second = open_network(target, options)
-        return open_network(source, replace(giving, inputs=options.inputs or inputs_of(second))), second
-    try:
-        first = open_network(source, giving)
-    except InputNeededError:
-        return open_pair(source, target, options)
-    return first, open_network(target, replace(options, inputs=_positional(options.inputs or inputs_of(first))))
-
-
-def _positional(inputs: tuple[InputSpec, ...]) -> tuple[InputSpec, ...]:
-    """One library's keyword for a lone input means nothing to another."""
-    return (inputs[0]._replace(name=None),) if len(inputs) == 1 else inputs
-
-
-def _check_loaded(source: str, fresh: list[str], count: int) -> None:
-    if len(fresh) == count:
-        raise ArcTextError(
-            f"{source} loads no weights, so it has only random ones. Name its checkpoint with --weights."
-        )
-    if fresh:
-        note(f"{len(fresh)} parameters of {source} were not loaded, and are random: {first_of(fresh)}")

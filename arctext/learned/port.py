@@ -6,7 +6,7 @@ weights: the source's expressions are evaluated, and the target's are run backwa
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -36,10 +36,13 @@ IGNORABLE = ("classes", "eps", "inference", "spelling", "dropout")  # the last t
 
 @dataclass(frozen=True)
 class Ported:
+    """What `port` carried over, and how closely the two models then agree."""
+
     tensors: int  # how many of the target's were filled
     error: float  # the largest difference in any output, relative to that output's largest value
     unused: tuple[str, ...]  # the source's learned tensors that were not carried over, such as an auxiliary head's
     unfilled: tuple[str, ...]  # the target's, which keep their values
+    state: State | None = field(default=None, repr=False, compare=False)  # the `state_dict` of a target that was named
 
 
 def port(
@@ -52,12 +55,7 @@ def port(
     training: bool = False,
     ignore: str | Iterable[str] = (),
 ) -> Ported:
-    """Fills `target` with the weights of `source`, however each is spelt. If their outputs then differ, it is undone.
-
-    `ignore` may name `classes`, to leave a head of another width as it is; `eps`, to port between norms with other
-    epsilons and report the error; and `inference`, to go between folded and unfolded BatchNorm. The other arguments
-    are those of `describe`; `training` takes in the auxiliary heads.
-    """
+    """`arctext.port` for a torch module."""
     for model in source, target:
         if not isinstance(model, nn.Module):
             raise ArcTextError(f"port takes two instances of torch.nn.Module, not {type(model).__name__}")
@@ -65,7 +63,18 @@ def port(
     if arguments.named_sizes():  # weights are the same at every size
         sizes = capture(source, arguments.args, kwargs=arguments.kwargs, training=training).architecture.sizes
         arguments = arguments.at_sizes(sizes, keep_names=False)
-    with _Porting(source, target, (arguments, arguments), training, ignore) as porting:
+    return port_between(source, target, (arguments, arguments), training, ignore)
+
+
+def port_between(
+    source: nn.Module,
+    target: nn.Module,
+    arguments: tuple[Arguments, Arguments],
+    training: bool,
+    ignore: str | Iterable[str],
+) -> Ported:
+    """Each model has its own arguments. If the port fails, the target gets its values back."""
+    with _Porting(source, target, arguments, training, ignore) as porting:
         before = {tensor: tensor.detach().clone() for tensor in (*porting.filled, *porting.counters)}
         try:
             return porting.carry()

@@ -52,11 +52,7 @@ def weights(
     simplify: bool = False,
     inference: bool = False,
 ) -> dict[str, Tensor]:
-    """Copies of the model's learned values, for `build`.
-
-    With `simplify` or `inference`, they are for the architecture that `arctext.simplify` gives. The other arguments
-    are those of `describe`.
-    """
+    """`arctext.weights` for a torch module."""
     with BORROWING, ModelState(model).as_when_training():
         captured = capture(model, example, input_size=input_size, kwargs=kwargs, training=training)
         return held_weights(simplified_with_weights(captured, inference) if simplify or inference else captured)
@@ -103,7 +99,7 @@ def check_fit(state: Mapping[str, Tensor], shapes: Mapping[str, Shape]) -> None:
 
 
 def save_weights(state: Mapping[str, Tensor], path: StrPath) -> None:
-    """Writes a safetensors file."""
+    """Writes `state`, a mapping of keys to tensors such as `weights` gives, to the safetensors file at `path`."""
     with replacing(path) as scratch:
         try:
             safetensors.torch.save_file({key: value.contiguous() for key, value in state.items()}, scratch)

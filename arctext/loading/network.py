@@ -3,7 +3,8 @@
 import os
 import re
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from arctext import limits
@@ -28,6 +29,27 @@ def is_model(source: str) -> bool:
 
 def read_stdin() -> bytes:
     return sys.stdin.buffer.read(limits.TEXT_BYTES + 1)
+
+
+@contextmanager
+def contained(*sources: str) -> Iterator[None]:
+    """For a program that goes on afterwards: the sources leave it no folder, module, patch or seed of torch."""
+    if not any(map(is_model, sources)):
+        yield
+        return
+
+    import torch
+
+    from arctext.loading.script.project import leave_project
+    from arctext.pytorch.capture.describe import BORROWING
+
+    with BORROWING, torch.random.fork_rng(devices=[]):
+        path = list(sys.path)
+        try:
+            yield
+        finally:
+            leave_project()
+            sys.path[:] = path
 
 
 def open_network(source: str, options: Options | None = None) -> Network:

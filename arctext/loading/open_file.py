@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from arctext.errors import ArcTextError
-from arctext.formats.declared import GivenSize
+from arctext.formats.declared import Dims, GivenSize
 from arctext.formats.model_files import read_model_file
 from arctext.learned.slots import held_weights, weight_shapes
 from arctext.loading.request import Network, Options
 from arctext.pytorch.build import build
-from arctext.pytorch.capture.arguments import arguments_for
+from arctext.pytorch.capture.arguments import arguments_for, batch_axis, named_axes
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,16 @@ class _FromFile(Network):
         return {key: state[key] for key in weight_shapes(self.architecture)}
 
 
+def _dims(example: Tensor) -> Dims:
+    names, batch = named_axes(example), batch_axis(example)
+    return tuple("B" if axis == batch else names.get(axis, size) for axis, size in enumerate(example.shape))
+
+
 def open_file(path: str, options: Options) -> Network:
     """If weights are wanted, its model is the module that its text builds, holding the file's."""
     sizes = [GivenSize(spec.with_batch(), spec.name) for spec in options.inputs]
+    if options.arguments and not sizes:
+        sizes = [GivenSize(_dims(example)) for example in options.arguments.tensors()]
     if any(spec.value for spec in options.inputs):
         raise ArcTextError(f"{path} takes only tensors, so --input can give only sizes")
     captured = read_model_file(path, sizes, options.report)

@@ -18,11 +18,12 @@ import torch
 from torch import nn
 
 from arctext.errors import ArcTextError, MisfitError, UnsupportedError, suggestion
-from arctext.loading.given_inputs import forward_parameters, with_inputs
+from arctext.loading.given_inputs import forward_parameters, with_arguments, with_inputs
 from arctext.loading.hub import hub_model
 from arctext.loading.hub_inputs import at_one_length, task_inputs, with_values
 from arctext.loading.input_size import InputSearch
 from arctext.loading.model_choice import ModelFile
+from arctext.loading.own_weights import fresh_parameters, noting_loaded
 from arctext.loading.request import HUB, ZOOS, InputSpec, Network, Options
 from arctext.loading.script.effects import effects_of
 from arctext.loading.script.fixed_values import doubt_in_text
@@ -52,10 +53,18 @@ def open_model(home: str, expression: str | None, options: Options) -> Network:
         if home.lower() == HUB:
             return _open_hub_model((expression or "").strip(), typed, options)
         if home.lower() not in ZOOS:
-            return _open_file(home, expression and expression.strip(), typed, options)
+            with noting_loaded() as loaded:
+                network = _open_file(home, expression and expression.strip(), typed, options)
+            is_unfetched = options.pretrained and ledger.lacks_pretrained
+            if is_unfetched and network.model is not None and fresh_parameters(network.model, loaded):
+                raise ArcTextError(
+                    f"{typed} asks for pretrained weights, which are not fetched for a file, so it has random ones. "
+                    "Give its checkpoint with --weights, or in Python give the module itself."
+                )
+            return network
         with _running(f"making {typed}"):
             model, size = zoo_model(home.lower(), expression or "", options.initialised)
-        if not options.inputs:
+        if not (options.inputs or options.arguments):
             options.report(f"input: {InputSpec(size)}, from {home.lower()}'s configuration of the model")
         for setting in options.settings:
             _apply(model, setting)
@@ -69,6 +78,8 @@ def _open_hub_model(name: str, typed: str, options: Options) -> Network:
         _apply(model, setting)
     search = InputSearch(model, None, ast.Pass(), typed, options)
     search.required = []  # a transformers model takes any of its inputs
+    if options.arguments:
+        return _described(search, ())
     network = _described(search, options.inputs) if options.inputs else _on_task_inputs(search)
     if not (options.initialised and network.arguments) or options.part:
         return network
@@ -138,6 +149,8 @@ def _has_the_same_text(network: Network, options: Options) -> bool:
 def _described(search: InputSearch, inputs: tuple[InputSpec, ...]) -> Network:
     """Adds to an error what the user can do about it."""
     model = search.model
+    if search.options.arguments:
+        return with_arguments(model, search.options.arguments, search.options)
     if inputs and len(inputs) < len(search.required):
         raise search.help()
     try:

@@ -41,9 +41,15 @@ def add_sources(
     jobs: int | None = None,
     progress: Callable[[Report, list[Fault]], None] = lambda report, faults: None,
 ) -> Report:
-    """Adds .arc files, folders, runs, models, zoos and tables. `progress` is called after each commit.
+    """Adds many networks, as `arctext corpus add` does. The report counts what was added and names what failed.
 
-    `metrics` go to every entry. `jobs` is joblib's n_jobs, and `joblib.parallel_config` chooses the backend.
+    Args:
+        corpus: Where they go.
+        sources: Networks' names, folders, runs, whole zoos and tables. Naming a Python file or module runs its code.
+        settings: How models and tables are read: an `arctext.mining.items.Settings`.
+        metrics: Numbers by name, which go to every entry.
+        jobs: joblib's n_jobs. `joblib.parallel_config` chooses the backend.
+        progress: Is called with the report and the new faults after each commit.
     """
     finder, report, shared = Finder(corpus, settings or Settings()), Report(), checked_metrics(metrics or {})
     names = dict.fromkeys(

@@ -72,13 +72,21 @@ def pack(architectures: Sequence[Architecture]) -> list[Packed]:
 
 
 class Corpus:
-    """Any number of processes may have one file open. Each thread needs a Corpus of its own."""
+    """Networks with their names and metrics, in one SQLite file. It maps each hash to its Architecture.
+
+    Any number of processes may have one file open. Each thread needs a Corpus of its own.
+
+    Args:
+        path: The file.
+        create: Whether a missing file is made. Otherwise that is an error.
+    """
 
     def __init__(self, path: StrPath, create: bool = True) -> None:
         self.database = Database(path, create)
         self.path = self.database.path
 
     def close(self) -> None:
+        """Closes the file. A `with` block does so at its end."""
         self.database.close()
 
     def __enter__(self) -> Self:
@@ -122,6 +130,7 @@ class Corpus:
             after = rows[-1][0]
 
     def resolve(self, prefix: str) -> str:
+        """The whole hash that starts with `prefix`, which has six digits or more."""
         if not HASH_PREFIX.fullmatch(prefix := prefix.strip().lower()):
             raise ArcTextError(f"a hash is 6 to 56 hexadecimal digits, not {prefix[:60]!r}")
         found = self.database.read(
@@ -134,6 +143,7 @@ class Corpus:
         return found[0][0]
 
     def entries(self, digest: str) -> list[Entry]:
+        """Each name under which the network with the hash `digest` was added, with its source and metrics."""
         network = self.database.value("SELECT id FROM networks WHERE hash = ?", [self.resolve(digest)])
         rows = self.database.read(
             """SELECT id, e.name, source, details, repeat, m.name, value FROM entries e
@@ -149,6 +159,7 @@ class Corpus:
         return list(entries.values())
 
     def metric_names(self) -> list[str]:
+        """The name of every metric that some entry has."""
         return [name for (name,) in self.database.read("SELECT DISTINCT name FROM metrics ORDER BY name")]
 
     def quantity(self, name: str) -> tuple[str, list[str]]:
@@ -163,7 +174,7 @@ class Corpus:
         return "(SELECT avg(value) FROM metrics WHERE network = n.id AND name = ?)", [name]
 
     def scores(self, metric: str) -> dict[str, float]:
-        """By hash, for each network that has the metric: the mean over its entries."""
+        """By hash, for each network that has the `metric`: the mean over its entries."""
         expression, values = self.quantity(metric)
         statement = f"SELECT hash, {expression} AS score FROM networks n WHERE score IS NOT NULL ORDER BY hash"
         return dict(self.database.read(statement, values))
@@ -171,13 +182,20 @@ class Corpus:
     def add(
         self, architecture: Architecture, name: str = "", source: str = "", metrics: Mapping[str, float] | None = None
     ) -> bool:
-        """Whether the network is new. The same name and source again update its metrics; with no name, they add up."""
+        """Adds a network, and says whether it is new.
+
+        Args:
+            architecture: The network.
+            name, source: What it is called, and where it comes from. The same two again update the metrics of that
+                entry. Without a name, each call adds an entry.
+            metrics: Numbers by name, such as {"accuracy": 91.2}.
+        """
         numbers = checked_metrics(metrics or {})
         entry = Entry(str(name), str(source), numbers, repeat=None if numbers and not name else 0)
         return bool(self.store([Addition(pack(list(checked([architecture])))[0], entry)]))
 
     def add_records(self, records: Iterable[Record], source: StrPath) -> Iterator[Record]:
-        """Stores a producer's records, yielding each once it is safe. `source` names the run."""
+        """Stores a producer's `records`, yielding each once it is safe. `source` names the run."""
         with closing(Repeats()) as repeats:
             for record in records:
                 entry = record_entry(record, os.path.abspath(source))
@@ -186,7 +204,7 @@ class Corpus:
                 yield record
 
     def remove(self, source: str) -> int:
-        """Takes out a source's entries, and the networks that then have none. Returns how many entries."""
+        """Takes out the entries of a `source`, and the networks that then have none. Returns how many entries."""
         with self.database.writing() as connection:
             removed = connection.execute("DELETE FROM entries WHERE source = ?", [storable(source)]).rowcount
             connection.execute("DELETE FROM metrics WHERE entry NOT IN (SELECT id FROM entries)")

@@ -17,7 +17,7 @@ from arctext.cells.lists import CellTable
 from arctext.errors import ArcTextError
 from arctext.files import decode
 from arctext.formats.model_files import is_model_file
-from arctext.loading.network import as_asked, is_model, open_network, read_stdin
+from arctext.loading.network import as_asked, contained, is_model, open_network, read_stdin
 from arctext.loading.request import ZOOS, Options
 from arctext.mining.corpus import HASH_PREFIX, Corpus, Entry, Repeats, record_entry
 from arctext.mining.results import Results, form_of, names_network
@@ -209,7 +209,8 @@ def _version(package: str) -> str | None:
 
 
 def _described(source: str, options: Options) -> Architecture:
-    return open_network(source, options).architecture
+    with contained(source):
+        return open_network(source, options).architecture
 
 
 def _as_asked(make: Callable[[], Architecture], options: Options) -> Architecture:

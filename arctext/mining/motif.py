@@ -28,9 +28,11 @@ Edge = tuple[int, int]
 
 @dataclass(frozen=True)
 class Motif:
-    """Vertex 0 is the last layer. Each edge is (source, target), and its target has appeared in an earlier one.
+    """A small pattern of connected layers. A network has it if it has these layers and edges, and perhaps more edges.
 
-    A network has the motif if it has these layers and edges; it may have more edges among them.
+    Args:
+        kinds: The kind of each vertex. Vertex 0 is the last layer.
+        edges: Each is (source, target), and its target has appeared in an earlier one.
     """
 
     kinds: tuple[str, ...]
@@ -85,6 +87,7 @@ class Motif:
 
     @property
     def graph(self) -> nx.DiGraph:
+        """The motif as a networkx graph."""
         import networkx as nx
 
         graph: nx.DiGraph = nx.DiGraph(self.edges)
@@ -92,7 +95,7 @@ class Motif:
         return graph
 
     def occurs_in(self, architectures: Iterable[Architecture]) -> np.ndarray:
-        """A bool for each architecture."""
+        """For each of the `architectures`, whether it has the motif."""
         return occurrences([self], architectures)[0]
 
 

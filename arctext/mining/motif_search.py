@@ -45,9 +45,14 @@ def find_motifs(
     size: int = 6,
     min_support: float = 0.03,
 ) -> list[Finding]:
-    """With scores, the `top` motifs by strength of association. Without, the `top` most frequent blocks, then others.
+    """The patterns of layers that go with a high or a low score, or else the most frequent ones.
 
-    `size` is the most vertices, and `min_support` the least share of the networks that must have a motif.
+    Args:
+        architectures: The networks.
+        scores: One for each network. Without them, frequent blocks come first, and then other motifs.
+        top: How many findings to give.
+        size: The most vertices in a motif.
+        min_support: The least share of the networks that must have a motif.
     """
     networks = list(checked(architectures))
     if not networks:

@@ -53,13 +53,19 @@ class SoftRanks:
 
 
 class Predictor(RegressorMixin, BaseEstimator):
-    """Gaussian processes, extra trees and boosting, on the Vectorizer's features and softly ranked scores."""
+    """Predicts a network's score from its text, as a scikit-learn regressor.
+
+    It blends Gaussian processes, extra trees and boosting, on the Vectorizer's features and softly ranked scores.
+
+    Args:
+        random_state: The seed.
+    """
 
     def __init__(self, random_state: int | None = 0) -> None:
         self.random_state = random_state
 
     def fit(self, X: Iterable[Architecture], y: Iterable[float]) -> Self:
-        """A network that is given several times counts once, with the mean of its scores' ranks."""
+        """Learns the scores `y` of the networks `X`. One that comes several times counts once, with its mean rank."""
         distinct: dict[Architecture, int] = {}
         index = [distinct.setdefault(architecture, len(distinct)) for architecture in checked(X)]
         scores = checked_scores(y, len(index))
@@ -98,7 +104,7 @@ class Predictor(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Iterable[Architecture], return_std: bool = False) -> Any:
-        """The median score of each network. With `return_std`, also half the width of its 68% interval."""
+        """The median score of each network in `X`. With `return_std`, also half the width of its 68% interval."""
         check_is_fitted(self)
         distinct: dict[str, int] = {}
         index = []

@@ -54,9 +54,16 @@ def select(
     descending: bool = False,
     limit: int | None = None,
 ) -> list[str]:
-    """The hashes of the networks that meet every condition, such as `accuracy > 90` or `parameters <= 5M`.
+    """The hashes of the networks that meet every condition.
 
-    `name` is a pattern with * and ?, for any name or source. `without` is a metric that they must lack.
+    Args:
+        corpus: Where to look.
+        where: Conditions such as "accuracy > 90" or "parameters <= 5M".
+        name: A pattern with * and ?, which one of its names or sources must match.
+        without: A metric that it must lack.
+        sort: The metric or size to sort by.
+        descending: Puts the largest first.
+        limit: The most hashes to give.
     """
     conditions: list[str] = []
     values: list[Any] = []
@@ -140,7 +147,7 @@ def hash_at(corpus: Corpus, number: int) -> str:
 
 
 def similar(corpus: Corpus, architecture: Architecture, count: int = 10) -> list[Neighbour]:
-    """The nearest networks other than the architecture itself, nearest first."""
+    """The `count` networks of the `corpus` that are nearest to an `architecture`, nearest first and without itself."""
     graph = layer_graph(next(checked([architecture])).text)
     own = sketches([graph]).astype(np.float32)
     pages = [(numbers, ((page - own) ** 2).sum(1)) for numbers, page in stored_sketches(corpus)]

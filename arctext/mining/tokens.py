@@ -14,6 +14,7 @@ _LINKS = ("connect_to", "operands")
 
 
 def to_tokens(architecture: Architecture) -> list[str]:
+    """The text of an `architecture` as tokens for a language model: one for each field, with ids as offsets."""
     tokens = []
     for unit, line in enumerate(architecture.text.splitlines(), 1):
         for field in line.split(";")[1:]:
@@ -27,7 +28,7 @@ def to_tokens(architecture: Architecture) -> list[str]:
 
 
 def from_tokens(tokens: Iterable[str]) -> Architecture:
-    """The architecture that the tokens spell. A model's faulty sequence raises ArcTextError."""
+    """The architecture that the `tokens` spell. A faulty sequence raises ArcTextError."""
     lines: list[str] = []
     fields: list[str] = []
     links: dict[str, list[str]] = {}

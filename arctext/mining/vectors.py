@@ -22,18 +22,23 @@ KEPT_BATCHES = 4  # `fit_transform` keeps the features of this many, and works o
 
 
 class Vectorizer(TransformerMixin, BaseEstimator):
-    """Costs, counts, path statistics and Weisfeiler-Lehman subtrees, as a dense matrix with named columns.
+    """Turns networks into a dense matrix with named columns, as a scikit-learn transformer.
 
-    `fit` keeps the features that two networks or more have: the `per_family` most common of each family.
+    The columns are costs, counts, path statistics and Weisfeiler-Lehman subtrees that two networks or more have.
+
+    Args:
+        per_family: How many of the most common features `fit` keeps of each family.
     """
 
     def __init__(self, per_family: int = 400) -> None:
         self.per_family = per_family
 
     def fit(self, X: Iterable[Architecture], y: object = None) -> Self:
+        """Chooses the columns from the networks `X`. `y` is ignored."""
         return self._fit(map(_features, _text_batches(X)))
 
     def fit_transform(self, X: Iterable[Architecture], y: object = None) -> np.ndarray:
+        """Chooses the columns from the networks `X`, and gives their rows. `y` is ignored."""
         batches = list(_text_batches(X))
         if len(batches) > KEPT_BATCHES:
             return np.vstack(list(map(self._fit(map(_features, batches))._transform_texts, batches)))
@@ -41,12 +46,13 @@ class Vectorizer(TransformerMixin, BaseEstimator):
         return np.vstack(list(map(self._fit(features)._matrix, features)))
 
     def transform(self, X: Iterable[Architecture]) -> np.ndarray:
+        """A row for each of the networks `X`."""
         return np.vstack(
             [np.zeros((0, len(self.get_feature_names_out()))), *self.transform_in_parts(X, allowed_threads())]
         )
 
     def transform_in_parts(self, X: Iterable[Architecture], threads: int = 1) -> Iterator[np.ndarray]:
-        """The rows of `transform`, a few hundred at a time, for more networks than fit in memory.
+        """The rows of the networks `X`, a few hundred at a time, for more networks than fit in memory.
 
         With several `threads`, the next parts are worked out while the caller uses one.
         """
@@ -54,6 +60,7 @@ class Vectorizer(TransformerMixin, BaseEstimator):
         return in_threads(self._transform_texts, _text_batches(X), threads)
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
+        """Each column's name. `input_features` is ignored."""
         check_is_fitted(self)
         return np.array([f"{family}:{name}" for family, name in self.vocabulary_], object)
 

@@ -24,10 +24,7 @@ from arctext.pytorch.uninitialised import SkipInitialising
 
 
 def build(arch: Architecture, weights: Mapping[str, torch.Tensor] | StrPath | None = None) -> nn.Module:
-    """A module that computes the architecture, in training mode like any new module.
-
-    `weights` is what `arctext.weights` gave, or a safetensors file of it; the module takes their precision.
-    """
+    """`arctext.build`, once any name has been opened."""
     if not isinstance(arch, Architecture):
         raise ArcTextError(
             f"build takes an Architecture, not {type(arch).__name__}; arctext.parse makes one from a text"

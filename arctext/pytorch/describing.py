@@ -22,13 +22,7 @@ def describe(
     kwargs: Mapping[str, Any] | None = None,
     training: bool = False,
 ) -> Architecture:
-    """The architecture of a torch module. The model, its statistics and the random state are left as they were.
-
-    `example` is a tensor or a tuple of arguments, whose first axis is the batch; only shapes and dtypes are read.
-    `input_size` is a size without the batch, or a list of them. `training` describes the training graph.
-    For a batch on another axis, give `input_size=(5, "B", 6)` or the example `with_batch_axis(x, 1)`.
-    For a text that holds at many sizes, name them: `input_size=(3, "H", "W")`, or `with_named_axes(ids, {1: "L"})`.
-    """
+    """`arctext.describe` for a torch module."""
     try:
         return capture(model, example, input_size=input_size, kwargs=kwargs, training=training).architecture
     except UnsupportedError as error:

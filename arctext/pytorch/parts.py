@@ -81,11 +81,7 @@ def part(
     kwargs: Mapping[str, Any] | None = None,
     training: bool = False,
 ) -> Part:
-    """The named `modules` of `model`, as a module that `describe`, `weights` and `verify` take without an example.
-
-    `modules` are paths such as `"backbone,rpn.head"`. The other arguments are those of `describe`, for the whole
-    model, which runs to show what each module receives. What one module gives another stays inside the part.
-    """
+    """`arctext.part` for a torch module."""
     if not isinstance(model, nn.Module):
         raise ArcTextError(f"part takes an instance of torch.nn.Module, not {type(model).__name__}")
     names = _checked_names(model, modules)

@@ -46,9 +46,12 @@ class Verification:
     same_text: bool
     gradient_error: float | None = None  # relative to the gradient's length; None if they were not compared
     failed_on: tuple[str, ...] = ()  # the harder trials in which the outputs differ
+    runtime_error: float | None = None  # for an ONNX file: like `error`, against onnxruntime
+    runtime_tolerance: float = TOLERANCE
 
     def __bool__(self) -> bool:
         is_close = self.error <= TOLERANCE and (self.gradient_error or 0) <= GRADIENT_TOLERANCE
+        is_close = is_close and (self.runtime_error or 0) <= self.runtime_tolerance
         return self.same_text and is_close and not self.failed_on
 
 
@@ -60,11 +63,7 @@ def verify(
     kwargs: Mapping[str, Any] | None = None,
     training: bool = False,
 ) -> Verification:
-    """Checks the round trip, on perturbed weights and at another batch size. The model is left as it was.
-
-    It compares outputs on ordinary, large and padded inputs, gradients, and outputs in the model's own precision.
-    The arguments are those of `describe`.
-    """
+    """`arctext.verify` for a torch module."""
     with BORROWING, torch.random.fork_rng(devices=[]), ModelState(model).as_when_training():
         torch.manual_seed(0)
         state = ModelState(model)

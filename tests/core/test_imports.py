@@ -28,12 +28,13 @@ LAYERS = [
     "pytorch learned",
     "formats",
     "loading",
+    "api",
     "mining producers cells.options",
     "fgatr testing",
     "cli __main__",
 ]
 LAYER_OF = {prefix: index for index, layer in enumerate(LAYERS) for prefix in layer.split()}
-WITH_TORCH = ("pytorch", "learned", "loading", "formats", "fgatr")
+WITH_TORCH = ("pytorch", "learned", "loading", "formats", "api", "fgatr")
 
 
 def module_name(path):

@@ -64,6 +64,14 @@ def test_a_folder_needs_no_flag_and_no_weights(folder):
     assert "cannot fetch the weights" in run("port", f"hf:{path}", f"hf:{path}", "-o", path / "new.pt").stderr
 
 
+def test_python_takes_a_hub_models_name(folder):
+    (saved, folder), target = folder, llama()
+    arctext.port(f"hf:{folder}", target)
+    torch.testing.assert_close(target(IDS).logits, saved(IDS).logits)
+    arch, weights = arctext.describe(f"hf:{folder}", IDS), arctext.weights(f"hf:{folder}", IDS)
+    torch.testing.assert_close(arctext.build(arch, weights)(IDS)["logits"], saved(IDS).logits)
+
+
 def test_a_large_model_is_not_allocated(tmp_path):
     sizes = {"hidden_size": 2**16, "intermediate_size": 2**20, "num_attention_heads": 512, "vocab_size": 2**20}
     transformers.LlamaConfig(**LLAMA | sizes, architectures=["LlamaForCausalLM"]).save_pretrained(tmp_path)

@@ -156,6 +156,7 @@ def _unless_empty(original: Callable[..., Any], module: Any, state_dict: Any, *a
 
 
 def _not_pretrained(original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> None:
+    ledger.lacks_pretrained = True
     if (place := project_line())[0]:
         doubt_checkpoint(model, Skip(*place, "loads pretrained weights, which are not fetched", is_argument=True))
 

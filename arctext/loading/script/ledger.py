@@ -57,6 +57,7 @@ class Ledger:
     expression: str | None = None  # what was asked for in it
     skips: list[Skip] = field(default_factory=list)
     lacks_arguments: bool = False  # an argument of the script's is None, which may well make a line fail
+    lacks_pretrained: bool = False  # it asked for published weights, and got none
     # What a skipped statement would have put in a place, as `Effects` sees it, by the id of the owner and the key.
     would_hold: dict[tuple[int, Any], set[Any]] = field(default_factory=dict)
     unwritten: dict[str, str] = field(default_factory=dict)  # by path, or name alone: the line that would write it

@@ -41,6 +41,10 @@ def _uncover(cls: type, name: str) -> None:
         delattr(cls, name)
 
 
+def has_patches() -> bool:
+    return bool(_patches)
+
+
 def undo_patches() -> None:
     while _patches:
         _patches.pop()()

@@ -3,12 +3,14 @@
 import ast
 import importlib.machinery
 import importlib.util
+import os
 import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from arctext.loading.script.ledger import ledger
+from arctext.loading.script.leftovers import undo_patches
 from arctext.loading.script.runner import run_file
 from arctext.pytorch.capture.locate import is_installed
 
@@ -31,10 +33,11 @@ class _Project:
     def __init__(self) -> None:
         self.folders: list[str] = []
         self.modules: set[str] = set()
+        self.hidden: dict[str, ModuleType] = {}  # the calling program's modules that have the name of one of these
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         spec = None if name in sys.builtin_module_names else importlib.machinery.PathFinder.find_spec(name, path)
-        location = spec and (spec.origin or next(iter(spec.submodule_search_locations or []), ""))
+        location = _location(spec)
         if not (spec and location and location.startswith(tuple(self.folders))) or is_installed(location):
             return None
         self.modules.add(name)
@@ -46,19 +49,49 @@ class _Project:
 
     def enter(self, first: list[Path], last: list[Path]) -> None:
         """Forgets the previous project, whose modules may have the same names as this one's."""
+        self.leave()
+        self.folders = [str(folder) for folder in first + last]
+        sys.path[:] = [*map(str, first), *sys.path, *map(str, last)]
+        sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), self)
+        importlib.invalidate_caches()
+        namesakes = {name for name in list(sys.modules) if _is_namesake(name, self.folders[: len(first)])}
+        self.hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in namesakes}
+
+    def leave(self) -> None:
+        if self not in sys.meta_path:
+            return
+        sys.meta_path.remove(self)
         for name in self.modules:
             sys.modules.pop(name, None)
+        sys.modules.update(self.hidden)
         for folder in self.folders:
             if folder in sys.path:
                 sys.path.remove(folder)
-        self.modules, self.folders = set(), [str(folder) for folder in first + last]
-        sys.path[:] = [*map(str, first), *sys.path, *map(str, last)]
-        if self not in sys.meta_path:
-            sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), self)
-        importlib.invalidate_caches()
+        self.modules, self.folders, self.hidden = set(), [], {}
+
+
+def _is_namesake(name: str, folders: list[str]) -> bool:
+    """Whether an imported module of the user's has the name of another one in these folders."""
+    if "." in name or name in ("__main__", "arctext"):
+        return False
+    if not (found := importlib.machinery.PathFinder.find_spec(name, folders)):
+        return False
+    theirs, ours = _location(getattr(sys.modules[name], "__spec__", None)), _location(found)
+    return os.path.isabs(theirs) and not is_installed(theirs) and os.path.realpath(theirs) != os.path.realpath(ours)
+
+
+def _location(spec: importlib.machinery.ModuleSpec | None) -> str:
+    return (spec.origin or next(iter(spec.submodule_search_locations or []), "")) if spec else ""
 
 
 _project = _Project()
+
+
+def leave_project() -> None:
+    """Takes the last model file's folders, modules and patches out of the process, and lets go of its models."""
+    undo_patches()
+    _project.leave()
+    ledger.start()
 
 
 def import_file(filename: str, expression: str | None) -> ModuleType:

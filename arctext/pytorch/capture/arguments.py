@@ -27,7 +27,12 @@ _NAMED_AXES = "arctext_named_axes"  # and the one by which it names other axes
 
 
 def with_batch_axis(tensor: Tensor, axis: int | None) -> Tensor:
-    """An example whose batch is on `axis`, such as 1 for (steps, batch, features). None says that it has no batch."""
+    """Marks an example whose batch is not its first axis. Give the result to `describe` in its place.
+
+    Args:
+        tensor: The example.
+        axis: Where its batch is, such as 1 for (steps, batch, features). None says that it has no batch.
+    """
     if not isinstance(tensor, Tensor):
         raise ArcTextError(f"with_batch_axis takes a tensor, not a {type(tensor).__name__}")
     if axis is not None and not (type(axis) is int and -tensor.dim() <= axis < tensor.dim()):
@@ -36,10 +41,12 @@ def with_batch_axis(tensor: Tensor, axis: int | None) -> Tensor:
 
 
 def with_named_axes(tensor: Tensor, names: Mapping[int, str]) -> Tensor:
-    """An example whose axes have named sizes, such as `{1: "L"}` for tokens of any length.
+    """Marks the axes of an example that may have any size. Give the result to `describe` in its place.
 
-    `names` are in capitals, by axis. Where the model's code branches on a size, the text follows the path that the
-    example's own size takes; an axis of size 1 leaves that choice to arctext.
+    Args:
+        tensor: The example. Where the model's code branches on a size, the text follows the path that this tensor
+            takes. An axis of size 1 leaves that choice to arctext.
+        names: In capitals, by axis, such as {1: "L"} for tokens of any length.
     """
     if not isinstance(tensor, Tensor) or not isinstance(names, Mapping):
         raise ArcTextError('with_named_axes takes a tensor and the names by axis, as in {2: "H", 3: "W"}')

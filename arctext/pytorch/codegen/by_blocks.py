@@ -25,17 +25,13 @@ _FAMILIES_TRIED = 8
 
 
 def code(arch: Architecture, *, blocks: bool = False) -> str:
-    """A standalone, readable PyTorch file that defines `Network`, the module for `arch`.
-
-    It is flat and loads what `arctext.weights` gives. With `blocks`, it has a class for each kind of block, and loads
-    what `arctext.block_weights` gives.
-    """
+    """`arctext.code`, once any name has been opened."""
     check_architecture(arch, "code")
     return BlockProgram(arch).source if blocks else module_source(arch, readable=True)
 
 
 def block_weights(arch: Architecture, weights: Mapping[str, Value]) -> dict[str, Value]:
-    """The `weights` that `arctext.weights` gave for `arch`, under the keys of `arctext.code(arch, blocks=True)`."""
+    """`arctext.block_weights`, once any name has been opened."""
     check_architecture(arch, "block_weights")
     return BlockProgram(arch).renamed(weights)
 

@@ -75,12 +75,7 @@ INFERENCE = WITHOUT_TRAINING + RuleSet(stages=[[inference.fold_batch_norms]])
 
 
 def simplify(arch: Architecture, inference: bool = False) -> Architecture:
-    """The network that `arch` is, whoever spelt it. Its hash may change between releases.
-
-    Two results are equal if the networks compute the same functions, with weights that correspond by reshaping,
-    permuting, splitting or joining. With `inference`, dropout, stochastic depth and `detach` go, and a BatchNorm
-    folds into the layer before it.
-    """
+    """`arctext.simplify`, once any name has been opened."""
     if not isinstance(arch, Architecture):
         raise ArcTextError(
             f"simplify takes an Architecture, not {type(arch).__name__}; describe, parse and load make one"

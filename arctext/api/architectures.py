@@ -1,0 +1,205 @@
+"""The functions that take an Architecture, or a network's name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
+
+from arctext.api.names import architecture_of, checked_name, is_name, loading, opened, options_for
+from arctext.architecture import Architecture
+from arctext.files import StrPath
+from arctext.formats import model_files
+from arctext.loading.network import inputs_of, is_model, open_network, open_pair
+from arctext.loading.request import Network
+
+if TYPE_CHECKING:
+    import networkx as nx
+    from torch import Tensor, nn
+
+    from arctext.analysis.blocks import Tree
+    from arctext.analysis.diff import Diff
+    from arctext.analysis.picture import Picture
+    from arctext.analysis.summary import Summary
+    from arctext.cells import Cell
+
+    Weights = Mapping[str, Tensor] | StrPath | None
+
+Value = TypeVar("Value")
+
+
+def _with_weights(arch: Architecture | StrPath, weights: Weights) -> tuple[Architecture, Weights]:
+    """Where no weights are given, a name brings its own."""
+    if is_name(weights):
+        return architecture_of(arch), model_files.load_weights(weights)
+    if weights is not None or not is_name(arch):
+        return architecture_of(arch), weights
+    options = options_for(initialised=True, pretrained=True)
+    with opened(arch, options) as network:
+        return network.architecture, None if network.model is None else network.weights(options)
+
+
+def build(arch: Architecture | StrPath, weights: Weights = None) -> nn.Module:
+    """A torch module that computes a network. Like any new module, it is in training mode.
+
+    Args:
+        arch: An Architecture, or a name as `describe` takes it.
+        weights: What `arctext.weights` gave, or a file for `load_weights`. The module takes their precision. Without
+            them, a name brings those that `arctext.weights` would give, and a text gets random ones.
+    """
+    from arctext.pytorch import build as building
+
+    return building.build(*_with_weights(arch, weights))
+
+
+def export(arch: Architecture | StrPath, path: StrPath, weights: Weights = None) -> None:
+    """Writes a network as ONNX, in float32, with a free batch and any named sizes.
+
+    Args:
+        arch: An Architecture, or a name as `describe` takes it.
+        path: The .onnx file to write.
+        weights: As for `build`.
+    """
+    model_files.check_onnx_name(path, arch if is_name(arch) else None)
+    arch, weights = _with_weights(arch, weights)
+    model_files.export(arch, path, weights)
+
+
+def diff(first: Architecture | StrPath, second: Architecture | StrPath, ignore: str | Iterable[str] = ()) -> Diff:
+    """The changes that turn one network into another. The result is true if there are any, and prints as a report.
+
+    Args:
+        first, second: Architectures, or names as `describe` takes them. A model file that does not declare its input
+            gets the other network's.
+        ignore: One of these, or a list. "spelling" overlooks all that `simplify` removes. "dropout" overlooks dropout
+            and stochastic depth. "inference" overlooks spelling, and all that only training notices. "eps", "size"
+            and "classes" overlook epsilons, the input's size and the last layer's width.
+    """
+    from arctext.analysis import diff as diffing
+
+    if is_name(first) or is_name(second):
+        ignore = diffing.ignored_words(ignore, diffing.IGNORABLE)
+        first, second = _pair(first, second, one_size=not ignore.isdisjoint(diffing.SIMPLIFYING))
+    return diffing.diff(first, second, ignore)  # type: ignore[arg-type]
+
+
+def _pair(first: Architecture | StrPath, second: Architecture | StrPath, one_size: bool) -> list[Architecture]:
+    from arctext.analysis.graphs import check_architecture
+
+    names, options = [checked_name(side) for side in (first, second) if is_name(side)], options_for(one_size=one_size)
+    with loading(*names):
+        if len(names) == 2:
+            return [network.architecture for network in open_pair(names[0], names[1], options)]
+        given: Architecture = second if is_name(first) else first  # type: ignore[assignment]
+        check_architecture(given, "diff")
+        named = open_network(names[0], replace(options, neighbours_inputs=inputs_of(Network(given)))).architecture
+    return [named, given] if is_name(first) else [given, named]
+
+
+def summary(
+    arch: Architecture | StrPath, model: nn.Module | None = None, *, by: str = "blocks", depth: int | None = None
+) -> Summary:
+    """A table of a network's sizes, parameters and multiply-accumulates, for one sample.
+
+    Args:
+        arch: An Architecture, or a name as `describe` takes it.
+        model: The torch module that `arch` describes, to tell its trainable parameters from its frozen ones.
+        by: "blocks" shows each kind of block once, "units" each line of the text, and "modules" a model's modules.
+        depth: For blocks, 1 shows the stages, 2 their blocks and 3 all layers. For modules, it is how many names of a
+            path count.
+    """
+    from arctext.analysis import summary as summarising
+
+    if is_name(arch):
+        with opened(arch, options_for()) as network:
+            arch, model = network.architecture, network.model if model is None else model
+    return summarising.summary(arch, model, by=by, depth=depth)  # type: ignore[arg-type]
+
+
+def draw(
+    subject: Architecture | Diff | Cell | nx.DiGraph | StrPath, path: StrPath | None = None, *, units: bool = False
+) -> Picture:
+    """A picture, which a notebook shows. A network shows each block once, and a diff opens the blocks that changed.
+
+    Args:
+        subject: An Architecture or a network's name, the result of `diff`, a cell, or a networkx DAG.
+        path: A .svg, .png, .html or .dot file, to which the picture is also saved.
+        units: Gives every unit a box, and shows no blocks.
+    """
+    from arctext.analysis import draw as drawing
+
+    return drawing.draw(architecture_of(subject) if is_name(subject) else subject, path, units=units)  # type: ignore[arg-type]
+
+
+def code(arch: Architecture | StrPath, *, blocks: bool = False) -> str:
+    """The source of a standalone PyTorch file that defines `Network`, the module for a network.
+
+    Args:
+        arch: An Architecture, or a name as `describe` takes it.
+        blocks: Writes a class for each kind of block. That code loads what `block_weights` gives. Otherwise the code
+            is flat, and loads what `arctext.weights` gives.
+    """
+    from arctext.pytorch.codegen import by_blocks
+
+    return by_blocks.code(architecture_of(arch), blocks=blocks)
+
+
+def block_weights(arch: Architecture | StrPath, weights: Mapping[str, Value]) -> dict[str, Value]:
+    """The same weights under the keys of `code(arch, blocks=True)`, for its `load_state_dict`.
+
+    Args:
+        arch: What was given to `code`.
+        weights: What `arctext.weights` or `load_weights` gave for that network.
+    """
+    from arctext.pytorch.codegen import by_blocks
+
+    return by_blocks.block_weights(architecture_of(arch), weights)
+
+
+def blocks(arch: Architecture | StrPath) -> Tree:
+    """A network's stages and repeated blocks. Those that differ only in widths, strides or a shortcut have one name.
+
+    Args:
+        arch: An Architecture, or a name as `describe` takes it. The blocks are found in its graph alone. Module
+            names, where it has them, only label the blocks.
+    """
+    from arctext.analysis import blocks as finding
+
+    return finding.blocks(architecture_of(arch))
+
+
+def simplify(arch: Architecture | StrPath, inference: bool = False) -> Architecture:
+    """The network without its spelling, so that two implementations of it are equal. A release may change its hash.
+
+    Two results are equal if the networks compute the same functions, with weights that correspond by reshaping,
+    permuting, splitting or joining.
+
+    Args:
+        arch: An Architecture for one size, or a name as `describe` takes it.
+        inference: Also drops dropout, stochastic depth and `detach`, and folds a BatchNorm into the layer before it.
+    """
+    from arctext.rules.simplifying import pipeline
+
+    return pipeline.simplify(architecture_of(arch, one_size=True), inference)
+
+
+def resize(
+    arch: Architecture | StrPath,
+    input_size: Sequence[int] | Mapping[str, int] | None = None,
+    classes: int | None = None,
+    *,
+    guess: bool = False,
+) -> Architecture:
+    """The same layers for another input size, or for another number of classes.
+
+    Args:
+        arch: An Architecture, or a name as `describe` takes it. A named model is described at the new size.
+        input_size: The size without the batch. A text with named sizes also takes their values: {"H": 256, "W": 320}.
+        classes: The last layer's new width.
+        guess: Where the text does not tell what another size would do, takes the guess that the refusal names.
+    """
+    from arctext.analysis import resize as resizing
+
+    if is_name(arch) and isinstance(input_size, Sequence) and is_model(checked_name(arch)):
+        arch, input_size = architecture_of(arch, input_size=input_size), None
+    return resizing.resize(architecture_of(arch), input_size, classes, guess=guess)

@@ -1,0 +1,179 @@
+"""The functions that take a model: a torch module, or a network's name."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from arctext.api.names import checked_name, is_name, loading, opened, options_for
+from arctext.architecture import Architecture
+from arctext.errors import ArcTextError
+from arctext.files import StrPath
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from arctext.learned.port import Ported
+    from arctext.pytorch.capture.arguments import InputSize
+    from arctext.pytorch.verify import Verification
+
+
+def describe(
+    model: nn.Module | StrPath,
+    example: Any = None,
+    *,
+    input_size: InputSize | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    training: bool = False,
+) -> Architecture:
+    """The architecture of a model. The model, its statistics and torch's random state are left as they were.
+
+    Args:
+        model: A torch module, or a name as the command line takes it: "timm:resnet18", "hf:gpt2", "model.py:Net",
+            "m.onnx" or "net.arc". Naming a Python file or module runs its code. A name needs no example or size
+            where the command needs no --input.
+        example: A tensor, or a tuple of the model's arguments. Only shapes and dtypes are read. The batch is the
+            first axis, unless `with_batch_axis` marks another. `with_named_axes` leaves other axes free.
+        input_size: In place of an example, a size without the batch, such as (3, 224, 224), or a list of sizes.
+            (5, "B", 6) places the batch, and (3, "H", "W") gives a text that holds at many sizes. Beside a name, it
+            may be spelt as --input is: "L:int64".
+        kwargs: The model's keyword arguments, which may hold tensors.
+        training: Describes the training graph, with its auxiliary heads.
+    """
+    if is_name(model):
+        with opened(model, options_for(example, input_size, kwargs, training=training)) as network:
+            return network.architecture
+
+    from arctext.pytorch import describing
+
+    return describing.describe(model, example, input_size=input_size, kwargs=kwargs, training=training)
+
+
+def weights(
+    model: nn.Module | StrPath,
+    example: Any = None,
+    *,
+    input_size: InputSize | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    training: bool = False,
+    simplify: bool = False,
+    inference: bool = False,
+) -> dict[str, Tensor]:
+    """Copies of a model's learned values, under the keys that `build` takes.
+
+    Args:
+        model: A torch module or a name. "hf:NAME" has its published weights, an ONNX or Keras file its own, and any
+            other model those that it is made with. A text has none.
+        example, input_size, kwargs, training: As for `describe`.
+        simplify: Gives the weights for `arctext.simplify(arch)`.
+        inference: Gives the weights for `arctext.simplify(arch, inference=True)`.
+    """
+    from arctext.learned import slots
+
+    if not is_name(model):
+        given: dict[str, Any] = {"input_size": input_size, "kwargs": kwargs, "training": training}
+        return slots.weights(model, example, **given, simplify=simplify, inference=inference)
+    options = options_for(example, input_size, kwargs, training=training, initialised=True, pretrained=True)
+    options = replace(options, simplify=simplify or inference, inference=inference)
+    with opened(model, options) as network:
+        return network.weights(options)
+
+
+def verify(
+    model: nn.Module | StrPath,
+    example: Any = None,
+    *,
+    input_size: InputSize | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    training: bool = False,
+) -> Verification:
+    """Rebuilds a model from its text and compares the two. The result is true if they behave alike.
+
+    It compares outputs on ordinary, large and padded inputs, gradients, and outputs in the model's own precision, all
+    on perturbed weights and at another batch size. The model is left as it was.
+
+    Args:
+        model: A torch module or a name. A text is built first. An ONNX file is also compared with onnxruntime.
+        example, input_size, kwargs, training: As for `describe`.
+    """
+    from arctext.loading.verifying import verify_network
+    from arctext.pytorch import verify as verifying
+
+    if not is_name(model):
+        return verifying.verify(model, example, input_size=input_size, kwargs=kwargs, training=training)
+    options = options_for(example, input_size, kwargs, training=training, initialised=True)
+    with opened(model, options) as network:
+        return verify_network(checked_name(model), network, options)
+
+
+def port(
+    source: nn.Module | StrPath,
+    target: nn.Module | StrPath,
+    example: Any = None,
+    *,
+    input_size: InputSize | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    training: bool = False,
+    ignore: str | Iterable[str] = (),
+) -> Ported:
+    """Fills one model with the weights of another, however each is spelt. If their outputs then differ, it is undone.
+
+    Args:
+        source: A torch module, or the name of a network that has weights, such as "hf:gpt2" or "m.onnx".
+        target: The torch module to fill. If it is a name, the result's `state` is the `state_dict` for that model.
+        example, input_size, kwargs: As for `describe`. If one model is named, its input can serve for both.
+        training: Takes in the auxiliary heads.
+        ignore: "classes" leaves a head of another width as it is. "eps" ports between norms with other epsilons, and
+            reports the error. "inference" goes between folded and unfolded BatchNorm. Give one, or a list.
+    """
+    from arctext.learned import port as porting
+
+    if not (is_name(source) or is_name(target)):
+        given: dict[str, Any] = {"input_size": input_size, "kwargs": kwargs, "training": training}
+        return porting.port(source, target, example, **given, ignore=ignore)  # type: ignore[arg-type]
+
+    from arctext.loading.porting import check_loaded, open_sides
+
+    sides: list[Any] = [checked_name(side) if is_name(side) else side for side in (source, target)]
+    options = options_for(example, input_size, kwargs, training=training)
+    with loading(*filter(is_name, sides)):  # type: ignore[arg-type]
+        (giving, taking), arguments, unloaded = open_sides(sides[0], sides[1], options, fetches=True)
+        check_loaded(sides[0], giving, unloaded, replace(options, report=warnings.warn))
+        report = porting.port_between(giving, taking, arguments, training, ignore)
+        return replace(report, state=taking.state_dict()) if is_name(target) else report
+
+
+def part(
+    model: nn.Module | StrPath,
+    modules: str | Iterable[str],
+    example: Any = None,
+    *,
+    input_size: InputSize | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    training: bool = False,
+) -> nn.Module:
+    """Some modules of a model, as a module that `describe`, `weights` and `verify` take without an example.
+
+    The whole model runs, to show what each module receives. What one module gives another stays inside the part.
+
+    Args:
+        model: A torch module, or a model's name.
+        modules: The modules' paths, as a list or joined by commas: "backbone,rpn.head".
+        example, input_size, kwargs, training: As for `describe`, for the whole model.
+    """
+    from arctext.loading.network import is_model
+    from arctext.loading.script.leftovers import has_patches
+    from arctext.pytorch import parts
+
+    if not is_name(model):
+        return parts.part(model, modules, example, input_size=input_size, kwargs=kwargs, training=training)  # type: ignore[arg-type]
+    paths = (modules,) if isinstance(modules, str) else tuple(modules)
+    if not (paths and is_model(checked_name(model))):
+        raise ArcTextError("part takes a model and the paths of its modules, which a stored network does not have")
+    options = options_for(example, input_size, kwargs, training=training, initialised=True, pretrained=True, part=paths)
+    with opened(model, options) as network:
+        if has_patches():
+            raise ArcTextError(f"{model} patches a library, which its part would need: import it, and give the module")
+        return network.model  # type: ignore[return-value]

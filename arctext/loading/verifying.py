@@ -1,0 +1,27 @@
+"""Checks the round trip of a network that was opened by its name."""
+
+from dataclasses import replace
+
+from arctext.extras import needs_extra
+from arctext.formats.model_files import is_onnx_file
+from arctext.loading.request import Network, Options
+from arctext.pytorch.build import build
+from arctext.pytorch.capture.arguments import Arguments, arguments_for
+from arctext.pytorch.verify import Verification, verify, verify_simplified
+
+
+def verify_network(name: str, network: Network, options: Options) -> Verification:
+    """A text is built first, and that module is checked. An ONNX file's module is also compared with onnxruntime."""
+    arch = network.architecture
+    model = build(arch) if network.model is None else network.model
+    args, kwargs = network.arguments or arguments_for(arch)
+    if options.simplify:
+        result = verify_simplified(model, Arguments(args, kwargs), options.inference, options.training)
+    else:
+        result = verify(model, args, kwargs=kwargs, training=options.training)
+    result = replace(result, same_text=result.same_text and result.architecture == arch)
+    if not is_onnx_file(name):
+        return result
+    with needs_extra("onnx"):
+        from arctext.formats.onnx.comparing import runtime_error, runtime_tolerance
+    return replace(result, runtime_error=runtime_error(name, arch, model), runtime_tolerance=runtime_tolerance(name))
