@@ -9,7 +9,7 @@ from typing import Any
 from arctext.graph.shapes import Shape
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)  # not frozen, which would treble the cost of making one for every weight
 class Held:
     """One of the model's tensors, as the model holds it."""
 

@@ -1,5 +1,12 @@
-"""`describe` beside its peers: python -m tests.benchmarks.describe"""
+"""`describe` beside its peers: python -m tests.benchmarks.describe [SEED]
 
+With a seed, ten models are drawn from torchvision and timm, and timed by the wall clock with torch's default threads.
+"""
+
+import contextlib
+import random
+import sys
+import time
 import tracemalloc
 import warnings
 from statistics import geometric_mean
@@ -10,7 +17,7 @@ import torchview
 from torch.fx.passes.shape_prop import ShapeProp
 
 import arctext
-from arctext.loading.zoos import zoo_model
+from arctext.loading.zoos import model_names, zoo_model
 from tests.benchmarks.timing import seconds, table
 
 GROUPS = {
@@ -23,14 +30,41 @@ GROUPS = {
 def compare(name):
     model, size = zoo_model("torchvision", name)
     x = torch.randn(1, *((3, 224, 224) if name.startswith("deeplab") else size))
-    model.eval()
-    runs = [
+    runs = runs_on(model.eval(), x)
+    return *seconds(*runs, repeats=4), *seconds(lambda: torch.export.export(model, (x,)), repeats=2)
+
+
+def runs_on(model, x):
+    return [
         lambda: arctext.describe(model, x).text,
         lambda: torchinfo.summary(model, input_data=x, verbose=0),
         lambda: torchview.draw_graph(model, input_data=x, depth=100, device="cpu"),
         lambda: ShapeProp(torch.fx.symbolic_trace(model)).propagate(x),
     ]
-    return *seconds(*runs, repeats=4), *seconds(lambda: torch.export.export(model, (x,)), repeats=2)
+
+
+def drawn_models(seed):
+    """Those over 100 million parameters are passed over: the peers' real forward pass would only flatter us."""
+    names = [(library, name) for library in ("torchvision", "timm") for name in model_names(library)]
+    for library, name in random.Random(seed).sample(names, len(names)):
+        if sum(x.numel() for x in zoo_model(library, name, initialised=False)[0].parameters()) <= 100e6:
+            yield name, *zoo_model(library, name)
+
+
+@torch.no_grad()
+def at_random(seed):
+    rows = []
+    for _, (name, model, size) in zip(range(10), drawn_models(seed)):
+        working = []
+        for run in runs_on(model.eval(), torch.randn(1, *size)):
+            with contextlib.suppress(Exception) if working else contextlib.nullcontext():  # a peer may fail on it
+                run()
+                working.append(run)
+        ours, *peers = seconds(*working, repeats=3, clock=time.perf_counter)
+        rows.append((name, ours, min(peers), min(peers) / ours))
+    shown = [(name, f"{ours * 1e3:.0f}", f"{peer * 1e3:.0f}", f"{ratio:.1f}x") for name, ours, peer, ratio in rows]
+    mean = "**geometric mean**", "", "", f"**{geometric_mean(row[-1] for row in rows):.1f}x**"
+    table(["ms", "arctext", "fastest peer", "ratio"], *shown, mean)
 
 
 def by_image_size():
@@ -49,6 +83,8 @@ def by_image_size():
 
 def main():
     warnings.simplefilter("ignore")
+    if sys.argv[1:] and sys.argv[1].isdigit():
+        return at_random(int(sys.argv[1]))
     torch.set_num_threads(1)
     rows = []
     for group, names in GROUPS.items():

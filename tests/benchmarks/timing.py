@@ -20,16 +20,16 @@ def forget_caches():
             getattr(function, "cache_clear", lambda: None)()
 
 
-def seconds(*functions, repeats=5):
+def seconds(*functions, repeats=5, clock=time.process_time):
     """Each function's least CPU time, with the calls interleaved so that all meet the same conditions."""
     best = [float("inf")] * len(functions)
     for _ in range(repeats):
         for index, function in enumerate(functions):
             forget_caches()
             gc.collect()
-            start = time.process_time()
+            start = clock()
             function()
-            best[index] = min(best[index], time.process_time() - start)
+            best[index] = min(best[index], clock() - start)
     return best
 
 

@@ -64,3 +64,7 @@ def test_a_mutation_changes_the_text_unless_it_leaves_the_function_alone():
 def test_views_delicate_numbers_and_gradients():
     outcomes = judge_all(range(2 * COUNT))
     assert outcomes["exact"] > COUNT
+
+
+def test_writes_that_reach_saved_or_repeated_values_are_refused():
+    assert judge_all([3058, 4451, 6350, 9111, 9171, 9415, 9961]) == {"refused": 7}

@@ -15,7 +15,6 @@ from arctext.graph.op import Attrs
 from arctext.graph.shapes import require, size_text
 from arctext.ops import Op
 from arctext.ops.pooling import regular_windows
-from arctext.ops.windows import Window
 from arctext.pytorch.bindings.movement import reshape, unsqueeze
 from arctext.pytorch.bindings.registry import bind, per_axis
 from arctext.pytorch.capture.tracer import Tracer
@@ -23,8 +22,13 @@ from arctext.pytorch.capture.tracer import Tracer
 
 def window(axes: int, kernel: Any, stride: Any, padding: Any, dilation: Any = 1) -> dict[str, Any]:
     """torch's window arguments as attributes."""
-    sides = tuple([amount for amount in per_axis(padding, axes) for _ in range(2)])
-    return Window(per_axis(kernel, axes), per_axis(stride or kernel, axes), sides, per_axis(dilation, axes))._asdict()
+    amounts = per_axis(padding, axes)
+    return {
+        "kernel": per_axis(kernel, axes),
+        "stride": per_axis(stride or kernel, axes),
+        "padding": sum(zip(amounts, amounts), ()),  # before and after, on each axis
+        "dilation": per_axis(dilation, axes),
+    }
 
 
 def with_batch_axis(handler: Any, axes: int) -> Any:

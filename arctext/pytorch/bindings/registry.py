@@ -32,6 +32,7 @@ def _never_called() -> None:
 
 METADATA = Binding(_never_called)  # stands for the calls that read no value, and so just run
 
+_INTEGERS = {int}
 _OPERATORS = "add sub mul truediv div floordiv mod pow and or xor".split()
 
 
@@ -112,7 +113,9 @@ def unpacked(values: tuple[Any, ...]) -> tuple[int, ...]:
 
 
 def per_axis(value: Any, axes: int) -> tuple[int, ...]:
-    parts = unpacked((value,))
+    if type(value) is int:
+        return (value,) * axes
+    parts = tuple(value) if isinstance(value, tuple) and _INTEGERS.issuperset(map(type, value)) else unpacked((value,))
     return parts * axes if len(parts) == 1 else parts
 
 

@@ -16,11 +16,14 @@ from arctext.rules.strided import View, coalesced, materialised
 
 def storage_groups(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
     """The tensors that lie in one storage with another. They need not overlap there."""
-    groups: dict[int, dict[Tensor, None]] = defaultdict(dict)
-    for tensor in tensors:
-        if tensor.layout is torch.strided:
-            groups[torch._C._storage_id(tensor)][tensor] = None  # type: ignore[attr-defined]
-    return [list(group) for group in groups.values() if len(group) > 1]
+    strided = [tensor for tensor in tensors if tensor.layout is torch.strided]
+    storages = list(map(torch._C._storage_id, strided))  # type: ignore[attr-defined]
+    if len(set(storages)) == len(storages):
+        return []
+    groups: dict[int, dict[int, Tensor]] = defaultdict(dict)
+    for storage, tensor in zip(storages, strided):
+        groups[storage][id(tensor)] = tensor
+    return [list(group.values()) for group in groups.values() if len(group) > 1]
 
 
 def find_aliases(tensors: Iterable[Tensor], names: dict[int, str]) -> dict[int, Tensor]:

@@ -57,7 +57,7 @@ def following_custom_functions(tracer: Tracer) -> Iterator[None]:
 
         known = torch.autograd.Function.__subclasses__()
         for function in known:
-            known += function.__subclasses__()
+            known += type.__subclasses__(function)
         for function in dict.fromkeys(reversed(known)):  # each before the class that it inherits from
             if function is CheckpointFunction or not function.__module__.startswith("torch."):
                 follow(function)

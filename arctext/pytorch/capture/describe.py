@@ -28,7 +28,7 @@ from arctext.pytorch.capture.modes import inner_network
 from arctext.pytorch.capture.sequences import checking_steps
 from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.capture.stochastic_depth import recognising_stochastic_depth
-from arctext.pytorch.capture.traced import Cell
+from arctext.pytorch.capture.traced import Contents
 from arctext.pytorch.capture.tracer import Tracer, kind_of
 
 # Describing borrows the model and a few global names, so only one thread does it at a time.
@@ -122,8 +122,11 @@ def _record(model: Any, arguments: Arguments, tracer: Tracer) -> tuple[list[Node
         if may_keep_state and differs_again(BATCH, inputs):
             raise UnsupportedError("cannot describe the model: it keeps state, so no two calls compute the same")
         moved_statistics = tracer.training and tracer.overwrote_real_tensors()  # a second call would start from them
-        if not (moved_statistics or all(map(_is_plain, tracer.numbers))) and differs_again(3 * BATCH):
-            raise UnsupportedError("cannot describe the model: it computes with the batch size as a number")
+        if not (moved_statistics or all(map(_is_plain, tracer.numbers))):
+            if differs_again(3 * BATCH):
+                raise UnsupportedError("cannot describe the model: it computes with the batch size as a number")
+        elif not (tracer.training or may_keep_state):
+            state.skip_restoring()
     return inputs, output
 
 
@@ -145,7 +148,7 @@ def run_model(
     def stand_in(tensor: torch.Tensor, shape: tuple[int, ...], path: tuple[Key, ...]) -> torch.Tensor:
         shape = tracer.input_shape(tensor, shape)
         inputs.append(earlier[len(inputs)] if earlier else make(INPUT, size=shape, at=path, dtype=kind_of(tensor)))
-        return tracer.memory.tensor(Cell(inputs[-1], True), tensor.dtype)
+        return tracer.memory.tensor(Contents(inputs[-1], True), tensor.dtype)
 
     args, kwargs = arguments.at_batch(batch, stand_in)
     tracer.input_dtypes = {tensor.dtype for tensor in arguments.tensors()}

@@ -22,8 +22,9 @@ UNTRACKED = Op("Untracked")
 OVERWRITTEN = Op("Overwritten", lambda attrs, value, carrier: value, {"in_place": flag()}, (2, 2))
 
 _MOVING = {ops.RESHAPE, ops.PERMUTE, ops.SLICE, ops.EXPAND, ops.CONCAT, ops.SLICE_WRITE}
-_READING_NO_OPERAND = _MOVING | {ops.ADD, ops.SUB, OVERWRITTEN}  # in their backward pass
-_READING_NO_RESULT = _READING_NO_OPERAND | {ops.MUL, ops.INPUT, ops.PARAMETER, ops.MATMUL, ops.CLAMP, ops.SUM, ops.MEAN}
+# What a backward pass does not read. A lookup reads only its positions.
+_READING_NO_OPERAND = _MOVING | {ops.ADD, ops.SUB, ops.EMBEDDING, ops.INDEX, ops.SUM, ops.MEAN, OVERWRITTEN}
+_READING_NO_RESULT = _READING_NO_OPERAND | {ops.MUL, ops.INPUT, ops.PARAMETER, ops.MATMUL, ops.CLAMP, ops.CONSTANT}
 _RETURNING_NOTHING = {"append", "setattr", "print", "__setitem__", "update"}
 
 
@@ -49,8 +50,12 @@ def depends_on_parameters(node: Node) -> bool:
     return False
 
 
-def settle_gradients(output: Node) -> None:
-    """Changes a newly recorded graph. A mark stays as a Detach only where a gradient would otherwise have flowed."""
+def settle_gradients(output: Node, unseen_writes: list[Node]) -> None:
+    """Changes a newly recorded graph. A mark stays as a Detach only where a gradient would otherwise have flowed.
+
+    A write that autograd did not notice spoils what a backward pass has saved, even if its value is never read.
+    """
+    overwritten = [(write, write.inputs[1]) for write in unseen_writes]
     nodes = topological([output])
     readers: dict[Node, list[Node]] = {output: []}  # for each node that gets a gradient, those that it comes from
     for node in reversed(nodes):
@@ -64,13 +69,17 @@ def settle_gradients(output: Node) -> None:
             value = node.inputs[0]
             settled[node] = make(DETACH, value) if node in readers and value in flowing else value
             if node.op is OVERWRITTEN and node in readers and (carrier := node.inputs[1]) in flowing:
-                _check_unread(node, readers[recorded[1]])
+                _check_unread(node, carrier, readers[recorded[1]])
                 settled[node] = make(ops.ADD, settled[node], gradient_only(carrier))
                 flowing.add(settled[node])
         elif node.dtype == FLOAT and (
             node.op is ops.INPUT or has_parameters(node) or not flowing.isdisjoint(_differentiated(node))
         ):
             flowing.add(node)
+    for write, carrier in overwritten:
+        passing = [reader for reader in readers.get(carrier, ()) if reader in flowing]
+        if passing and (carrier in flowing or not _READING_NO_OPERAND.issuperset(x.op for x in passing)):
+            _check_unread(write, carrier, passing)
 
 
 def gradient_only(node: Node) -> Node:
@@ -78,8 +87,7 @@ def gradient_only(node: Node) -> Node:
     return make(ops.SUB, node, make(DETACH, node))
 
 
-def _check_unread(write: Node, readers: list[Node]) -> None:
-    carrier = write.inputs[1]
+def _check_unread(write: Node, carrier: Node, readers: list[Node]) -> None:
     is_result_read = write.attrs["in_place"] and carrier.op not in _READING_NO_RESULT and not carrier.op.slots
     if is_result_read or any(reader.op not in _READING_NO_OPERAND for reader in readers):
         cause = "it overwrites a tensor through .data or under no_grad, and the backward pass would read the new values"

@@ -43,6 +43,7 @@ class Snapshot:
         self._cells: list[tuple[CellType, Any]] = []
         self._globals: list[tuple[dict[str, Any], str, Any]] = []
         self._classes: list[tuple[type, dict[str, Any]]] = []
+        self.is_intact = False  # the caller's word that `changed` said no, and that nothing has run since
 
     def add_modules(self, modules: list[Any]) -> None:
         """Remembers the modules' attributes, hooks and classes. Their submodules are not followed."""
@@ -149,6 +150,15 @@ class Snapshot:
         return not all(map(operator.is_, now, before))
 
     def restore(self) -> None:
+        for put_back in self._generators:
+            put_back()
+        for cache, misses in self._caches:
+            if cache.cache_info().misses != misses:  # it may hold one of our tensors, and cannot lose just that one
+                cache.cache_clear()
+        if not self.is_intact:
+            self._restore_contents()
+
+    def _restore_contents(self) -> None:
         for container in filter(None, self._empty):
             container.clear()
         for table, copy in zip(self._dicts, self._dict_copies) if self._dicts_changed() else ():
@@ -161,11 +171,6 @@ class Snapshot:
                 (collection.update if isinstance(collection, set) else collection.extend)(items)
         for array, values in self._arrays:
             array[...] = values
-        for put_back in self._generators:
-            put_back()
-        for cache, misses in self._caches:
-            if cache.cache_info().misses != misses:  # it may hold one of our tensors, and cannot lose just that one
-                cache.cache_clear()
         for cell, value in self._cells:
             if value is not _ABSENT:
                 cell.cell_contents = value

@@ -161,6 +161,7 @@ class ModelState:
             yield
         finally:
             snapshot.restore()
+            self._snapshot = Snapshot()  # frees the copies now, so that the garbage collector need not walk them
             self._restore_tensors()
             for parameter, requires_grad, gradient in switches:
                 if parameter.requires_grad != requires_grad:
@@ -235,6 +236,10 @@ class ModelState:
         ):
             return True
         return self._snapshot.changed()
+
+    def skip_restoring(self) -> None:
+        """For when `changed` has said no, and the model will not run again. It saves comparing everything twice."""
+        self._snapshot.is_intact = True
 
     def drew_random_numbers(self) -> bool:
         python, numpy = _random_state()

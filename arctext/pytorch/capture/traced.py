@@ -40,14 +40,14 @@ Hidden = Callable[[Node, Node], Node]  # from the new value and the old
 
 
 class Link(NamedTuple):
-    parent: "Cell"
+    parent: "Contents"
     op: Op
     attrs: Attrs
     sharing: Sharing
     positions: tuple[Node, ...] = ()  # the further operands of an Index
 
 
-class Cell:
+class Contents:
     """What a traced tensor holds now."""
 
     __slots__ = ("is_locked", "link", "node", "row_major", "seen", "source")
@@ -62,7 +62,7 @@ class Cell:
 class Traced(torch.Tensor):
     """Its `shape` may hold formulas, for which torch itself has placeholders."""
 
-    cell: Cell
+    cell: Contents
     memory: "Memory"
     shape: torch.Size = torch.Size()  # hides torch's property, so that each tensor can have its own
 
@@ -93,7 +93,7 @@ class Traced(torch.Tensor):
             cell, node = args[0].cell, memory.read(args[0].cell)
             detached = make(DETACH, node) if node.dtype == FLOAT else node
             link = Link(cell, DETACH, {}, "always" if node.dtype == FLOAT else "unknown")
-            return memory.tensor(Cell(detached, cell.row_major, link, memory.writes), args[0].dtype)
+            return memory.tensor(Contents(detached, cell.row_major, link, memory.writes), args[0].dtype)
         if func.overloadpacket is torch.ops.aten.set_:
             cause = "it gives a tensor another's memory, which cannot be followed"
             raise memory.refuse(UnsupportedError(f"cannot describe set_: {cause}\n{memory.locate()}"))
@@ -125,12 +125,12 @@ class Memory:
         self.refusal = self.refusal or error
         return self.refusal
 
-    def tensor(self, cell: Cell, dtype: torch.dtype) -> Traced:
+    def tensor(self, cell: Contents, dtype: torch.dtype) -> Traced:
         tensor = Traced.of_shape(cell.node.shape, dtype)
         tensor.cell, tensor.memory = cell, self
         return tensor
 
-    def read(self, cell: Cell) -> Node:
+    def read(self, cell: Contents) -> Node:
         if cell.link is None or cell.seen == self.writes:
             return cell.node
         stale = [cell]
@@ -146,22 +146,27 @@ class Memory:
                     view.node = self._ambiguous(view.node)
         return cell.node
 
-    def write(self, cell: Cell, node: Node, hidden: Hidden) -> None:
+    def write(self, cell: Contents, node: Node, hidden: Hidden) -> None:
         """`hidden` gives the value of a tensor that is written to through a detached view of it."""
         self.read(cell)
         _check_unlocked(cell)
         self.writes += 1
         cell.node = node
+        written: list[Contents] = []  # those that would have repeats in their memory if this one has
         while (link := cell.link) and (shares := _shares_memory(cell)) is not False:
             whole = _written_back(link, cell.node) if shares else None
             if whole and link.op is DETACH:
                 whole = hidden(whole, link.parent.node)
             link.parent.node = cell.source = whole or self._ambiguous(link.parent.node)
-            if not shares:
-                cell.link, cell.row_major = None, False
+            written = [] if link.sharing == "if contiguous" else [*written, cell]
+            if link.op is EXPAND and cell.node.shape != link.parent.node.shape:  # the write reached the repeats too
+                for view in written:
+                    view.node = self._ambiguous(view.node)
+            if not shares and link.sharing != "if contiguous":
+                cell.link, cell.row_major = link._replace(sharing="unknown"), False
             cell = link.parent
 
-    def abandon(self, cell: Cell) -> None:
+    def abandon(self, cell: Contents) -> None:
         """For a tensor whose `data` is replaced. Calls such as `contiguous` may have returned that very tensor."""
         self.writes += 1
         may_be_same = True
@@ -190,7 +195,7 @@ class Memory:
         return Node(AMBIGUOUS, {"cause": cause}, [], like.shape, like.dtype)
 
 
-def _check_unlocked(cell: Cell) -> None:
+def _check_unlocked(cell: Contents) -> None:
     while not cell.is_locked:
         if not cell.link:
             return
@@ -212,7 +217,7 @@ def _written_back(link: Link, part: Node) -> Node | None:
     return None
 
 
-def _shares_memory(cell: Cell) -> bool | None:
+def _shares_memory(cell: Contents) -> bool | None:
     """None if that cannot be known. A cell that proves to be a copy loses its link."""
     if cell.link and cell.link.sharing == "always":
         return True

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -16,7 +17,7 @@ from arctext import limits
 from arctext.errors import ArcTextError, LimitError, MisfitError, ShapeError, UnsupportedError
 from arctext.graph.fields import FLOAT32_MAX
 from arctext.graph.node import UNKNOWN, Origin, check_weights
-from arctext.graph.op import is_statistic
+from arctext.graph.op import Attrs, is_statistic
 from arctext.graph.rewrite import Weights
 from arctext.graph.shapes import Shape, has_batch
 from arctext.learned.expressions import Held
@@ -52,10 +53,11 @@ from arctext.pytorch.capture.digits import AMPLIFYING, keep_digits, rounds_to_wh
 from arctext.pytorch.capture.gradients import OVERWRITTEN, UNTRACKED, settle_gradients
 from arctext.pytorch.capture.locate import place
 from arctext.pytorch.capture.state import ModelState, written_by
-from arctext.pytorch.capture.traced import Cell, Link, Memory, Pair, Sharing, Traced
+from arctext.pytorch.capture.traced import Contents, Link, Memory, Pair, Sharing, Traced
 
 Tensor = torch.Tensor
 
+_MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
 _SWITCH_GRADIENTS = torch._C._set_grad_enabled
 _ALIASES = {"axis": "dim", "axes": "dims", "keepdims": "keepdim", "x": "input", "self": "input"}
 # These say where a tensor lives or how a call is computed, and never change a value.
@@ -95,9 +97,11 @@ def torch_dtype(value: Any) -> Any:
 
 def kind_of(value: Any) -> str:
     """A tensor's, a torch dtype's or a number's dtype in the text."""
+    if type(value) is Traced:
+        return value.cell.node.dtype
     if type(value) in (int, float):
         return INT if type(value) is int else FLOAT
-    if type(value) is not Traced and isinstance(value, torch.SymInt | torch.SymFloat):
+    if isinstance(value, torch.SymInt | torch.SymFloat):
         return INT if isinstance(value, torch.SymInt) else FLOAT
     dtype = (
         value if isinstance(value, torch.dtype) else (value if isinstance(value, Tensor) else torch.tensor(value)).dtype
@@ -127,14 +131,16 @@ class Tracer(TorchFunctionMode):
         self._meta_names: dict[int, tuple[Tensor, str]] = {}  # the buffer that a tensor without values came from
         self._overwritten: set[int] = set()  # storages whose real values are out of date
         self._holders = find_aliases((*state.parameters, *state.buffers), state.tensor_names)
-        self._held = set(map(id, self._holders.values()))
+        self._sharing_memory = {*self._holders, *map(id, self._holders.values())}
+        self._layers: dict[tuple[Any, ...], tuple[Attrs, Shape, str]] = {}
 
         self.unrounded: dict[Node, Any] = {}  # each table's values and each Clamp's bounds, with all their digits
         self.operations: set[Op] = set()
         self.follows_gradients = False  # only within `forward`, and not within a custom Function's
         self.detaches = True
+        self._unseen_writes: list[Node] = []  # those through `.data`, which autograd does not notice
         self.asked_for_gradients = True  # by the code's last switch; torch also turns them off within a Function
-        self.has_complex = any(x.is_complex() for x in state.parameters)
+        self.has_complex = any(map(Tensor.is_complex, state.parameters))
         is_half = state.float_dtype.itemsize < 4
         self._largest = torch.finfo(state.float_dtype).max if is_half else FLOAT32_MAX
 
@@ -161,7 +167,7 @@ class Tracer(TorchFunctionMode):
                 )
             self.calls += 1
             limits.check(self.calls, limits.OPERATIONS, "operations")
-            self.origin = Origin(self._calling_module())
+            self._note_calling_module()
             return self._record(binding, args, kwargs)
         except Exception as error:
             raise self._refusal(func, error) from None
@@ -203,11 +209,14 @@ class Tracer(TorchFunctionMode):
     def place(self) -> str:
         return place(traceback.walk_stack(sys._getframe()), self.state.module_names)
 
-    def _calling_module(self) -> str:
+    def _note_calling_module(self) -> None:
+        """Sets `origin`. The outer of a module call's two frames is read, since it has far fewer variables."""
         frame: Any = sys._getframe(2)
-        while frame and frame.f_code.co_name != "_call_impl":
+        while frame and frame.f_code is not _MODULE_CALL:
             frame = frame.f_back
-        return self.state.module_names.get(id(frame.f_locals.get("self")), "") if frame else ""
+        name = self.state.module_names.get(id(frame.f_locals["self"]), "") if frame else ""
+        if name is not self.origin.module:
+            self.origin = Origin(name)
 
     # Real tensors
 
@@ -256,7 +265,9 @@ class Tracer(TorchFunctionMode):
     def _learned_op(self, tensor: Tensor) -> Op | None:
         if id(tensor) in self.state.statistics:
             return STATISTIC
-        learned = isinstance(tensor, torch.nn.Parameter) or (tensor.requires_grad and tensor.grad_fn is None)
+        if type(tensor) is Parameter:  # at once, since `isinstance` asks Parameter's metaclass
+            return PARAMETER
+        learned = isinstance(tensor, Parameter) or (tensor.requires_grad and tensor.grad_fn is None)
         return PARAMETER if learned else None
 
     def _constant(self, tensor: Tensor, kind: str) -> Node:
@@ -307,7 +318,7 @@ class Tracer(TorchFunctionMode):
         if id(tensor) not in self._stand_ins:
             if not (op := self._learned_op(tensor)):
                 node = self._constant(tensor, kind_of(tensor))
-                return self.memory.tensor(Cell(node, tensor.is_contiguous()), tensor.dtype)
+                return self.memory.tensor(Contents(node, tensor.is_contiguous()), tensor.dtype)
             if not (tensor.is_floating_point() or tensor.is_complex()):
                 raise UnsupportedError(f"a learned tensor has dtype {tensor.dtype}")
             node = make(op, size=(*tensor.shape, 2) if tensor.is_complex() else tuple(tensor.shape))
@@ -315,7 +326,7 @@ class Tracer(TorchFunctionMode):
             self.weights[node] = {"": Held(tensor)}
             self._stand_ins[id(tensor)] = (
                 tensor,
-                self.memory.tensor(Cell(node, tensor.is_contiguous()), tensor.dtype.to_real()),
+                self.memory.tensor(Contents(node, tensor.is_contiguous()), tensor.dtype.to_real()),
             )
             if id(tensor) in self._owners:
                 self._share(*self._owners[id(tensor)])
@@ -327,7 +338,7 @@ class Tracer(TorchFunctionMode):
         node = view_of(holder, self.node(held), tensor)
         node = node if self._learned_op(tensor) is self._learned_op(holder) else make(DETACH, node)
         link = Link(held.cell, RESHAPE, {}, "unknown")
-        return self.memory.tensor(Cell(node, tensor.is_contiguous(), link, self.memory.writes), tensor.dtype)
+        return self.memory.tensor(Contents(node, tensor.is_contiguous(), link, self.memory.writes), tensor.dtype)
 
     def _share(self, layer: Node, weights: dict[str, Tensor]) -> None:
         """A layer's weight has another use after all, so its weights become operands."""
@@ -345,7 +356,9 @@ class Tracer(TorchFunctionMode):
 
     def node(self, value: Any, kind: str | None = None) -> Node:
         """The node of a tensor or a number, converted to `kind` if that is given."""
-        if isinstance(value, Node):
+        if type(value) is Traced and value.memory is self.memory and not self.has_complex:  # the usual case
+            node = self.memory.read(value.cell)
+        elif isinstance(value, Node):
             node = value
         elif not isinstance(value, Tensor):
             kind = kind or kind_of(value)
@@ -401,7 +414,7 @@ class Tracer(TorchFunctionMode):
             elif isinstance(operand, Tensor):
                 ordered = ordered and operand.is_contiguous()
         return self.memory.tensor(
-            Cell(self._as_torch_tracks(node), ordered if row_major is None else row_major),
+            Contents(self._as_torch_tracks(node), ordered if row_major is None else row_major),
             dtype or self.dtypes[node.dtype],
         )
 
@@ -416,7 +429,7 @@ class Tracer(TorchFunctionMode):
         base = self.traced(tensor)
         node = self.make(op, self.memory.read(base.cell), **attrs)
         row_major = sharing == "if contiguous" or (base.cell.row_major and op is not PERMUTE)
-        cell = Cell(self._as_torch_tracks(node), row_major, Link(base.cell, op, attrs, sharing), self.memory.writes)
+        cell = Contents(self._as_torch_tracks(node), row_major, Link(base.cell, op, attrs, sharing), self.memory.writes)
         return self.memory.tensor(cell, base.dtype)
 
     def linked(self, result: Traced, link: Link) -> Traced:
@@ -430,28 +443,43 @@ class Tracer(TorchFunctionMode):
 
     def layer(self, op: Op, operands: list[Any], weights: dict[str, Tensor | None], **attrs: Any) -> Traced:
         """Like `apply`, for an operation with slots. A weight that is None is left out."""
-        inputs = [self.node(x) for x in operands]
+        inputs = list(map(self.node, operands))
         present = {slot: tensor for slot, tensor in weights.items() if tensor is not None}
-        for slot, tensor in present.items():
-            if is_statistic(slot) and not self.is_live(tensor):
-                self.state.statistics[id(tensor)] = tensor
-        if len(set(map(id, present.values()))) < len(present) or not all(map(self._is_unused, present.items())):
-            node = self.make(op, *inputs, *map(self.node, present.values()), given_weights=True, **attrs)
+        ids = set(map(id, present.values()))
+        if self._suit_their_slots(present) and len(ids) == len(present) and self._are_unused(ids):
+            node = self._layer_node(op, inputs, [tensor.shape for tensor in present.values()], attrs)
+            self.weights[node] = dict(zip(present, map(Held, present.values())))
+            self._owners.update(dict.fromkeys(ids, (node, present)))
         else:
-            node = self.make(op, *inputs, **attrs)
-            check_weights(node, [tensor.shape for tensor in present.values()])
-            self.weights[node] = {slot: Held(tensor) for slot, tensor in present.items()}
-            for tensor in present.values():
-                self._owners[id(tensor)] = node, present
+            node = self.make(op, *inputs, *map(self.node, present.values()), given_weights=True, **attrs)
         return self.wrap(node, *operands)
 
-    def _is_unused(self, weight: tuple[str, Tensor]) -> bool:
-        slot, tensor = weight
-        if type(tensor) is Traced or id(tensor) in self._owners or id(tensor) in self._stand_ins:
-            return False
-        if id(tensor) in self._holders or id(tensor) in self._held:
-            return False
-        return self._learned_op(tensor) is (STATISTIC if is_statistic(slot) else PARAMETER)
+    def _suit_their_slots(self, weights: dict[str, Tensor]) -> bool:
+        """Whether each is a parameter or a statistic, as its slot asks. A fixed tensor there becomes a statistic."""
+        statistics, suit = self.state.statistics, True
+        for slot, tensor in weights.items():
+            if not is_statistic(slot):
+                suit = suit and type(tensor) is not Traced and self._learned_op(tensor) is PARAMETER
+            elif id(tensor) not in statistics:
+                if self.is_live(tensor):
+                    suit = False
+                else:
+                    statistics[id(tensor)] = tensor
+        return suit
+
+    def _are_unused(self, ids: set[int]) -> bool:
+        is_new = self._owners.keys().isdisjoint(ids) and self._stand_ins.keys().isdisjoint(ids)
+        return is_new and self._sharing_memory.isdisjoint(ids)
+
+    def _layer_node(self, op: Op, inputs: list[Node], weight_shapes: list[Any], attrs: Attrs) -> Node:
+        """Most layers repeat an earlier one, and then need no shape rule and no check."""
+        key = (op, *attrs.items(), *weight_shapes, *[(x.shape, x.dtype) for x in inputs])
+        if twin := self._layers.get(key):
+            return Node(op, twin[0], inputs, twin[1], twin[2], self.origin)
+        node = self.make(op, *inputs, **attrs)
+        check_weights(node, weight_shapes)
+        self._layers[key] = node.attrs, node.shape, node.dtype
+        return node
 
     def writable(self, target: Tensor) -> Traced:
         """Like `traced`, for a tensor about to be updated. A real one keeps its values and gets a lasting stand-in."""
@@ -468,7 +496,7 @@ class Tracer(TorchFunctionMode):
             raise UnsupportedError("the result does not have the shape of the tensor that it overwrites")
         if self.follows_gradients and not torch.is_grad_enabled():
             node = self._hidden_write(node, self.memory.read(tensor.cell))
-        self.memory.write(tensor.cell, node, self._hidden_write)
+        self.memory.write(tensor.cell, node, self._unseen_write)
 
     def swap_data(self, target: Tensor, value: Tensor) -> None:
         """After `target.data = value`, the target has other memory and its old gradient."""
@@ -477,7 +505,7 @@ class Tracer(TorchFunctionMode):
         if node.shape != tensor.cell.node.shape:
             raise UnsupportedError("it gives a tensor another shape")
         old = tensor.cell
-        tensor.cell = Cell(self._hidden_write(node, self.memory.read(old), in_place=False), source.cell.row_major)
+        tensor.cell = Contents(self._unseen_write(node, self.memory.read(old), in_place=False), source.cell.row_major)
         self.maybe_view(tensor, source)
         self.memory.abandon(old)
         tensor.cell.is_locked = True
@@ -485,11 +513,16 @@ class Tracer(TorchFunctionMode):
     def _hidden_write(self, new: Node, old: Node, in_place: bool = True) -> Node:
         return self.make(OVERWRITTEN, new, old, in_place=in_place) if new.dtype == FLOAT and self.detaches else new
 
+    def _unseen_write(self, new: Node, old: Node, in_place: bool = True) -> Node:
+        if (write := self._hidden_write(new, old, in_place)) is not new:
+            self._unseen_writes.append(write)
+        return write
+
     def settle(self, output: Node) -> None:
         """Finishes a record, with what shows only in the whole graph."""
         self.memory.check_known(output)
         if not self.operations.isdisjoint((UNTRACKED, OVERWRITTEN)):
-            settle_gradients(output)
+            settle_gradients(output, self._unseen_writes)
         if not self.operations.isdisjoint(AMPLIFYING) or any(map(rounds_to_whole, self.numbers)):
             keep_digits(output, self.unrounded, self.state.float_dtype is torch.float64)
 
