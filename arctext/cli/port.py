@@ -79,10 +79,10 @@ def command(
         raise click.exceptions.Exit(1) from None
     write_checkpoint(ported, output)
     for keys, fate in (
-        (report.unused, f"of {source} were left out"),
-        (report.unfilled, f"of {target} are as initialised"),
+        (report.unused, f"of {source} {'was' if len(report.unused) == 1 else 'were'} left out"),
+        (report.unfilled, f"of {target} {'is' if len(report.unfilled) == 1 else 'are'} as initialised"),
     ):
         if keys:
-            note(f"{len(keys)} tensors {fate}: {first_of(keys)}")
+            note(f"{len(keys)} tensor{'s' * (len(keys) > 1)} {fate}: {first_of(keys)}")
     agreement = "agree to" if report.error <= TOLERANCE else "differ, because of their epsilons, by"
     click.echo(f"{output}: {report.tensors} tensors carried over; the outputs {agreement} {report.error:.1e}")

@@ -113,7 +113,7 @@ FUNCTIONS = {
     "new from values": lambda x: x[:, :2] * x.new([1, 2]) + x.new(1, 2).zero_(),
     "range by keyword": lambda x: x * torch.arange(start=0, end=2 * len(x), step=2)[:, None],
     "factor before the tensors": lambda x: x.addcdiv(0.5, x.cos(), x.sin() + 2),
-    "no axes": lambda x: x * x.any(dim=()),
+    "no axes": lambda x: x + (x > 0).any(dim=()),
     "write to a diagonal": masked_diagonal,
     "write under a diagonal": stale_diagonal,
     "floor division": lambda x: torch.div(x, 2, rounding_mode="floor") + x,
