@@ -114,6 +114,8 @@ def command_lines(name, count, folder):
         "draw net.arc -o net.svg",
         "code net.arc",
         f"port timm:{name} net.arc --weights w.safetensors -o ported.safetensors",
+        "export net.arc -o net.onnx",
+        "hash net.onnx",
         "cell hash cells.csv",
         "cell dedup cells.csv",
         "cell describe cells.csv -o networks",
