@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from arctext import architecture
-from arctext.architecture import Architecture
+from arctext.architecture import Architecture, collector_paused
 from arctext.errors import ArcTextError
 from arctext.extras import needs_extra
 from arctext.files import StrPath
@@ -28,6 +28,7 @@ def is_model_file(path: StrPath) -> bool:
     return os.fspath(path).lower().endswith((".onnx", ".keras", ".h5", ".hdf5"))
 
 
+@collector_paused()
 def read_model_file(
     path: StrPath, sizes: Sequence[GivenSize] = (), report: Callable[[str], None] = lambda note: None
 ) -> Captured:

@@ -205,6 +205,15 @@ def test_a_damaged_file_gets_a_clear_error(tmp_path):
     assert refused > 50
 
 
+def test_in_a_diff_a_file_takes_the_other_networks_size(tmp_path):
+    model, x = nn.Conv2d(3, 4, 3), torch.randn(1, 3, 8, 10)
+    path = export(model, (x,), tmp_path / "model.onnx", dynamic_axes={"input0": {0: "n", 2: "h", 3: "w"}})
+    arctext.describe(model, x).save(tmp_path / "model.arc")
+    for pair in itertools.permutations([str(path), str(tmp_path / "model.arc")]):
+        result = CliRunner().invoke(main, ["diff", *pair])
+        assert (result.exit_code, result.stdout) == (0, "no difference\n")
+
+
 OWN_CLASS = """from torch import nn
 model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(192, 5))
 """

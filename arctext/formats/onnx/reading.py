@@ -81,7 +81,8 @@ def _declared(graph: onnx.GraphProto, context: Context) -> list[Declared]:
         what, tensor = f"the input {value.name[:80]!r}", value.type.tensor_type
         if not value.type.HasField("tensor_type"):
             raise UnsupportedError(f"{what} is not a tensor")
-        if any(dim.HasField("dim_value") and not dim.dim_value for dim in tensor.shape.dim[1:]):
+        sizes = tensor.shape.dim[0 if inputs else 1 :]  # a 0 in the very first place stands for any batch
+        if any(dim.HasField("dim_value") and not dim.dim_value for dim in sizes):
             raise UnsupportedError(f"{what} holds no values")
         dims = tuple(
             dim.dim_value if dim.dim_value > 0 else dim.dim_param.strip("?") or f"?{len(inputs)}.{axis}"
