@@ -18,6 +18,7 @@ _NEEDED = {
     "bamba": {"attn_layer_indices": [1]},
     "granitemoehybrid": {"layer_types": ["mamba", "attention"]},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
+    "efficientnet": {"image_size": 64, "width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280},
     "mamba2": {"n_groups": 1},
     "nemotron": {"num_key_value_heads": 2},
     "xmod": {"default_language": "en_XX"},
@@ -41,6 +42,8 @@ _FEW = {
     **dict.fromkeys("q_lora_rank o_lora_rank".split(), 32),
     **dict.fromkeys("entity_vocab_size encoder_hash_byte_group_vocab".split(), 320),
     **dict.fromkeys("num_self_attends_per_block num_blocks".split(), 2),
+    **dict.fromkeys("linear_head_dim linear_key_head_dim linear_value_head_dim".split(), 16),
+    "linear_num_heads": 2,
     "attention_hidden_size": 64,
     "max_position_embeddings": 512,
 }
