@@ -68,7 +68,7 @@ def _checked(arch: Architecture, given: Mapping[str, int]) -> dict[str, int]:
 
     if given.keys() != arch.sizes.keys():
         has = f"the named sizes {', '.join(arch.sizes)}" if arch.sizes else "no named sizes"
-        raise ArcTextError(f"the network has {has}, but {', '.join(map(str, given)) or 'none'} got a value")
+        raise ArcTextError(f"the network has {has}, but values were given for {', '.join(map(str, given)) or 'none'}")
     if not all(isinstance(size, numbers.Integral) and size > 0 for size in given.values()):
         raise ArcTextError(f"a size is a positive whole number, unlike {sizes_text(given):.60}")
     values = {name: int(given[name]) for name in arch.sizes}

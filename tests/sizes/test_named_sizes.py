@@ -29,6 +29,7 @@ def same_padding(m, x):
 
 
 def pad_if_needed(x):
+    torch._assert(x.size(2) > 0, f"{x.size(2)} is no height, in {x.shape}")
     return F.avg_pool2d(F.pad(x, (0, 4 - x.size(3) % 4)) if x.size(3) % 4 else x * 2, (1, 4))
 
 
@@ -175,6 +176,7 @@ def test_a_value_after_a_name_chooses_the_path():
     [
         lambda x: sum(x[:, :, row] for row in range(x.shape[2])),
         lambda x: x * {331: 2}.get(x.shape[2], 3),
+        lambda x: x * (f"side{x.shape[2]}" in ("side7", "side14")),
         lambda x: x * math.log(x.shape[2]),
         lambda x: x[:, :, : math.floor(x.shape[2] * 0.3)],
         lambda x: x * len(x.transpose(0, 2)),

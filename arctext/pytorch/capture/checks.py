@@ -42,6 +42,18 @@ def passing_answer(func: Any, args: tuple[Any, ...]) -> Any:
     return None
 
 
+def is_writing_a_message(frame: FrameType) -> bool:
+    """Whether a string that the running line makes can only be shown, and so cannot choose a path."""
+    match _statements_at(frame)[-1:]:
+        case [ast.Raise() | ast.Assert()]:
+            return True
+        case [ast.Expr(value=ast.Call(func=function))]:
+            return bool(_REPORTS.fullmatch(name := ast.unparse(function)) or re.search("assert|check", name))
+        case [ast.Assign(targets=[ast.Name(id=name)]) | ast.AugAssign(target=ast.Name(id=name))]:
+            return bool(re.search("msg|message|warn|err", name))
+    return False
+
+
 def _answer(question: str, operand: ast.expr, wanted: bool) -> bool | None:
     """None if the operand is more than the question, as `torch.equal(a, b) == flag` is."""
     if question == "__contains__":

@@ -16,6 +16,7 @@ import torch
 from arctext.graph.conditions import RECORDING, Conditions
 from arctext.graph.formulas import Condition, Formula, terms_of, value_of
 from arctext.graph.terms import add, exact_quotient
+from arctext.pytorch.capture.checks import is_writing_a_message
 
 _EXACT_DENOMINATOR = 2**16  # a float holds a size times such a fraction without rounding
 _OURS = ("arctext.architecture", "arctext.graph.", "arctext.ops.", "arctext.rules.", "arctext.pytorch.")
@@ -108,8 +109,12 @@ class Symbolic(Formula, _Number, _SymInt):
     def __hash__(self) -> int:
         return hash(self.fixed()) if _asked_by_model(self) else hash(self.terms)  # it may look the size up in a table
 
-    def __str__(self) -> str:
-        return repr(self)
+    def __format__(self, spec: str = "") -> str:
+        if _asked_by_model(self) and not is_writing_a_message(sys._getframe(1)):  # it may be the key of a table
+            return format(self.fixed(), spec)
+        return Formula.__repr__(self)
+
+    __str__ = __repr__ = __format__
 
     def __round__(self, digits: int | None = None) -> Any:
         return self if (digits or 0) >= 0 else round(self.fixed(), digits)
