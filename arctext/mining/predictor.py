@@ -27,6 +27,7 @@ with needs_extra("mining"):
 PRIORS = (Prior(matern, 2.0, 0.5), Prior(exponential, 1.5, 1.5))
 _TREE_FEATURES = 300
 _FEW_LABELS = 1_000
+_CHEAP_STEP = 200  # labels
 _SPLITS, _PARTS = 3, 3
 
 
@@ -87,10 +88,12 @@ class Predictor(RegressorMixin, BaseEstimator):
         self.trees_ = [
             trees.fit(features[:, self.tree_columns_], targets)
             for trees in (
-                ExtraTreesRegressor(64, max_features=0.3, min_samples_leaf=1 + len(targets) // 2000, random_state=seed),
+                ExtraTreesRegressor(
+                    100, max_features=0.3, min_samples_leaf=1 + len(targets) // 2000, random_state=seed
+                ),
                 GradientBoostingRegressor(
-                    n_estimators=160,
-                    learning_rate=0.05,
+                    n_estimators=200,
+                    learning_rate=0.04,
                     max_depth=3 + int(np.log2(1 + len(targets) / 400)),
                     max_features=0.15,
                     subsample=0.6,
@@ -148,9 +151,10 @@ def _processes(
     """
     plans = [(prior, families) for prior in PRIORS]
     if len(targets) <= _FEW_LABELS:
-        plans = [(prior._replace(steps=12), families) for prior in PRIORS]
+        priors = [prior._replace(steps=12) if len(targets) > _CHEAP_STEP else prior for prior in PRIORS]
+        plans = [(prior, families) for prior in priors]
         for number in range(_SPLITS):
-            prior = PRIORS[number % 2]._replace(steps=12, samples_per_step=200)
+            prior = priors[number % 2]._replace(samples_per_step=_CHEAP_STEP)
             part = chance.permutation(families.max() + 1)[families] % _PARTS
             plans += [(prior, np.where(part == each, families, -1)) for each in set(part)]
 
