@@ -12,6 +12,7 @@ for name in (
     "blocks speed",
     "cells",
     "mining add rank scale",
+    "search ask",
     "supernet",
 ):
     print(f"## {name}\n", flush=True)
