@@ -67,4 +67,4 @@ def test_views_delicate_numbers_and_gradients():
 
 
 def test_writes_that_reach_saved_or_repeated_values_are_refused():
-    assert judge_all([3058, 4451, 6350, 9111, 9171, 9415, 9961]) == {"refused": 7}
+    assert judge_all([3058, 4451, 6350, 9111, 9171, 9415, 9961, 12203, 12286, 15623]) == {"refused": 10}

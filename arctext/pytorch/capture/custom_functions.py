@@ -128,7 +128,8 @@ def _recorded(tracer: Tracer, function: Function, args: tuple[Any, ...], verdict
         if factors[at] is not None
     ]
     value = tracer.untracked(tracer.node(result))
-    return tracer.wrap(tracer.make(ops.ADD, value, *terms), result)
+    with_gradient = tracer.wrap(tracer.make(ops.ADD, value, *terms), result)
+    return tracer.maybe_view(with_gradient, result)  # `forward` may have returned a view of an argument
 
 
 def _recomputes(function: Function, args: tuple[Any, ...]) -> bool:
