@@ -39,7 +39,7 @@ def printable(name: str) -> str:
 
 def label(value: Any, name: str) -> None:
     """Names the nodes that a step of the file has just made, for summaries and diffs."""
-    pending = [value.cell.node] if isinstance(value, Traced) else []
+    pending = [value.contents.node] if isinstance(value, Traced) else []
     origin = Origin(printable(name) or "_")
     while pending:
         if (node := pending.pop()).inputs and not node.origin.module:

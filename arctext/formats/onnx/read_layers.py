@@ -154,7 +154,7 @@ def _is_weight(x: Tensor) -> bool:
     """Whether it is a learned tensor, or was only moved from one."""
     if not isinstance(x, Traced):
         return is_live(x)
-    node = x.cell.node
+    node = x.contents.node
     while len(node.inputs) == 1:
         node = node.inputs[0]
     return node.op.name == "Parameter"

@@ -174,7 +174,7 @@ def _gather(c: Context, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 def _from_start(indices: Tensor, size: int) -> Tensor:
     """ONNX counts a negative position from the end, and torch's `gather` and `scatter` do not."""
-    is_found = isinstance(indices, Traced) and indices.cell.node.op.name.startswith("Arg")
+    is_found = isinstance(indices, Traced) and indices.contents.node.op.name.startswith("Arg")
     # A text has no number for the batch size, but it can count through the batch.
     return indices if is_found else indices % (torch.arange(size).amax() + 1 if batched(size) else size)
 

@@ -82,7 +82,7 @@ def _recurrent(
 def _is_whole_length(lengths: Tensor, steps: int) -> bool:
     if not isinstance(lengths, Traced):
         return bool((lengths == steps).all())
-    node = lengths.cell.node
+    node = lengths.contents.node
     while node.op.name in ("Expand", "Reshape", "Cast"):
         node = node.inputs[0]
     return node.op.name == "Constant" and node.attrs["values"] == steps

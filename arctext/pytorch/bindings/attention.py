@@ -32,7 +32,8 @@ def _attention_weights(
 def _may_hide_a_row(mask: Tensor | None) -> bool:
     if type(mask) is Traced:
         return any(
-            node.op is ops.INPUT or _holds_minus_infinity(node) for node in topological([mask.memory.read(mask.cell)])
+            node.op is ops.INPUT or _holds_minus_infinity(node)
+            for node in topological([mask.memory.read(mask.contents)])
         )
     if mask is None or isinstance(mask, torch.nn.Parameter):
         return False

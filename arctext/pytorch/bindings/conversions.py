@@ -94,7 +94,7 @@ bind(lambda t, x, other: convert(t, x, other.dtype), "type_as", records=always)
 def _contiguous(t: Tracer, x: Tensor, memory_format: Any = torch.contiguous_format) -> Tensor:
     plain = memory_format == torch.contiguous_format
     result = t.view(x, RESHAPE, "if contiguous" if plain else "unknown", size=tuple(x.shape))
-    result.cell.row_major = plain
+    result.contents.row_major = plain
     return result
 
 
@@ -117,8 +117,8 @@ def _detach(t: Tracer, x: Tensor) -> Tensor:
 
 @binds(Tensor.data.__set__, records=always)  # type: ignore[attr-defined]
 def _set_data(t: Tracer, x: Tensor, value: Tensor) -> None:
-    link = value.cell.link if type(value) is Traced else None
-    if not (link and link.op is DETACH and link.parent is t.traced(x).cell):  # as `x.data += 1` ends
+    link = value.contents.link if type(value) is Traced else None
+    if not (link and link.op is DETACH and link.parent is t.traced(x).contents):  # as `x.data += 1` ends
         t.swap_data(x, value)
 
 
@@ -163,5 +163,5 @@ def _requires_grad(t: Tracer, x: Tensor) -> bool:
 @binds("detach_")
 def _detach_in_place(t: Tracer, x: Tensor) -> Tensor:
     if kind_of(x) == FLOAT and t.detaches:
-        t.writable(x).cell.node = t.make(DETACH, t.node(x))
+        t.writable(x).contents.node = t.make(DETACH, t.node(x))
     return x

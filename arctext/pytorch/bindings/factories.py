@@ -38,7 +38,7 @@ def _noise(distribution: str, t: Tracer, size: Any, dtype: torch.dtype | None = 
 def _like(create: Any, t: Tracer, x: Tensor, dtype: torch.dtype | None, memory_format: Any) -> Tensor:
     result = create(t, x.shape, dtype=dtype or x.dtype)
     if type(result) is Traced and memory_format != torch.contiguous_format:
-        result.cell.row_major = memory_format in (None, torch.preserve_format) and t.is_row_major(x)
+        result.contents.row_major = memory_format in (None, torch.preserve_format) and t.is_row_major(x)
     return result
 
 
@@ -48,7 +48,7 @@ def _bind_factory(name: str, create: Any, records: Any) -> None:
     ) -> Tensor:
         result = create(t, size if size is not None else sizes[0] if len(sizes) == 1 else sizes, dtype=dtype)
         if type(result) is Traced and memory_format not in (None, torch.contiguous_format):
-            result.cell.row_major = False
+            result.contents.row_major = False
         return result
 
     def like(t: Tracer, x: Tensor, *, dtype: torch.dtype | None = None, memory_format: Any = None) -> Tensor:

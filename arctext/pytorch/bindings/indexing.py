@@ -211,7 +211,7 @@ def _diagonal(t: Tracer, x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 
     flat = reshape(t, last, (*last.shape[:-2], x.shape[dim1] * x.shape[dim2]))
     attrs = {"axis": flat.dim() - 1}
     result = t.wrap(t.make(ops.INDEX, t.node(flat), positions, **attrs), row_major=False, dtype=x.dtype)
-    return t.linked(result, Link(flat.cell, ops.INDEX, attrs, "always", (positions,)))
+    return t.linked(result, Link(flat.contents, ops.INDEX, attrs, "always", (positions,)))
 
 
 @binds("fill_diagonal_", composite=True)

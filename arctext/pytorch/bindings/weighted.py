@@ -68,7 +68,7 @@ def _linear(t: Tracer, x: Tensor, weight: Tensor, bias: Tensor | None = None) ->
     result = t.layer(
         ops.LINEAR, [x], {"weight": weight, "bias": bias}, features=weight.shape[0], bias_used=bias is not None
     )
-    result.cell.row_major = True
+    result.contents.row_major = True
     return result
 
 

@@ -45,7 +45,7 @@ class Run:
 
     def key(self, tensor: Tensor) -> Any:
         self.kept.append(tensor)
-        return id(tensor), tensor.memory.read(tensor.cell) if type(tensor) is Traced else tensor._version
+        return id(tensor), tensor.memory.read(tensor.contents) if type(tensor) is Traced else tensor._version
 
     def begin(self, name: str, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.open_calls.append(call := Call(name, tuple(self.unfinished)))

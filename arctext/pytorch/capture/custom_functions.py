@@ -114,7 +114,7 @@ def _recorded(tracer: Tracer, function: Function, args: tuple[Any, ...], verdict
     if verdicts[key] is _TRUE:
         for tensor in context.non_differentiable:
             if _is_float(tensor) and tracer.is_live(tensor):
-                tracer.traced(tensor).cell.node = tracer.untracked(tracer.node(tensor))
+                tracer.traced(tensor).contents.node = tracer.untracked(tracer.node(tensor))
         return result
     if context.dirty_tensors:
         raise UnsupportedError("it works in place, and its backward is not the derivative of its forward")

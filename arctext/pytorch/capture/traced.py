@@ -62,7 +62,7 @@ class Contents:
 class Traced(torch.Tensor):
     """Its `shape` may hold formulas, for which torch itself has placeholders."""
 
-    cell: Contents
+    contents: Contents
     memory: "Memory"
     shape: torch.Size = torch.Size()  # hides torch's property, so that each tensor can have its own
 
@@ -90,10 +90,10 @@ class Traced(torch.Tensor):
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         memory = next(x.memory for x in tree_leaves((args, kwargs)) if isinstance(x, Traced))
         if func is torch.ops.aten.detach.default:  # how `torch.autograd.Variable(x)`, in older code, arrives
-            cell, node = args[0].cell, memory.read(args[0].cell)
+            contents, node = args[0].contents, memory.read(args[0].contents)
             detached = make(DETACH, node) if node.dtype == FLOAT else node
-            link = Link(cell, DETACH, {}, "always" if node.dtype == FLOAT else "unknown")
-            return memory.tensor(Contents(detached, cell.row_major, link, memory.writes), args[0].dtype)
+            link = Link(contents, DETACH, {}, "always" if node.dtype == FLOAT else "unknown")
+            return memory.tensor(Contents(detached, contents.row_major, link, memory.writes), args[0].dtype)
         if func.overloadpacket is torch.ops.aten.set_:
             cause = "it gives a tensor another's memory, which cannot be followed"
             raise memory.refuse(UnsupportedError(f"cannot describe set_: {cause}\n{memory.locate()}"))
@@ -101,7 +101,7 @@ class Traced(torch.Tensor):
         raise memory.refuse(UnsupportedError(f"cannot describe {func.__name__}: {cause}\n{memory.locate()}"))
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
-        return f"<tensor being described, {self.cell.node!r}>"
+        return f"<tensor being described, {self.contents.node!r}>"
 
 
 class Pair(Traced):
@@ -125,15 +125,15 @@ class Memory:
         self.refusal = self.refusal or error
         return self.refusal
 
-    def tensor(self, cell: Contents, dtype: torch.dtype) -> Traced:
-        tensor = Traced.of_shape(cell.node.shape, dtype)
-        tensor.cell, tensor.memory = cell, self
+    def tensor(self, contents: Contents, dtype: torch.dtype) -> Traced:
+        tensor = Traced.of_shape(contents.node.shape, dtype)
+        tensor.contents, tensor.memory = contents, self
         return tensor
 
-    def read(self, cell: Contents) -> Node:
-        if cell.link is None or cell.seen == self.writes:
-            return cell.node
-        stale = [cell]
+    def read(self, contents: Contents) -> Node:
+        if contents.link is None or contents.seen == self.writes:
+            return contents.node
+        stale = [contents]
         while (link := stale[-1].link) and link.parent.link and link.parent.seen != self.writes:
             stale.append(link.parent)
         for view in reversed(stale):
@@ -144,41 +144,41 @@ class Memory:
                     view.node = make(link.op, view.source, *link.positions, **link.attrs)
                 elif shares is None:
                     view.node = self._ambiguous(view.node)
-        return cell.node
+        return contents.node
 
-    def write(self, cell: Contents, node: Node, hidden: Hidden) -> None:
+    def write(self, contents: Contents, node: Node, hidden: Hidden) -> None:
         """`hidden` gives the value of a tensor that is written to through a detached view of it."""
-        self.read(cell)
-        _check_unlocked(cell)
+        self.read(contents)
+        _check_unlocked(contents)
         self.writes += 1
-        cell.node = node
+        contents.node = node
         written: list[Contents] = []  # those that would have repeats in their memory if this one has
-        while (link := cell.link) and (shares := _shares_memory(cell)) is not False:
-            whole = _written_back(link, cell.node) if shares else None
+        while (link := contents.link) and (shares := _shares_memory(contents)) is not False:
+            whole = _written_back(link, contents.node) if shares else None
             if whole and link.op is DETACH:
                 whole = hidden(whole, link.parent.node)
-            link.parent.node = cell.source = whole or self._ambiguous(link.parent.node)
-            written = [] if link.sharing == "if contiguous" else [*written, cell]
-            if link.op is EXPAND and cell.node.shape != link.parent.node.shape:  # the write reached the repeats too
+            link.parent.node = contents.source = whole or self._ambiguous(link.parent.node)
+            written = [] if link.sharing == "if contiguous" else [*written, contents]
+            if link.op is EXPAND and contents.node.shape != link.parent.node.shape:  # the write reached the repeats too
                 for view in written:
                     view.node = self._ambiguous(view.node)
             if not shares and link.sharing != "if contiguous":
-                cell.link, cell.row_major = link._replace(sharing="unknown"), False
-            cell = link.parent
+                contents.link, contents.row_major = link._replace(sharing="unknown"), False
+            contents = link.parent
 
-    def abandon(self, cell: Contents) -> None:
+    def abandon(self, contents: Contents) -> None:
         """For a tensor whose `data` is replaced. Calls such as `contiguous` may have returned that very tensor."""
         self.writes += 1
         may_be_same = True
         while True:
-            cell.is_locked = True  # autograd would take a later write for one to shared memory
-            link, cell.link = cell.link, None if may_be_same else cell.link
+            contents.is_locked = True  # autograd would take a later write for one to shared memory
+            link, contents.link = contents.link, None if may_be_same else contents.link
             if may_be_same:
-                cell.node = self._ambiguous(cell.node)
+                contents.node = self._ambiguous(contents.node)
             if not link:
                 return
-            may_be_same = may_be_same and link.sharing != "always" and link.parent.node.shape == cell.node.shape
-            cell = link.parent
+            may_be_same = may_be_same and link.sharing != "always" and link.parent.node.shape == contents.node.shape
+            contents = link.parent
 
     def check_known(self, output: Node) -> None:
         """Refuses a result that is computed from an ambiguous value."""
@@ -195,11 +195,11 @@ class Memory:
         return Node(AMBIGUOUS, {"cause": cause}, [], like.shape, like.dtype)
 
 
-def _check_unlocked(cell: Contents) -> None:
-    while not cell.is_locked:
-        if not cell.link:
+def _check_unlocked(contents: Contents) -> None:
+    while not contents.is_locked:
+        if not contents.link:
             return
-        cell = cell.link.parent
+        contents = contents.link.parent
     raise UnsupportedError("it updates a tensor in place after its .data was replaced")
 
 
@@ -217,11 +217,11 @@ def _written_back(link: Link, part: Node) -> Node | None:
     return None
 
 
-def _shares_memory(cell: Contents) -> bool | None:
-    """None if that cannot be known. A cell that proves to be a copy loses its link."""
-    if cell.link and cell.link.sharing == "always":
+def _shares_memory(contents: Contents) -> bool | None:
+    """None if that cannot be known. Contents that prove to be a copy lose their link."""
+    if contents.link and contents.link.sharing == "always":
         return True
-    chain = [cell]
+    chain = [contents]
     while chain[-1].link:
         chain.append(chain[-1].link.parent)
     root = chain.pop()
@@ -234,7 +234,7 @@ def _shares_memory(cell: Contents) -> bool | None:
             view.link, view.row_major = None, True
             # A copy could be a view after all where a named axis has one value, so those sizes are ruled out.
             layout = _in_order(view.node) if all(type(n) is int or n > 1 for n in link.parent.node.shape) else None
-    return None if layout is None else cell.link is not None
+    return None if layout is None else contents.link is not None
 
 
 def _in_order(node: Node) -> torch.Tensor:

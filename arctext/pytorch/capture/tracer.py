@@ -98,7 +98,7 @@ def torch_dtype(value: Any) -> Any:
 def kind_of(value: Any) -> str:
     """A tensor's, a torch dtype's or a number's dtype in the text."""
     if type(value) is Traced:
-        return value.cell.node.dtype
+        return value.contents.node.dtype
     if type(value) in (int, float):
         return INT if type(value) is int else FLOAT
     if isinstance(value, torch.SymInt | torch.SymFloat):
@@ -337,7 +337,7 @@ class Tracer(TorchFunctionMode):
         held = self.traced(holder)
         node = view_of(holder, self.node(held), tensor)
         node = node if self._learned_op(tensor) is self._learned_op(holder) else make(DETACH, node)
-        link = Link(held.cell, RESHAPE, {}, "unknown")
+        link = Link(held.contents, RESHAPE, {}, "unknown")
         return self.memory.tensor(Contents(node, tensor.is_contiguous(), link, self.memory.writes), tensor.dtype)
 
     def _share(self, layer: Node, weights: dict[str, Tensor]) -> None:
@@ -357,7 +357,7 @@ class Tracer(TorchFunctionMode):
     def node(self, value: Any, kind: str | None = None) -> Node:
         """The node of a tensor or a number, converted to `kind` if that is given."""
         if type(value) is Traced and value.memory is self.memory and not self.has_complex:  # the usual case
-            node = self.memory.read(value.cell)
+            node = self.memory.read(value.contents)
         elif isinstance(value, Node):
             node = value
         elif not isinstance(value, Tensor):
@@ -369,7 +369,7 @@ class Tracer(TorchFunctionMode):
         elif self.has_complex and value.is_complex():
             raise UnsupportedError("it is not described for complex numbers")
         else:
-            node = self.memory.read(self.traced(value).cell)
+            node = self.memory.read(self.traced(value).contents)
         return node if kind in (None, node.dtype) else self.make(CAST, node, dtype=kind)
 
     def number(self, value: Any) -> float:
@@ -408,8 +408,8 @@ class Tracer(TorchFunctionMode):
         ordered = True
         for operand in operands:
             if type(operand) is Traced:
-                ordered = ordered and operand.cell.row_major
-                if dtype is None and operand.cell.node.dtype == node.dtype:
+                ordered = ordered and operand.contents.row_major
+                if dtype is None and operand.contents.node.dtype == node.dtype:
                     dtype = operand.dtype
             elif isinstance(operand, Tensor):
                 ordered = ordered and operand.is_contiguous()
@@ -419,7 +419,7 @@ class Tracer(TorchFunctionMode):
         )
 
     def is_row_major(self, tensor: Tensor) -> bool:
-        return tensor.cell.row_major if type(tensor) is Traced else tensor.is_contiguous()
+        return tensor.contents.row_major if type(tensor) is Traced else tensor.is_contiguous()
 
     def apply(self, op: Op, *operands: Any, kind: str | None = None, **attrs: Any) -> Traced:
         return self.wrap(self.make(op, *[self.node(x, kind) for x in operands], **attrs), *operands)
@@ -427,19 +427,25 @@ class Tracer(TorchFunctionMode):
     def view(self, tensor: Tensor, op: Op, sharing: Sharing = "always", **attrs: Any) -> Traced:
         """Like `apply`, for a result that may share the tensor's memory."""
         base = self.traced(tensor)
-        node = self.make(op, self.memory.read(base.cell), **attrs)
-        row_major = sharing == "if contiguous" or (base.cell.row_major and op is not PERMUTE)
-        cell = Contents(self._as_torch_tracks(node), row_major, Link(base.cell, op, attrs, sharing), self.memory.writes)
-        return self.memory.tensor(cell, base.dtype)
+        node = self.make(op, self.memory.read(base.contents), **attrs)
+        row_major = sharing == "if contiguous" or (base.contents.row_major and op is not PERMUTE)
+        contents = Contents(
+            self._as_torch_tracks(node), row_major, Link(base.contents, op, attrs, sharing), self.memory.writes
+        )
+        return self.memory.tensor(contents, base.dtype)
 
     def linked(self, result: Traced, link: Link) -> Traced:
         """Makes a new tensor a view."""
-        result.cell.link, result.cell.source, result.cell.seen = link, self.memory.read(link.parent), self.memory.writes
+        result.contents.link, result.contents.source, result.contents.seen = (
+            link,
+            self.memory.read(link.parent),
+            self.memory.writes,
+        )
         return result
 
     def maybe_view(self, result: Traced, tensor: Tensor) -> Traced:
         """For a result that torch may give as a view of the tensor: after a write to either, the other is refused."""
-        return self.linked(result, Link(self.traced(tensor).cell, RESHAPE, {}, "unknown"))
+        return self.linked(result, Link(self.traced(tensor).contents, RESHAPE, {}, "unknown"))
 
     def layer(self, op: Op, operands: list[Any], weights: dict[str, Tensor | None], **attrs: Any) -> Traced:
         """Like `apply`, for an operation with slots. A weight that is None is left out."""
@@ -491,24 +497,26 @@ class Tracer(TorchFunctionMode):
 
     def write(self, target: Tensor, value: Any) -> None:
         tensor = self.writable(target)
-        node = self.node(value, tensor.cell.node.dtype)
-        if node.shape != tensor.cell.node.shape:
+        node = self.node(value, tensor.contents.node.dtype)
+        if node.shape != tensor.contents.node.shape:
             raise UnsupportedError("the result does not have the shape of the tensor that it overwrites")
         if self.follows_gradients and not torch.is_grad_enabled():
-            node = self._hidden_write(node, self.memory.read(tensor.cell))
-        self.memory.write(tensor.cell, node, self._unseen_write)
+            node = self._hidden_write(node, self.memory.read(tensor.contents))
+        self.memory.write(tensor.contents, node, self._unseen_write)
 
     def swap_data(self, target: Tensor, value: Tensor) -> None:
         """After `target.data = value`, the target has other memory and its old gradient."""
         tensor, source = self.writable(target), self.traced(value)
-        node = self.node(source, tensor.cell.node.dtype)
-        if node.shape != tensor.cell.node.shape:
+        node = self.node(source, tensor.contents.node.dtype)
+        if node.shape != tensor.contents.node.shape:
             raise UnsupportedError("it gives a tensor another shape")
-        old = tensor.cell
-        tensor.cell = Contents(self._unseen_write(node, self.memory.read(old), in_place=False), source.cell.row_major)
+        old = tensor.contents
+        tensor.contents = Contents(
+            self._unseen_write(node, self.memory.read(old), in_place=False), source.contents.row_major
+        )
         self.maybe_view(tensor, source)
         self.memory.abandon(old)
-        tensor.cell.is_locked = True
+        tensor.contents.is_locked = True
 
     def _hidden_write(self, new: Node, old: Node, in_place: bool = True) -> Node:
         return self.make(OVERWRITTEN, new, old, in_place=in_place) if new.dtype == FLOAT and self.detaches else new
@@ -527,4 +535,4 @@ class Tracer(TorchFunctionMode):
             keep_digits(output, self.unrounded, self.state.float_dtype is torch.float64)
 
     def overwrote_real_tensors(self) -> bool:
-        return bool(self._overwritten) or any(tensor.cell.node.inputs for _, tensor in self._stand_ins.values())
+        return bool(self._overwritten) or any(tensor.contents.node.inputs for _, tensor in self._stand_ins.values())
