@@ -44,7 +44,6 @@ _FEW = {
     **dict.fromkeys("num_self_attends_per_block num_blocks".split(), 2),
     **dict.fromkeys("linear_head_dim linear_key_head_dim linear_value_head_dim".split(), 16),
     "linear_num_heads": 2,
-    "attention_hidden_size": 64,
     "max_position_embeddings": 512,
 }
 _WIDTHS = "hidden_size d_model n_embd embed_dim emb_dim dim embedding_size embedding_dim word_embed_proj_dim"

@@ -83,3 +83,25 @@ def updates(x):
 def test_a_branch_that_can_change_the_result_is_refused(forward):
     with pytest.raises(arctext.UnsupportedError, match="branches on a tensor's value"):
         arctext.describe(function(forward), input_size=(4,))
+
+
+class Approximate(torch.autograd.Function):
+    """Its forward is not a number on ordinary samples, where any backward would seem right."""
+
+    @staticmethod
+    def forward(ctx, x):
+        return (x @ x.mT).acos() @ x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient.flip(1)
+
+
+def test_a_backward_is_not_trusted_for_lack_of_finite_values():
+    with pytest.raises(arctext.UnsupportedError, match="its backward is neither"):
+        arctext.describe(function(Approximate.apply), input_size=(4, 64))
+
+
+def test_asking_for_gradients_changes_nothing():
+    asks = function(lambda x: x.tanh().requires_grad_())
+    assert arctext.describe(asks, input_size=(4,)) == arctext.describe(torch.nn.Tanh(), input_size=(4,))

@@ -147,7 +147,7 @@ def _register_hook(t: Tracer, _x: Tensor, hook: Any) -> Any:
     return torch.utils.hooks.RemovableHandle(torch.nn.Module()._backward_hooks)
 
 
-@binds("Tensor.requires_grad")
+@binds(Tensor.requires_grad.__get__)  # type: ignore[attr-defined]
 def _requires_grad(t: Tracer, x: Tensor) -> bool:
     """The model's code gets the true answer. torch's own would go on to look for a `grad_fn`, so it gets False."""
     if type(x) is not Traced:

@@ -151,8 +151,10 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
 
 def _judged(function: Function, args: tuple[Any, ...], fixed: list[Tensor | None]) -> str:
     """Tries `backward` on values around zero and on positive ones, since a function may take only the latter."""
-    verdicts = []
-    for spread in lambda size: 2 * torch.randn(size), torch.rand:
+    verdicts: list[set[str]] = []
+    for spread in lambda size: 2 * torch.randn(size), torch.rand, _small:
+        if spread is _small and verdicts:
+            break
         torch.manual_seed(0)
         with suppress(Exception):
             samples = [_sample(x, spread) if given is None else given.cpu() for x, given in zip(args, fixed)]
@@ -164,6 +166,11 @@ def _judged(function: Function, args: tuple[Any, ...], fixed: list[Tensor | None
         if all(verdict in found for found in verdicts):
             return verdict
     raise UnsupportedError("its backward is neither the derivative of its forward nor a factor for each value")
+
+
+def _small(size: list[int]) -> Tensor:
+    """For a function that takes nothing larger, as the arccosine of a product does."""
+    return 0.05 * torch.randn(size)
 
 
 def _sample(value: Any, spread: Any) -> Any:
@@ -210,6 +217,8 @@ def _trial(function: Function, samples: list[Any], wanted: list[int]) -> set[str
 
 def _agree(first: Tensor, second: Tensor) -> bool:
     finite = first.isfinite() & second.isfinite()
+    if first.numel() and not finite.any():
+        raise ArithmeticError("without a finite value, any two gradients would agree")
     return bool((first - second)[finite].norm() <= 1e-3 * first[finite].norm())
 
 
