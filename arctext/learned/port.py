@@ -4,6 +4,7 @@ Both models are simplified to what they compute at inference. If those texts are
 weights: the source's expressions are evaluated, and the target's are run backwards.
 """
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -93,18 +94,36 @@ def port_state(
     ignore: str | Iterable[str] = (),
 ) -> tuple[State, Ported]:
     """The target's `state_dict` for one of the source, in the precision that it has. Both models are changed."""
-    own = source.state_dict(keep_vars=True)
-    is_separate = not storage_groups(own.values()) and not any(overrides_train(type(x)) for x in source.modules())
-    for key, value in state.items():
-        if is_separate and source is not target and (value.dtype, value.device) == (own[key].dtype, own[key].device):
-            own[key].data = value  # which frees the memory that it had
-        else:
-            own[key].detach().copy_(value)
-    precise = {own[key]: value for key, value in state.items() if value.dtype != own[key].dtype}
+    precise = _load(source, state, may_replace=source is not target)
     with _Porting(source, target, arguments, training, ignore) as porting:
         report = porting.carry()
         copies = _in_precision(porting.slots, precise) if precise else {}
     return {key: copies.get(x, x).detach() for key, x in target.state_dict(keep_vars=True).items()}, report
+
+
+def _load(model: nn.Module, state: State, may_replace: bool) -> dict[Tensor, Tensor]:
+    """Returns the checkpoint's values for those of the model's tensors that hold them in another dtype."""
+    own = model.state_dict(keep_vars=True)
+    if state and any(map(_loads_in_its_own_way, model.modules())):
+        versioned = copy.copy(own)  # it keeps the modules' versions, which their loading may ask for
+        versioned.update(state)
+        model.load_state_dict(versioned)
+        state = {key: value for key, value in state.items() if torch.equal(own[key], value.to(own[key]))}
+    else:
+        is_separate = not storage_groups(own.values()) and not any(overrides_train(type(x)) for x in model.modules())
+        for key, value in state.items():
+            if may_replace and is_separate and (value.dtype, value.device) == (own[key].dtype, own[key].device):
+                own[key].data = value  # which frees the memory that it had
+            else:
+                own[key].detach().copy_(value)
+    return {own[key]: value for key, value in state.items() if value.dtype != own[key].dtype}
+
+
+def _loads_in_its_own_way(module: nn.Module) -> bool:
+    """Whether it has code of its own for loading, which may change the values."""
+    methods = type(module).load_state_dict, type(module)._load_from_state_dict
+    has_hooks = module._load_state_dict_pre_hooks or module._load_state_dict_post_hooks
+    return bool(has_hooks) or not all(method.__module__.startswith("torch.") for method in methods)
 
 
 def _in_precision(slots: list[tuple[Weight, Weight]], precise: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:

@@ -13,6 +13,8 @@ import torchvision
 from torch import nn
 
 import arctext
+from arctext.learned.checkpoints import read_checkpoint
+from arctext.learned.matching import find_weights
 from arctext.learned.pairing import MismatchError
 from tests.analysis.models import randomised, run
 from tests.core.models import Model, conv
@@ -30,6 +32,12 @@ dropping = lambda: nn.Sequential(nn.Sequential(*make()[:3]), nn.Dropout(), nn.Li
 def trained():
     model = make()
     model.load_state_dict(torch.load("in.pt"))
+    return model
+
+
+def converting():
+    model = make()
+    model.register_load_state_dict_pre_hook(lambda _, state, *rest: state.update({"3.weight": -state["3.weight"]}))
     return model
 """
 
@@ -174,6 +182,22 @@ def test_shards(model, tmp_path, named):
     assert torch.equal(ported("--weights", named)[0], model[3].weight)
     index.write_text(json.dumps({"weight_map": files | {"x": "../out.safetensors"}}))
     assert "not in its folder" in run("port", "nets.py:make", "nets.py:make", "--weights", named, "-o", "x.pt").stderr
+
+
+def test_the_sources_own_way_of_loading_is_followed(model):
+    torch.save(model.state_dict(), "in.pt")
+    assert torch.equal(ported("--weights", "in.pt", source="nets.py:converting")[0], -model[3].weight)
+
+
+def test_a_folder_that_transformers_saved(tmp_path):
+    from transformers import ViTConfig, ViTForImageClassification
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    config = ViTConfig(image_size=32, **sizes)
+    saved = randomised(ViTForImageClassification(config))
+    saved.save_pretrained(tmp_path)
+    found = find_weights(read_checkpoint(tmp_path), ViTForImageClassification(config))
+    torch.testing.assert_close(found.state, dict(saved.state_dict()))
 
 
 def test_the_sources_own_weights_but_never_fresh_ones(model):
