@@ -44,6 +44,8 @@ def passing_answer(func: Any, args: tuple[Any, ...]) -> Any:
 
 def is_writing_a_message(frame: FrameType) -> bool:
     """Whether a string that the running line makes can only be shown, and so cannot choose a path."""
+    if frame.f_code.co_qualname.partition(".")[0] in ("check_shape", "check_axes", "check_sizes"):
+        return True  # a rebuilt module's own checks, which have no source file
     match _statements_at(frame)[-1:]:
         case [ast.Raise() | ast.Assert()]:
             return True
