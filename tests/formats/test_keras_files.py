@@ -123,3 +123,15 @@ def test_a_damaged_file_gets_a_clear_error(small, tmp_path):
             changed.writestr(name, json.dumps(config) if name == "config.json" else source.read(name))
     with pytest.raises(arctext.ArcTextError, match="has 2 weights for it, and it needs 1"):
         arctext.load(path)
+
+
+def test_a_zip_whose_weights_start_where_hdf5_looks_for_them(tmp_path):
+    keras.Sequential([keras.Input((4,)), layers.Dense(3)]).save(tmp_path / "saved.keras")
+    with zipfile.ZipFile(tmp_path / "saved.keras") as saved, zipfile.ZipFile(tmp_path / "moved.keras", "w") as moved:
+        moved.writestr(
+            "metadata.json", saved.read("metadata.json").ljust(512 - 60 - len("metadata.jsonmodel.weights.h5"))
+        )
+        for name in "model.weights.h5", "config.json":
+            moved.writestr(name, saved.read(name))
+    assert h5py.is_hdf5(tmp_path / "moved.keras")
+    assert arctext.load(tmp_path / "moved.keras") == arctext.load(tmp_path / "saved.keras")

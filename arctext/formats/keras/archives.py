@@ -42,7 +42,9 @@ class Layer:
 def read_archive(path: StrPath) -> tuple[Layer, int]:
     """The model, and the major version of the Keras that saved it."""
     reading = _Reading()
-    if h5py.is_hdf5(path):
+    with open(path, "rb") as start:
+        is_zip = start.read(2) == b"PK"  # h5py also finds the weights inside a zip, if they start at a power of two
+    if not is_zip and h5py.is_hdf5(path):
         with h5py.File(path, "r") as file:
             if "model_config" not in file.attrs:
                 raise ArcTextError("it holds no Keras model. Weights alone are not enough: save it with model.save")
