@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from hashlib import sha224
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from arctext import limits
 from arctext.canon.fold import Unit, fold
 from arctext.canon.number import number
+from arctext.collector import collector_paused
 from arctext.errors import ArcTextError
 from arctext.files import StrPath, read_text, write_text
 from arctext.graph.formulas import formulas_in
@@ -31,18 +30,6 @@ if TYPE_CHECKING:
     import networkx as nx
 
     from arctext.units import ArcUnit
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """A growing graph holds no garbage, and looking for some would take a third of the time on a large one."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Structure(NamedTuple):

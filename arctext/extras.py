@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from arctext.collector import heavy_imports
 from arctext.errors import ArcTextError
 
 
@@ -10,7 +11,8 @@ from arctext.errors import ArcTextError
 def needs_extra(extra: str) -> Iterator[None]:
     """Wraps the imports that an extra provides."""
     try:
-        yield
+        with heavy_imports():
+            yield
     except ModuleNotFoundError as error:
         raise ArcTextError(
             f"this needs {error.name}, which comes with the {extra} extra: "

@@ -14,7 +14,8 @@ from arctext.analysis.graphs import check_architecture
 from arctext.analysis.labels import module_name, shape_text
 from arctext.analysis.repeats import PLAIN_RUN, Span, find_spans, likeness
 from arctext.analysis.roles import block_name
-from arctext.architecture import Architecture, collector_paused, mac_count, parameter_count
+from arctext.architecture import Architecture, mac_count, parameter_count
+from arctext.collector import collector_paused
 from arctext.graph.shapes import has_batch
 from arctext.ops import Node
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from arctext.collector import own_the_process
 from arctext.errors import ArcTextError
 
 COMMANDS = (
@@ -20,6 +21,11 @@ class Failure(click.ClickException):
 
 
 class Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not args and "args" not in kwargs:  # the words are the process's own
+            own_the_process()
+        return super().__call__(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

@@ -5,6 +5,7 @@ from contextlib import redirect_stdout
 import click
 
 from arctext.cli.common import NETWORK_HELP, emit, model_options, note
+from arctext.collector import heavy_imports
 from arctext.errors import ArcTextError, first_of
 from arctext.loading.network import is_hub_model
 from arctext.loading.request import Options
@@ -43,12 +44,18 @@ def command(
     written. A text stands for the module that `arctext code` writes. Exit status 1 means that the networks differ,
     and the diff is printed.
     """
-    from arctext.learned.checkpoints import check_checkpoint_name, checkpoint_files, read_checkpoint, write_checkpoint
-    from arctext.learned.matching import find_weights
-    from arctext.learned.pairing import MismatchError
-    from arctext.learned.port import port_state
-    from arctext.loading.porting import check_loaded, open_sides
-    from arctext.pytorch.trials import TOLERANCE
+    with heavy_imports():
+        from arctext.learned.checkpoints import (
+            check_checkpoint_name,
+            checkpoint_files,
+            read_checkpoint,
+            write_checkpoint,
+        )
+        from arctext.learned.matching import find_weights
+        from arctext.learned.pairing import MismatchError
+        from arctext.learned.port import port_state
+        from arctext.loading.porting import check_loaded, open_sides
+        from arctext.pytorch.trials import TOLERANCE
 
     check_checkpoint_name(output)
     if key and not weights:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import click
 
 from arctext.cli.common import NETWORK_HELP, check_options_apply, model_options
+from arctext.collector import heavy_imports
 from arctext.loading.network import open_network
 from arctext.loading.request import Options
 
@@ -22,9 +23,10 @@ def command(network: str, options: Options) -> None:
     check_options_apply(options, network)
     opened = open_network(network, replace(options, initialised=True))
 
-    from arctext.loading.verifying import verify_network
-    from arctext.pytorch.trials import TOLERANCE
-    from arctext.pytorch.verify import GRADIENT_TOLERANCE
+    with heavy_imports():
+        from arctext.loading.verifying import verify_network
+        from arctext.pytorch.trials import TOLERANCE
+        from arctext.pytorch.verify import GRADIENT_TOLERANCE
 
     with redirect_stdout(sys.stderr):
         result = verify_network(network, opened, options)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from arctext import architecture
-from arctext.architecture import Architecture, collector_paused
+from arctext.architecture import Architecture
+from arctext.collector import collector_paused
 from arctext.errors import ArcTextError
 from arctext.extras import needs_extra
 from arctext.files import StrPath

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from arctext import limits
+from arctext.collector import heavy_imports
 from arctext.errors import ArcTextError
 from arctext.extras import needs_extra
 from arctext.pytorch.uninitialised import SkipInitialising
@@ -22,8 +23,9 @@ def hub_model(name: str, initialised: bool, pretrained: bool) -> nn.Module:
         import transformers
 
     with _quietly(transformers):
-        config = _configuration(transformers, name)
-        kind = _model_class(transformers, config, name)
+        with heavy_imports():  # transformers imports a model's code on first use
+            config = _configuration(transformers, name)
+            kind = _model_class(transformers, config, name)
         with _without_weights():
             model = _from_configuration(kind, config)
         if not (initialised or pretrained):

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from arctext import limits
 from arctext.architecture import Architecture, load, parse
+from arctext.collector import heavy_imports
 from arctext.errors import ArcTextError
 from arctext.files import decode, read_text
 from arctext.formats.model_files import is_model_file
@@ -101,7 +102,8 @@ def _as_spelt(source: str, options: Options | None) -> Network:
     if source == "-":
         return Network(parse(decode(read_stdin(), "<stdin>"), "<stdin>"))
     if is_model_file(source):
-        from arctext.loading.open_file import open_file
+        with heavy_imports():
+            from arctext.loading.open_file import open_file
 
         return open_file(source, options or Options())
     if not (is_model(source) and (match := _MODEL.fullmatch(source))):
@@ -110,7 +112,8 @@ def _as_spelt(source: str, options: Options | None) -> Network:
     if match["home"] and not os.path.isfile(match["home"]):
         raise ArcTextError(f"cannot read {match['home']}: No such file")
 
-    from arctext.loading.open_model import open_model
+    with heavy_imports():
+        from arctext.loading.open_model import open_model
 
     return open_model(match["home"] or match["module"], match["name"] or match["member"], options or Options())
 

@@ -1,6 +1,7 @@
 """Rewrites an Architecture with another rule set than the exact one."""
 
-from arctext.architecture import Architecture, collector_paused
+from arctext.architecture import Architecture
+from arctext.collector import collector_paused
 from arctext.graph.node import Node, Origin
 from arctext.graph.rewrite import RuleSet, Weights, rewrite
 

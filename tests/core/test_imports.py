@@ -15,7 +15,7 @@ from tests.core.golden import FOLDER
 ROOT = Path(arctext.__file__).parent
 # A module may import from its own layer and from those before it. The longest prefix decides where it belongs.
 LAYERS = [
-    "errors limits files extras",
+    "errors limits files collector extras",
     "graph learned.expressions tables",
     "ops",
     "rules.exact",

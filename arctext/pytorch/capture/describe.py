@@ -12,7 +12,8 @@ import torch
 from torch.distributions import Distribution
 
 import arctext.pytorch.bindings.all  # noqa: F401
-from arctext.architecture import Architecture, collector_paused
+from arctext.architecture import Architecture
+from arctext.collector import collector_paused
 from arctext.errors import ArcTextError, MisfitError, ShapeError, UnsupportedError
 from arctext.graph.formulas import USUAL_SIDE
 from arctext.graph.node import NodeError

@@ -9,7 +9,8 @@ from typing import TypeVar
 from arctext import ops
 from arctext.analysis.blocks import Block, Stage, blocks, every_stage
 from arctext.analysis.graphs import check_architecture
-from arctext.architecture import Architecture, collector_paused
+from arctext.architecture import Architecture
+from arctext.collector import collector_paused
 from arctext.errors import ArcTextError
 from arctext.ops import Node
 from arctext.pytorch.codegen.classes import ClassWriter, Family

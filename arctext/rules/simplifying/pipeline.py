@@ -1,7 +1,8 @@
 """`simplify`: the table of simplifying rules, and the loop that alternates them with the layout pass."""
 
 from arctext import ops
-from arctext.architecture import Architecture, collector_paused
+from arctext.architecture import Architecture
+from arctext.collector import collector_paused
 from arctext.errors import ArcTextError
 from arctext.graph.node import Node
 from arctext.graph.rewrite import RuleSet, Weights, rewrite
