@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+RELEASE = "ff114dd"  # the commit of 0.1.0
 # A program that writes two classes of small images into `images/`.
 IMAGES = """
 from pathlib import Path

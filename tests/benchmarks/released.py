@@ -21,7 +21,7 @@ from torch.utils._pytree import tree_leaves
 
 import arctext
 from arctext import producers
-from tests.examples import IMAGES, ROOT, examples, pages, run_example
+from tests.examples import IMAGES, RELEASE, ROOT, examples, pages, run_example
 
 STORE_CASES = """
 import sys, torch, arctext
@@ -112,7 +112,7 @@ def main():
     checks = {"files": check_files, "pages": check_pages}
     parser = argparse.ArgumentParser()
     parser.add_argument("checks", nargs="*", default=list(checks))
-    parser.add_argument("--commit", default="ff114dd", help="by default, that of 0.1.0")
+    parser.add_argument("--commit", default=RELEASE, help="by default, that of 0.1.0")
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)

@@ -95,9 +95,8 @@ def _random_attributes(op, shape, rng):
 def fuzz_graphs(count, rng):
     """Random operations with random attributes, kept when the shape rules accept them: valid texts of every kind."""
     outcomes = Counter()
-    choices = [
-        op for op in ops.OPS.values() if op not in (ops.INPUT, ops.OUTPUT) for _ in range(1 + 3 * bool(op.fields))
-    ]
+    left_out = (ops.INPUT, ops.OUTPUT, ops.SIZE)  # these graphs have no named size for a Size to hold
+    choices = [op for op in ops.OPS.values() if op not in left_out for _ in range(1 + 3 * bool(op.fields))]
 
     def random_shape():
         sizes = [rng.choice([1, 1, 2, 3, 4, 6]) for _ in range(rng.choice([0, 1, 2, 2, 3, 3, 3, 4]))]
