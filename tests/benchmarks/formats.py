@@ -65,8 +65,13 @@ def classifiers():
             export(*model_and_inputs(name), str(path))
         with SkipInitialising():
             model, inputs = model_and_inputs(name, fresh=True)
-        if inference_hash(arctext.load(path)) != inference_hash(arctext.describe(model, inputs)):
-            missed.append(name)
+        try:
+            is_same = inference_hash(arctext.load(path)) == inference_hash(arctext.describe(model, inputs))
+        except arctext.UnsupportedError as error:
+            is_same = False
+            print(error)
+        missed += [] if is_same else [name]
+        print(name, is_same, file=sys.stderr)
     print(f"{len(names) - len(missed)} of {len(names)} classifiers have the model's hash; not", *missed)
 
 

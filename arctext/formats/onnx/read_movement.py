@@ -205,6 +205,8 @@ def _scatter(c: Context, x: Tensor, indices: Tensor, updates: Tensor, *, axis: i
 @reads("ScatterND")
 def _scatter_nd(c: Context, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     require(reduction == "none", f"the reduction {reduction[:20]} is not described")
+    if indices.numel() == 0:
+        return x
     positions, batching = indices.unbind(-1), c.batching
     if batching.baked == 1 and batching.axis(x) == 0 and x.shape[0] == batching.size and not is_live(indices):
         require(indices.shape[:-1][:1] == (1,), "it writes one sample of a batch")
