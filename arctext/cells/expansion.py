@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from arctext import limits, ops
@@ -9,7 +10,7 @@ from arctext.architecture import Architecture
 from arctext.cells.cell import InputSize
 from arctext.cells.operations import Chain, Conv, Halve, Norm, Pool, Relu, Zero
 from arctext.errors import ArcTextError, suggestion
-from arctext.ops import Node, make
+from arctext.ops import Node, Shape, make
 
 MAX_SETTING = 1_000_000
 MAX_EDGES = 20_000
@@ -87,14 +88,21 @@ def zeros(like: Node, stride: int = 1) -> Node:
 
 
 def _convolve(step: Conv, x: Node, width: int, stride: int) -> Node:
+    like = _convolution(step, x.shape, width, stride)
+    return Node(ops.CONV, like.attrs, [x], like.shape, like.dtype)
+
+
+@lru_cache(maxsize=1024)
+def _convolution(step: Conv, shape: Shape, width: int, stride: int) -> Node:
+    """A space has few distinct convolutions, so each is checked once and then copied."""
     vertical, horizontal = step.padding
     return make(
         ops.CONV,
-        x,
-        channels=x.shape[1] if step.depthwise else width,
+        make(ops.INPUT, size=shape),
+        channels=shape[1] if step.depthwise else width,
         kernel=(step.height, step.width),
         stride=step.strides(stride),
         padding=(vertical, vertical, horizontal, horizontal),
         dilation=(step.dilation, step.dilation),
-        groups=x.shape[1] if step.depthwise else 1,
+        groups=shape[1] if step.depthwise else 1,
     )

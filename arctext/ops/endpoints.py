@@ -113,5 +113,5 @@ def fill_of(node: Node) -> float | None:
 
 
 def check_table_sizes(nodes: list[Node]) -> None:
-    sizes = (math.prod(node.shape) for node in nodes if is_table(node))
+    sizes = (math.prod(node.shape) for node in nodes if node.op is CONSTANT and is_table(node))
     limits.check(sum(sizes), limits.FIXED_VALUES, "fixed values")

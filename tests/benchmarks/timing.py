@@ -5,6 +5,7 @@ import resource
 import subprocess
 import time
 
+from arctext.cells import expansion
 from arctext.graph import fields, shapes, terms
 from arctext.ops import fixed_values, windows
 from arctext.pytorch import build
@@ -15,7 +16,7 @@ from arctext.text import read, write
 
 def forget_caches():
     """So that a repeat costs what a first call on this input would."""
-    for module in fields, shapes, terms, fixed_values, windows, read, write, build, strided, fixed_tensors:
+    for module in fields, shapes, terms, fixed_values, windows, read, write, build, strided, fixed_tensors, expansion:
         for function in vars(module).values():
             getattr(function, "cache_clear", lambda: None)()
 
