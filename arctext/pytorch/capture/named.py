@@ -21,6 +21,7 @@ from arctext.pytorch.capture.numbers import Real, Symbolic
 from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.capture.traced import Traced
 from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.capture.type_questions import answering_type_questions
 
 Result = TypeVar("Result")
 
@@ -114,6 +115,7 @@ def at_named_sizes(
     failures: list[tuple[int, ArcTextError, dict[str, int]]] = []
     narrow: list[Result] = []
     with ExitStack() as undo:
+        undo.enter_context(answering_type_questions(state.modules))
         conversions = Conversions(undo)
         for values in _trial_values(given):
             while True:

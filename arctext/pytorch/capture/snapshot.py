@@ -111,7 +111,7 @@ class Snapshot:
 
     def _add_function(self, function: FunctionType, depth: int) -> None:
         """A hook or a `forward` may keep things in its closure, its defaults and the globals that it names."""
-        if _is_foreign(function.__module__):
+        if is_foreign(function.__module__):
             return
         held = [*(function.__defaults__ or ())]
         for cell in function.__closure__ or ():
@@ -126,7 +126,7 @@ class Snapshot:
     def _add_class(self, cls: type) -> None:
         self._add_all(_cached_methods(cls), _DEPTH)
         for base in cls.__mro__:
-            if id(base) not in self._seen and not _is_foreign(base.__module__):
+            if id(base) not in self._seen and not is_foreign(base.__module__):
                 self._classes.append((base, dict(vars(base))))
                 self._add_all((value for name, value in vars(base).items() if not name.startswith("__")), _DEPTH)
             self._seen.add(id(base))
@@ -194,7 +194,7 @@ def is_plain_object(value: Any) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _is_foreign(module_name: str | None) -> bool:
+def is_foreign(module_name: str | None) -> bool:
     """Whether code belongs to Python or to an installed library, whose globals serve more than this model."""
     name = module_name or ""
     filename = getattr(sys.modules.get(name), "__file__", None) or ""
