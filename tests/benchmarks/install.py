@@ -118,7 +118,7 @@ def main():
         environment = Environment(folder)
         environment.pip("wheel", "--no-deps", "-w", "dist", clone)
         (wheel,) = (folder / "dist").glob("*.whl")
-        sources = {"wheel": f"{wheel}{{}}", "git": f"arctext{{}} @ git+{clone.as_uri()}"}
+        sources = {"wheel": f"{wheel}{{}}", "git": f"arctext{{}} @ git+file://localhost{clone}"}
         for name in sys.argv[1:] or sources:
             check_source(environment, name, sources[name], inputs)
 
