@@ -189,3 +189,11 @@ def test_any_valid_text_simplifies_to_one_that_runs(monkeypatch):
     runs = fuzz.check_builds_and_runs
     monkeypatch.setattr(fuzz, "check_builds_and_runs", lambda arch: runs(arctext.simplify(arch)))
     assert fuzz.fuzz_graphs(600, random.Random(0))["ran"] > 300
+
+
+def test_uneven_slices_across_the_batch():
+    def interleaved(x):
+        first, second = x.transpose(0, 1).contiguous().sin()
+        return torch.stack([first[..., 0::2], second[..., 1::2]], -1)
+
+    check_simplified(function(interleaved), input_size=(2, 3, 8))

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from arctext import ops
+from arctext.errors import ShapeError
 from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder, Replacements
 from arctext.learned.expressions import Strided, Taken
@@ -149,7 +150,11 @@ def rejoined_slices(build: Builder, node: Node) -> Node | None:
     around = split(first.pieces, (math.prod(first.shape[:axis]), math.prod(first.shape[axis:])))
     if around is None or (steps := _as_pieces(offsets)) is None:
         return None
-    return materialised(build, View(first.base, node.shape, coalesced([*around[0], *steps, *around[1]]), first.offset))
+    joined = View(first.base, node.shape, coalesced([*around[0], *steps, *around[1]]), first.offset)
+    try:
+        return materialised(build, joined)
+    except ShapeError:  # uneven slices may need windows along an axis that holds the batch
+        return None
 
 
 def _as_pieces(offsets: list[int]) -> Pieces | None:
