@@ -137,6 +137,7 @@ def _named_range(t: Tracer, start: Any, end: Any, step: Any, dtype: Any) -> Tens
 
 @binds(torch.linspace, composite=True)
 def _linspace(start: Any, end: Any, steps: int, *, dtype: Any = None) -> Tensor:
+    start, end = (x.detach() if isinstance(x, Tensor) else x for x in (start, end))  # torch gives them no gradient
     shares = torch.arange(steps) / torch.tensor(steps - 1).clamp_min(1)
     return (start + shares * (end - start)).to(dtype or torch.get_default_dtype())
 
