@@ -5,6 +5,7 @@ import re
 import sys
 
 from arctext import ArcTextError, cells
+from arctext.cells.operations import DARTS
 from arctext.cells.spaces import sample_space
 
 PIECES = [
@@ -45,8 +46,15 @@ def fuzz(cases, seed=0):
         except Exception as error:
             raise AssertionError(repr(text[:2000])) from error
         valid += 1
-        assert cells.parse(str(cell)) == cell, text
-        if valid % 20 == 0 and cell.space != "dag":
+        # A cell's text declares its own operations by naming them.
+        names = (
+            [edge.operation for block in (cell.normal, cell.reduce) for edge in block.edges]
+            if hasattr(cell, "reduce")
+            else []
+        )
+        own = set(names) - set(DARTS)
+        assert cells.parse(str(cell), own) == cell, text
+        if valid % 20 == 0 and cell.space != "dag" and not own:
             assert cell.network(channels=8, depth=2).parameters, text
     return valid
 

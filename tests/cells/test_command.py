@@ -104,7 +104,7 @@ def test_several_networks_go_into_a_folder(run, tmp_path):
     [
         (["hash", "t.csv"], "net,kind\n|none~0|,small\n", "say with --column"),
         (["hash", "t.csv", "--column", "archs"], TABLE, "did you mean arch"),
-        (["hash", "t.csv"], f"genotype,score\n{DARTS_V2},1\n", "t.csv:2: .* quote"),
+        (["hash", "t.csv"], "cell,score\n[[0, 1], [0, 0]],1\n", "t.csv:2: .* quote"),
         (["hash", "t.csv"], TABLE.encode("utf-16"), "UTF-16"),
         (["hash", "t.csv", "--depth", "2"], TABLE, "add --network"),
         (["hash", "missing.csv"], "", "neither a file nor a cell"),

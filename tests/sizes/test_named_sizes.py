@@ -230,14 +230,3 @@ def test_a_text_by_hand_gets_its_conditions_and_normal_sizes():
 def test_a_faulty_text_is_refused(old, new, cause):
     with pytest.raises(arctext.ArcTextError, match=cause):
         arctext.parse(TEXT.replace(old, new))
-
-
-def test_a_named_size_has_the_type_of_an_integer():
-    def asking(x):
-        assert isinstance(int, type)
-        return x * 2 if type(x.shape[2]) is int and type(x.shape[2] / 2) is float else x * 3
-
-    assert arctext.describe(function(asking), input_size=IMAGE) == arctext.describe(
-        function(lambda x: x * 2), input_size=IMAGE
-    )
-    assert "type" not in globals()

@@ -36,6 +36,7 @@ _AUDITED = {
     "os.exec": "starts a program", "os.posix_spawn": "starts a program", "sqlite3.connect": "opens a database",
 }  # fmt: skip
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_RUNNER = f"{__package__}.runner"  # whatever called it is no part of the script
 _state = threading.local()
 
 
@@ -52,7 +53,7 @@ def _stop(reason: str) -> None:
         return
     for frame, _ in traceback.walk_stack(sys._getframe()):
         code = frame.f_code
-        if code.co_filename in ledger.trees:
+        if code.co_filename in ledger.trees or frame.f_globals.get("__name__") == _RUNNER:
             break
         # A library may do as it likes while it is imported, and Python may cache its bytecode.
         if code.co_name == "set_data" or (code.co_name == "<module>" and _is_being_imported(frame)):
