@@ -55,7 +55,10 @@ class BlockPictures:
             label = f"{_beside(f'{block.name} {place}', block.module)}\n{block.output}"
             inside = partial(self._block, block, where)
             picture.boxes[place] = Box(label, _details(where, block), self.fills[block.name], inside=inside)
-        picture.arrows = [Arrow(place, place + 1) for place in range(first + 1, first + run.count)]
+        made_by = {block.exit: place for place, block in enumerate(run.blocks, first + 1)}
+        for place, block in enumerate(run.blocks, first + 1):
+            read = {made_by.get(x, place) for node in block.nodes for x in self.tree.flow.operands[node]}
+            picture.arrows += [Arrow(source, place) for source in sorted(read - {place})]
         return picture
 
     def _block(self, block: Block, where: str) -> Picture:

@@ -18,6 +18,7 @@ from arctext.architecture import Architecture, mac_count, parameter_count
 from arctext.collector import collector_paused
 from arctext.graph.shapes import has_batch
 from arctext.ops import Node
+from arctext.ops.pooling import as_pool
 
 _DEEPEST_SEARCH = 12  # branches of branches, and repeats of repeats
 _SEARCHED_LAYERS = 4
@@ -76,7 +77,7 @@ class Block(Group):
 
 @dataclass(eq=False, repr=False)
 class Stage(Group):
-    """Blocks in a row, of which each but the last is read by the next alone."""
+    """Blocks in a row. Each but the last is read by the next alone or, if the stage relays, by the next two."""
 
     blocks: list[Block]
     number: int = 0  # from 1, among the stages beside it
@@ -87,6 +88,10 @@ class Stage(Group):
     @property
     def count(self) -> int:
         return len(self.blocks)
+
+    def relays(self, flow: Flow) -> bool:
+        """Whether a block's result is also read by the block after the next, as a DARTS cell's is."""
+        return not all(set(block.nodes).issuperset(flow.users[block.entry]) for block in self.blocks[1:])
 
     @cached_property
     def typical(self) -> Block:
@@ -225,8 +230,9 @@ def _block(path: MainPath, span: Span, level: int) -> Block | None:
 def _runs(flow: Flow, found: list[Block]) -> Iterator[list[Block]]:
     """Splits blocks into stages: at a gap, at a tensor that is also read elsewhere, and where the size changes."""
     chains: list[list[Block]] = []
-    for before, block in zip([None, *found], found):
-        follows = before and block.entry is before.exit and set(block.nodes).issuperset(flow.users[block.entry])
+    for before, block, after in zip([None, *found], found, [*found[1:], None]):
+        readers = {*block.nodes, *(after.nodes if after else ())}
+        follows = before and block.entry is before.exit and readers.issuperset(flow.users[block.entry])
         if not (before and follows and _alike(before, block)):
             chains.append([])
         chains[-1].append(block)
@@ -246,6 +252,8 @@ def _runs(flow: Flow, found: list[Block]) -> Iterator[list[Block]]:
 
 def _alike(first: Block, second: Block) -> bool:
     """Blocks of two kinds share a stage if they are similar, or if one is the other with attention before it."""
+    if _is_reduction_cell(first) or _is_reduction_cell(second):
+        return False
     shorter, longer = sorted((first.kind, second.kind), key=len)
     joining = [block for block in (first, second) if block.last.op is ops.CONCAT]
     if len(joining) == 1:  # branches that reduce the size are not one of the residual blocks after them
@@ -255,6 +263,12 @@ def _alike(first: Block, second: Block) -> bool:
     if longer.endswith(shorter):
         return shorter == longer or count_layers(shorter) > 1
     return likeness(shorter, longer) >= _ONE_STAGE
+
+
+def _is_reduction_cell(block: Block) -> bool:
+    """Whether it concatenates branches of which one shrinks the image by pooling. Authors count it apart."""
+    pools = (x for x in block.nodes if as_pool(x) and x.shape[2:] == block.exit.shape[2:] != block.entry.shape[2:])
+    return any(node.op is ops.CONCAT for node in block.nodes[-2:]) and any(pools)
 
 
 def _only_wider(first: Block, second: Block) -> bool:
@@ -271,7 +285,7 @@ def _paired(flow: Flow, run: list[Block]) -> list[Block]:
     """Two sizes that take turns are the halves of one block, as a Mixer's layers across tokens and channels are."""
     if len(run) < 4 or len(run) % 2 or run[0].parameters == run[1].parameters or any(x.stages for x in run):
         return run
-    if any(block.parameters != run[index % 2].parameters for index, block in enumerate(run)):
+    if any(x.parameters != run[index % 2].parameters for index, x in enumerate(run)) or Stage(run).relays(flow):
         return run
     pairs = []
     for first, second in list(pairwise(run))[::2]:

@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from arctext.analysis.flow import ACTIVATION, DEPTHWISE, NORM, POOLING, PRODUCT, Bypass, MainPath, Piece, count_layers
+from arctext.analysis.relays import relay_cells
 from arctext.ops import ADD, CONCAT, Node, Shape
 
 LONGEST_BLOCK = 40  # pieces
@@ -57,6 +58,9 @@ def _opened(path: MainPath, start: int, stop: int, bypasses: list[Bypass], close
     repeated = {letters for (letters, _), count in times.items() if count > 1}
     for piece, inside in whole:
         if inside and piece.letters not in closed and (layers := count_layers(piece.letters)) >= _OPENED_LAYERS:
+            if piece.letters not in repeated and layers > _LONE_LAYERS and (cells := relay_cells(path, piece, inside)):
+                pieces += cells
+                continue
             longest = max(bypass.reach for bypass in inside)
             shorter = [bypass for bypass in inside if 2 * bypass.reach <= longest]
             smaller = _opened(path, piece.start, piece.stop, shorter, closed)

@@ -102,3 +102,27 @@ def random_stack(seed):
     copies = [mutated(steps, rng) if rng.random() < 0.3 else steps for _ in range(rng.randint(2, 9))]
     wrapped = rng.choice([lambda x, body, a: a(body(x)) + x, lambda x, body, a: a(body(x))])
     return nn.Sequential(*[Function(wrapped, Program(copy, 0), conv()) for copy in copies])
+
+
+class Cell(nn.Module):
+    """Reads the results of the two cells before it."""
+
+    def __init__(self):
+        super().__init__()
+        self.older, self.newer = (nn.Sequential(nn.ReLU(), conv(6, 3, 1)) for _ in range(2))
+        self.edges = nn.ModuleList(conv() for _ in range(4))
+
+    def forward(self, older, newer):
+        older, newer = self.older(older), self.newer(newer)
+        first = self.edges[0](older) + self.edges[1](newer)
+        return torch.cat([first, self.edges[2](first) + self.edges[3](newer)], 1)
+
+
+def relay(depth, returns_both=False):
+    def forward(x, stem, *cells):
+        older = newer = stem(x)
+        for cell in cells:
+            older, newer = newer, cell(older, newer)
+        return (older, newer) if returns_both else newer
+
+    return Function(forward, conv(3, 6), *[Cell() for _ in range(depth)])

@@ -42,6 +42,12 @@ def test_known_stages(case):
     check(make(), size)
 
 
+def test_cells_hand_on_two_tensors_in_a_loop():
+    check(stacks.relay(5, returns_both=True), SIZE)
+    lines = [arctext.code(described(stacks.relay(depth)), blocks=True).count("\n") for depth in (6, 12)]
+    assert lines[0] == lines[1]
+
+
 def test_random_stacks():
     """Set ARCTEXT_STACKS to try more."""
     with_switches = 0

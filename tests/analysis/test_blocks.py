@@ -1,9 +1,11 @@
 import pickle
+from pathlib import Path
 
 import pytest
 from torch import nn
 
 import arctext
+import arctext.cells
 from tests.analysis import stacks
 from tests.analysis.models import SIZE, conv, described, zoo
 from tests.analysis.stacks import TOKENS
@@ -19,6 +21,7 @@ BUILT = {
     "masked": (lambda: stacks.masked(3), [TOKENS, TOKENS], [3]),
     "shared": (lambda: stacks.shared(4), TOKENS, [4]),
     "groups": (lambda: stacks.groups(3, 4), SIZE, [3]),
+    "relay": (lambda: stacks.relay(6), SIZE, [6]),
     "rates": (lambda: stacks.rising_rates(8), SIZE, [8]),
     "no repeat": (lambda: nn.Sequential(conv(), nn.ReLU(), conv(kernel=1)), SIZE, []),
 }
@@ -64,6 +67,11 @@ def test_a_block_has_its_modules_parameters_and_name():
         ]
         for stage, modules in zip(stages, model[1:]):
             assert [x.parameters for x in stage.blocks] == [sum(x.numel() for x in m.parameters()) for m in modules]
+
+
+def test_a_searched_network_has_the_cells_of_its_skeleton():
+    arch = arctext.cells.parse((Path(__file__).parents[2] / "examples/fgatr-net.txt").read_text()).network()
+    assert counts(arctext.blocks(arch)) == [6, 1, 6, 1, 6]
 
 
 def test_repeats_of_repeats():

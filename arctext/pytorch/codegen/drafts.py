@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, count, groupby
+from itertools import chain, count, groupby, pairwise
 from typing import NamedTuple
 
 from arctext import ops
@@ -52,7 +52,13 @@ class Context:
     def reads(self, part: Node | Stage) -> list[Node]:
         if isinstance(part, Node):
             return self.flow.operands[part]
-        return [part.blocks[0].entry, *(x for block in part.blocks for x in self.extras(block))]
+        relayed = self.relayed(part)
+        extras = (x for block in part.blocks for x in self.extras(block) if x is not relayed.get(block))
+        return [part.blocks[0].entry, *extras]
+
+    def relayed(self, stage: Stage) -> dict[Block, Node]:
+        """In a stage that relays, what the loop keeps for each block: the input of the block before."""
+        return {block: before.entry for before, block in pairwise(stage.blocks)} if stage.relays(self.flow) else {}
 
 
 class Draft:
@@ -122,25 +128,48 @@ class Draft:
         self.add(f"{name} = {sources[-1]}", self.roles.stem(node), "\n".join(sources[:-1]), node)
 
     def _stage(self, stage: Stage) -> None:
-        read = self.context.reads(stage)
+        read, relayed = self.context.reads(stage), self.context.relayed(stage)
         entry = self.names[read[0]]
-        given = [[*(self.names[x] for x in self.context.extras(block)), *self.context.sizes] for block in stage.blocks]
-        extras = ["".join(f", {name}" for name in names) for names in given]
         self.uses[read[0]] -= 1
         name = entry if not self.uses[read[0]] and entry[0] in "xy" and entry.isidentifier() else self._free("y")
         if name != entry and not self.uses[read[0]]:
             self.busy.discard(entry)
-        self._release(read[1:])
+        dead = self._release(read[1:])
         self.busy.add(name)
+        earlier = self._relay_variable(stage, dead) if relayed else ""
+        extras = []
+        for block in stage.blocks:
+            given = [earlier if x is relayed.get(block) else self.names[x] for x in self.context.extras(block)]
+            extras.append("".join(f", {x}" for x in (*given, *self.context.sizes)))
         self.names[stage.blocks[-1].exit] = name
         if stage.count == 1:
             lines = [f"{name} = self.{OWN}({entry}{extras[0]})"]
         else:
-            lines, first = [f"{name} = {entry}"] * (name != entry), 0
-            for extra, run in groupby(extras):
-                stop = first + len(list(run))
-                some = f"[{first}:{stop}]" * (stop - first < stage.count)
-                loop = f"for block in self.{OWN}{some}:\n    {name} = block({name}{extra})"
-                lines.append(loop if stop - first > 1 else f"{name} = self.{OWN}[{first}]({name}{extra})")
-                first = stop
+            lines = [f"{name} = {entry}"] * (name != entry)
+            lines += _loops(f"{earlier}, {name} = {name}, " if relayed else f"{name} = ", name, extras)
         self.add("\n".join(lines), "stage", f"self.{OWN} = {self.context.constructors[stage]}", stage)
+
+    def _relay_variable(self, stage: Stage, dead: list[str]) -> str:
+        """The variable for the earlier of a relay's two tensors. It ends up holding the last block's input."""
+        later_reads = {self.names.get(x) for block in stage.blocks[1:] for x in self.context.extras(block)}
+        reusable = [name for name in dead if name.startswith("previous") and name not in later_reads]
+        self.busy.update(dead)  # the blocks still read them
+        name = reusable[0] if reusable else self._free("previous")
+        self.busy.difference_update(dead)
+        self.names[stage.blocks[-1].entry] = name
+        if self.uses[stage.blocks[-1].entry]:
+            self.busy.add(name)
+        return name
+
+
+def _loops(assignment: str, argument: str, extras: list[str]) -> Iterator[str]:
+    """Calls a stage's blocks, with one loop for each run of those that take the same further arguments."""
+    first = 0
+    for extra, run in groupby(extras):
+        stop = first + len(list(run))
+        if stop - first > 1:
+            some = f"[{first}:{stop}]" * (stop - first < len(extras))
+            yield f"for block in self.{OWN}{some}:\n    {assignment}block({argument}{extra})"
+        else:
+            yield f"{assignment}self.{OWN}[{first}]({argument}{extra})"
+        first = stop
