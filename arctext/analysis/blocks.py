@@ -230,10 +230,12 @@ def _block(path: MainPath, span: Span, level: int) -> Block | None:
 def _runs(flow: Flow, found: list[Block]) -> Iterator[list[Block]]:
     """Splits blocks into stages: at a gap, at a tensor that is also read elsewhere, and where the size changes."""
     chains: list[list[Block]] = []
+    equals = [list(run) for _, run in groupby(found, lambda block: (block.kind, block.entry.shape, block.last.shape))]
+    lone = {run[0] for run in equals if len(run) == 1}
     for before, block, after in zip([None, *found], found, [*found[1:], None]):
         readers = {*block.nodes, *(after.nodes if after else ())}
         follows = before and block.entry is before.exit and readers.issuperset(flow.users[block.entry])
-        if not (before and follows and _alike(before, block)):
+        if not (before and follows and _alike(before, block, lone) and not _only_shrinks(flow, before, block)):
             chains.append([])
         chains[-1].append(block)
     for chain in chains:
@@ -250,19 +252,34 @@ def _runs(flow: Flow, found: list[Block]) -> Iterator[list[Block]]:
         yield from _grown(growing)
 
 
-def _alike(first: Block, second: Block) -> bool:
-    """Blocks of two kinds share a stage if they are similar, or if one is the other with attention before it."""
+def _alike(first: Block, second: Block, lone: set[Block]) -> bool:
+    """Blocks of two kinds share a stage if they are similar, or if one is the other with attention before it.
+
+    In the latter case the shorter must come more than once in a row: a `lone` one is part of something else.
+    """
     if _is_reduction_cell(first) or _is_reduction_cell(second):
         return False
-    shorter, longer = sorted((first.kind, second.kind), key=len)
+    shorter, longer = sorted((first, second), key=lambda block: len(block.kind))
     joining = [block for block in (first, second) if block.last.op is ops.CONCAT]
     if len(joining) == 1:  # branches that reduce the size are not one of the residual blocks after them
         adding = [block for block in (first, second) if any(node.op is ops.ADD for node in block.nodes)]
         if adding and joining[0] not in adding:
             return False
-    if longer.endswith(shorter):
-        return shorter == longer or count_layers(shorter) > 1
-    return likeness(shorter, longer) >= _ONE_STAGE
+    if longer.kind.endswith(shorter.kind):
+        return shorter.kind == longer.kind or (count_layers(shorter.kind) > 1 and shorter not in lone)
+    return likeness(shorter.kind, longer.kind) >= _ONE_STAGE
+
+
+def _only_shrinks(flow: Flow, first: Block, second: Block) -> bool:
+    """Whether a block changes the size without one of the skip connections of the next, which has several."""
+    if first.entry.shape == first.last.shape:
+        return False
+    stream = [second.entry]
+    for node in second.nodes:
+        if node.op is ops.ADD and stream[-1] in node.inputs:
+            stream.append(node)
+    skips = len(stream) - 1
+    return skips > 1 and sum(x.op is ops.ADD and flow.live.issuperset(x.inputs) for x in first.nodes) < skips
 
 
 def _is_reduction_cell(block: Block) -> bool:
