@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from arctext.analysis.flow import ACTIVATION, DEPTHWISE, NORM, POOLING, PRODUCT, Bypass, MainPath, Piece, count_layers
+from arctext.analysis.flow import ACTIVATION, DEPTHWISE, LAYER_LETTERS, NORM, POOLING, PRODUCT, Bypass, MainPath, Piece, count_layers
 from arctext.analysis.relays import relay_cells
 from arctext.ops import ADD, CONCAT, Node, Shape
 
@@ -17,6 +17,7 @@ _ALIKE = 0.72
 _COMPARED_LETTERS = 120
 _OPENED_LAYERS = 4  # a piece with fewer cannot hold a repeat of blocks, and is too small to be a block alone
 _LONE_LAYERS = 16  # a piece with more is opened even without a repeat, as a U-Net is
+_MIXED_RUN = 3  # so many blocks of unlike layers in a row are a repeat, even without skip connections
 _SMALL_NETWORK = 10  # layers
 PLAIN_RUN = 4  # beside larger blocks, so many single layers in a row are a repeat, and fewer are a stem or a head
 
@@ -130,14 +131,15 @@ class _Matcher:
         return found
 
     def has_repeat(self, first: int = 0, last: int | None = None) -> bool:
-        """Whether a block of some size comes twice in a row among these pieces, or a single layer many times."""
+        """Whether a block that forks comes twice in a row among these pieces, or one that does not more often."""
         last = len(self.pieces) if last is None else last
         for start in range(first, last - 1):
             for after, again in self.doubled(start):
                 layers = count_layers(word := self.letters(start, after))
                 if again <= last and layers >= 2 and self.has_fork(start, after) and self.has_fork(after, again):
                     return True
-                if layers and self.text.startswith(word * 2 * PLAIN_RUN, self.offsets[start], self.offsets[last]):
+                times = _MIXED_RUN if len(set(word) & LAYER_LETTERS) > 1 else 2 * PLAIN_RUN
+                if layers and self.text.startswith(word * times, self.offsets[start], self.offsets[last]):
                     return True
         return False
 
