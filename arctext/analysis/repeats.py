@@ -7,13 +7,26 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from arctext.analysis.flow import ACTIVATION, DEPTHWISE, LAYER_LETTERS, NORM, POOLING, PRODUCT, Bypass, MainPath, Piece, count_layers
+from arctext.analysis.flow import (
+    ACTIVATION,
+    DEPTHWISE,
+    LAYER_LETTERS,
+    NORM,
+    POOLING,
+    PRODUCT,
+    SPATIAL,
+    Bypass,
+    MainPath,
+    Piece,
+    count_layers,
+)
 from arctext.analysis.relays import relay_cells
 from arctext.ops import ADD, CONCAT, Node, Shape
 
 LONGEST_BLOCK = 40  # pieces
 _CANDIDATES = 64
 _ALIKE = 0.72
+_NEARLY_EQUAL = 0.8
 _COMPARED_LETTERS = 120
 _OPENED_LAYERS = 4  # a piece with fewer cannot hold a repeat of blocks, and is too small to be a block alone
 _LONE_LAYERS = 16  # a piece with more is opened even without a repeat, as a U-Net is
@@ -77,16 +90,17 @@ def _opened(path: MainPath, start: int, stop: int, bypasses: list[Bypass], close
 def _with_letters(path: MainPath, pieces: list[Piece]) -> list[Piece]:
     """Attention and the perceptron after it become one piece, so that no block ends between them."""
     kept: list[Piece] = []
-    waiting = False
+    attention = None  # its place among the kept, while at most a norm follows it
     for piece in pieces:
         if not piece.letters:
             continue
-        is_perceptron = piece.forks and PRODUCT not in piece.letters and count_layers(piece.letters) > 1
-        if waiting and is_perceptron and path.nodes[piece.stop - 1].op is ADD:
-            kept[-1] = kept[-1]._replace(stop=piece.stop, letters=kept[-1].letters + piece.letters)
-        else:
-            kept.append(piece)
-        waiting = piece.forks and PRODUCT in piece.letters and path.nodes[piece.stop - 1].op is ADD
+        is_residual = piece.forks and path.nodes[piece.stop - 1].op is ADD
+        kept.append(piece)
+        if attention is not None and is_residual and PRODUCT not in piece.letters and count_layers(piece.letters) > 1:
+            letters = "".join([x.letters for x in kept[attention:]])
+            kept[attention:] = [kept[attention]._replace(stop=piece.stop, letters=letters)]
+        if piece.letters != NORM:
+            attention = len(kept) - 1 if is_residual and PRODUCT in piece.letters else None
     return kept
 
 
@@ -161,9 +175,17 @@ class _Matcher:
                     traits[word] = True, traits[word][1]
                 # A downsampling and two blocks, twice, are two stages and not a repeat of repeats.
                 is_short = not traits[word][1] and self.forks[after] - self.forks[first] <= 2
+                if is_short and self.is_two_alike(first, after):
+                    continue
                 if is_short or (self.shape(after) == self.shape(again) and not _is_periodic(word)):
                     weights[word] += len(word)
         return {word: traits[word] for word, _ in weights.most_common(_CANDIDATES) if count_layers(word)}
+
+    def is_two_alike(self, first: int, after: int) -> bool:
+        """Whether the pieces are two blocks that differ a little. A mixer and a perceptron are the halves of one."""
+        forking = [piece.letters for piece in self.pieces[first:after] if piece.forks]
+        words = [word for word in forking if count_layers(word) > 1 and set(word) & {SPATIAL, DEPTHWISE, PRODUCT}]
+        return len(words) == 2 and words[0] != words[1] and likeness(*words) >= _NEARLY_EQUAL
 
     def occurrences(self, word: str, forks: bool) -> list[tuple[int, int]]:
         found, offset = [], self.text.find(word)

@@ -18,6 +18,7 @@ BUILT = {
     "under a skip": (lambda: stacks.under_a_skip(4), SIZE, [4]),
     "taps": (stacks.with_taps, SIZE, [2, 3]),
     "decoder": (lambda: stacks.decoder(6), [TOKENS, TOKENS], [6]),
+    "encoder and decoder": (lambda: nn.Transformer(16, 2, 3, 4, 24, batch_first=True), [TOKENS, TOKENS], [3, 4]),
     "masked": (lambda: stacks.masked(3), [TOKENS, TOKENS], [3]),
     "shared": (lambda: stacks.shared(4), TOKENS, [4]),
     "groups": (lambda: stacks.groups(3, 4), SIZE, [3]),
@@ -44,6 +45,7 @@ def test_the_stages_are_those_that_were_built(case):
         ("torchvision:resnet50", [3, 4, 6, 3], "Bottleneck"),
         ("torchvision:mobilenet_v2", [2, 3, 4, 3, 3, 1], "InvertedResidual"),
         ("torchvision:densenet121", [6, 12, 24, 16], "DenseLayer"),
+        ("timm:resnetblur18", [2, 2, 2, 2], "ResidualBlock"),
         ("torchvision:swin_t", [2, 2, 6, 2], "TransformerBlock"),
         ("torchvision:shufflenet_v2_x0_5", [4, 8, 4], "InvertedResidual"),
     ],
@@ -55,6 +57,11 @@ def test_published_depths_and_one_screen(name, depths, kind):
     assert {block.name for stage in tree.stages for block in stage.blocks} == {kind}
     assert len(arctext.summary(arch).text().splitlines()) <= 40
     assert len(arctext.draw(arch).boxes) <= 20
+
+
+@pytest.mark.parametrize(("name", "depths"), [("levit_128s", [2, 1, 3, 1, 4]), ("inception_v4", [1, 4, 1, 7, 1, 3])])
+def test_a_reduction_between_stages_is_counted_apart(name, depths):
+    assert counts(arctext.blocks(zoo(f"timm:{name}"))) == depths
 
 
 def test_a_block_has_its_modules_parameters_and_name():

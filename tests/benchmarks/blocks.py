@@ -22,7 +22,7 @@ from tests.benchmarks.stage_depths import authors_depths, described_with_modules
 from tests.benchmarks.timing import seconds, table
 
 TORCHVISION = "resnet50", "resnet152", "vit_b_16", "convnext_tiny", "mobilenet_v2", "densenet121", "swin_t"
-MOST_PARAMETERS = 100e6  # a larger model's outputs are not compared
+HUGE = re.compile(r"test_|large|huge|giant|enormous|so400m|\db_|\db$")
 
 
 def named_networks(factor=1):
@@ -80,44 +80,50 @@ def sizes(folder):
 @cache
 def families():
     """The name of one model of each family: the first by name of those that timm does not call huge."""
-    large = re.compile(r"test_|large|huge|giant|so400m|\db_|\db$")
     listed = [timm.list_models(module=family) for family in timm.list_modules()]
-    return [min(names, key=lambda name: (bool(large.search(name)), name)) for names in listed if names]
+    return [min(names, key=lambda name: (bool(HUGE.search(name)), name)) for names in listed if names]
 
 
 def code(folder):
-    ratios, wrong, unrun = [], [], []
+    ratios, wrong = [], []
     for name in families():
         model, size = zoo_model("timm", name, initialised=False)
         arch = bare(model, torch.zeros(1, *size))
         (path := folder / f"{name}.py").write_text(source := arctext.code(arch, blocks=True))
         ratios.append(source.count("\n") / arctext.code(arch).count("\n"))
         network = runpy.run_path(str(path))["Network"]().eval()
-        error = 0.0
-        if arch.parameters > MOST_PARAMETERS:
-            unrun.append(name)
-        else:
-            model, x = as_if_trained(zoo_model("timm", name)[0], size), torch.randn(2, *size)
-            network.load_state_dict(arctext.block_weights(arch, arctext.weights(model, input_size=size)))
-            with torch.no_grad():
-                error = relative_error(model(x), network(x))
-        print(
-            f"{name}: {ratios[-1]:.2f} of the lines, {'not run' if name in unrun else f'error {error:.1e}'}",
-            file=sys.stderr,
-        )
-        if arctext.describe(network, input_size=size) != arch or not error <= 1e-4:
+        model, x = as_if_trained(zoo_model("timm", name)[0], size), torch.randn(2, *size)
+        network.load_state_dict(arctext.block_weights(arch, arctext.weights(model, input_size=size)))
+        with torch.no_grad():
+            if (error := relative_error(model(x), network(x))) > 1e-4:  # depth can magnify float32's rounding
+                print(f"{name}: error {error:.1e} in float32", file=sys.stderr)
+                error = relative_error(model.double()(x.double()), network.double()(x.double()))
+        print(f"{name}: {ratios[-1]:.2f} of the lines, error {error:.1e}", file=sys.stderr)
+        if arctext.describe(network.float(), input_size=size) != arch or not error <= 1e-4:
             wrong.append(name)
     table(
-        ("families", "median share of the flat lines", "another text or output", "outputs not compared"),
-        (len(ratios), f"{statistics.median(ratios):.2f}", " ".join(wrong) or "none", " ".join(unrun) or "none"),
+        ("families", "median share of the flat lines", "another text or output"),
+        (len(ratios), f"{statistics.median(ratios):.2f}", " ".join(wrong) or "none"),
     )
     for settings in ("--isolated",), ("--config", Path(__file__).parents[2] / "pyproject.toml"):
         subprocess.run([sys.executable, "-m", "ruff", "check", *settings, folder], check=True)
 
 
+def other_members(seed=7):
+    """Another model of each family that has one, drawn at random. The rules were not developed on this draw."""
+    rng, listed = random.Random(seed), (timm.list_models(module=family) for family in timm.list_modules())
+    choices = ([name for name in names if name not in families() and not HUGE.search(name)] for names in listed)
+    return [rng.choice(names) for names in choices if names]
+
+
 def depths(folder):
+    for names in families(), other_members():
+        compare_depths(names)
+
+
+def compare_depths(names):
     total, equal, near, rows = 0, 0, 0, [("model", "the authors' depths", "found")]
-    for name in families():
+    for name in names:
         arch, modules = described_with_modules(*zoo_model("timm", name, initialised=False))
         if theirs := authors_depths(arch, modules):
             ours = found_depths(arctext.blocks(arctext.parse(arch.text)))
