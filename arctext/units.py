@@ -10,7 +10,7 @@ from pydantic import NonNegativeInt as Count
 from pydantic import PositiveInt as Size
 
 from arctext.graph.fields import flag_text, is_null, number_text, split_parts
-from arctext.text.layout import BASIC_FIELDS, kind_of
+from arctext.text.layout import BASIC_FIELDS, unit_kind
 from arctext.text.read import split_fields
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_]\w*$")]
@@ -175,13 +175,13 @@ _VERBATIM = {"holds", "values", "form", "at", "factors"}
 
 
 def unit_from_fields(fields: dict[str, Any]) -> ArcUnit:
-    return _MODELS[kind_of(set(fields))].model_validate(fields)
+    return _MODELS[unit_kind(set(fields))].model_validate(fields)
 
 
 def unit_from_line(line: str) -> ArcUnit:
     """The unit of a canonical line."""
     texts = split_fields(line)
-    kind = kind_of(set(texts))
+    kind = unit_kind(set(texts))
     fields: dict[str, Any] = {"attributes": {}}
     for name, text in texts.items():
         value = text if name in _VERBATIM else _value(text)

@@ -70,11 +70,11 @@ def weights(
         simplify: Gives the weights for `arctext.simplify(arch)`.
         inference: Gives the weights for `arctext.simplify(arch, inference=True)`.
     """
-    from arctext.learned import slots
+    from arctext.learned import extraction
 
     if not is_name(model):
         given: dict[str, Any] = {"input_size": input_size, "kwargs": kwargs, "training": training}
-        return slots.weights(model, example, **given, simplify=simplify, inference=inference)
+        return extraction.weights(model, example, **given, simplify=simplify, inference=inference)
     options = options_for(example, input_size, kwargs, training=training, initialised=True, pretrained=True)
     options = replace(options, simplify=simplify or inference, inference=inference)
     with opened(model, options) as network:

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from arctext.formats.declared import GivenSize
+    from arctext.learned.captured import Captured
     from arctext.pytorch.capture.arguments import InputSize
-    from arctext.pytorch.capture.describe import Captured
 
 
 def is_onnx_file(path: StrPath) -> bool:

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from arctext.errors import ArcTextError, LimitError, UnsupportedError
 from arctext.files import StrPath
 from arctext.graph.node import Origin
-from arctext.pytorch.capture.describe import Captured, capture
+from arctext.learned.captured import Captured
+from arctext.pytorch.capture.describe import capture
 from arctext.pytorch.capture.traced import Traced
 
 

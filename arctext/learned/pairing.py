@@ -10,8 +10,8 @@ from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
 from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder, RuleSet
+from arctext.learned.captured import Captured
 from arctext.ops import BATCH_NORM, GROUP_NORM, INSTANCE_NORM, LAYER_NORM, OUTPUT, RMS_NORM, forms, make
-from arctext.pytorch.capture.describe import Captured
 from arctext.rules.apply import copied, rewritten
 from arctext.rules.simplifying.pipeline import INFERENCE, SPELLING, WITHOUT_TRAINING, simplified
 

@@ -16,6 +16,7 @@ from torch import nn
 
 from arctext.analysis.diff import ignored_words
 from arctext.errors import ArcTextError
+from arctext.learned.captured import Captured
 from arctext.learned.checkpoints import State
 from arctext.learned.evaluation import assign, evaluate
 from arctext.learned.expressions import Weight, held_tensors
@@ -25,7 +26,7 @@ from arctext.learned.slots import held_weights, slot_weights
 from arctext.pytorch.build import build
 from arctext.pytorch.capture.aliases import storage_groups
 from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments
-from arctext.pytorch.capture.describe import BORROWING, Captured, capture
+from arctext.pytorch.capture.describe import BORROWING, capture
 from arctext.pytorch.capture.modes import overrides_train, switches_mode
 from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.trials import TOLERANCE, holding, least_error, random_arguments, relative_error, run

@@ -1,7 +1,7 @@
 """A model's learned values, keyed by unit."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import safetensors.torch
 import torch
@@ -10,13 +10,11 @@ from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
 from arctext.files import StrPath, replacing
 from arctext.graph.shapes import size_text
+from arctext.learned.captured import Captured
 from arctext.learned.evaluation import evaluate
 from arctext.learned.expressions import Weight, held_tensors
 from arctext.ops import PARAMETER, STATISTIC, Node, Shape
-from arctext.pytorch.capture.arguments import InputSize
-from arctext.pytorch.capture.describe import BORROWING, Captured, capture
-from arctext.pytorch.capture.state import ModelState
-from arctext.rules.simplifying.pipeline import INFERENCE, SPELLING, simplified
+from arctext.rules.simplifying.pipeline import simplified, simplifying_rules
 
 Tensor = torch.Tensor
 
@@ -42,25 +40,9 @@ def weight_shapes(arch: Architecture) -> dict[str, Shape]:
     return {slot.key: slot.shape for slot in slots(arch)}
 
 
-def weights(
-    model: Any,
-    example: Any = None,
-    *,
-    input_size: InputSize | None = None,
-    kwargs: Mapping[str, Any] | None = None,
-    training: bool = False,
-    simplify: bool = False,
-    inference: bool = False,
-) -> dict[str, Tensor]:
-    """`arctext.weights` for a torch module."""
-    with BORROWING, ModelState(model).as_when_training():
-        captured = capture(model, example, input_size=input_size, kwargs=kwargs, training=training)
-        return held_weights(simplified_with_weights(captured, inference) if simplify or inference else captured)
-
-
 def simplified_with_weights(captured: Captured, inference: bool) -> Captured:
     arch, expressions = captured
-    return Captured(simplified(arch, SPELLING + INFERENCE if inference else SPELLING, expressions), expressions)
+    return Captured(simplified(arch, simplifying_rules(inference), expressions), expressions)
 
 
 def slot_weights(captured: Captured) -> dict[str, Weight]:

@@ -105,7 +105,7 @@ class Network:
         if self.model is None or self.arguments is None:
             raise ArcTextError("a text holds no weights; name the model that it describes")
 
-        from arctext.learned.slots import weights
+        from arctext.learned.extraction import weights
 
         args, kwargs = self.arguments
         return weights(

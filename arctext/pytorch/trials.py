@@ -29,9 +29,10 @@ _STEADY_NOISE = 0.999
 _SATURATING = 30
 
 
-def random_arguments(arguments: Arguments, dtype: torch.dtype = torch.float32) -> Arguments:
+def random_arguments(arguments: Arguments, dtype: torch.dtype = torch.float32, batch: int = 0) -> Arguments:
     """New inputs at another batch size. Integers and masks keep the example's values, which are known to be valid."""
-    batch = 3 if arguments.batch_size() == 2 or any(x.shape[:1] == (2,) for x in arguments.tensors()) else 2
+    has_two = arguments.batch_size() == 2 or any(x.shape[:1] == (2,) for x in arguments.tensors())
+    batch = batch or (3 if has_two else 2)
 
     def create(tensor: Tensor, shape: tuple[int, ...], path: Any) -> Tensor:
         if tensor.is_floating_point():

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 
 from arctext.architecture import Architecture, parse
+from arctext.learned.captured import Captured
 from arctext.learned.evaluation import evaluate
 from arctext.learned.slots import held_weights, learned_tensors, simplified_with_weights, slot_weights
 from arctext.pytorch.build import build
 from arctext.pytorch.capture.aliases import storage_groups
 from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
-from arctext.pytorch.capture.describe import BORROWING, Captured, capture, materialised
+from arctext.pytorch.capture.describe import BORROWING, capture, materialised
 from arctext.pytorch.capture.locate import ModelError
 from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.trials import (

@@ -17,7 +17,7 @@ BASIC_FIELDS = {
 ACTIVATION_PREFIX, NORM_PREFIX = "act_", "bn_"
 
 
-def kind_of(names: set[str]) -> str:
+def unit_kind(names: set[str]) -> str:
     """The kind of unit that has these fields, or the nearest if some are missing or misspelt."""
     if "name" in names:
         return MF_UNIT

@@ -21,7 +21,7 @@ from arctext.graph.formulas import is_named
 from arctext.graph.op import Attrs
 from arctext.graph.shapes import batch_first
 from arctext.ops import AVG_POOL, BATCH, BATCH_NORM, CONV, DROPOUT, LINEAR, MAX_POOL, OPS, OUTPUT, PARAMETER, Op, Shape
-from arctext.text.layout import ACTIVATION_PREFIX, BASIC_FIELDS, NORM_PREFIX, kind_of
+from arctext.text.layout import ACTIVATION_PREFIX, BASIC_FIELDS, NORM_PREFIX, unit_kind
 
 Step = tuple[Op, Attrs]
 
@@ -76,7 +76,7 @@ class _Fields:
 
     def __init__(self, line: str) -> None:
         self.left = split_fields(line)
-        self.kind = kind_of({*self.left, *OWN_FIELDS[:-1]})
+        self.kind = unit_kind({*self.left, *OWN_FIELDS[:-1]})
         self.known = [*BASIC_FIELDS[self.kind], *OWN_FIELDS]
 
     def take(self, name: str, read: Callable[[str], Any]) -> Any:

@@ -9,8 +9,9 @@ from torch import nn
 import arctext
 from arctext import ops
 from arctext.graph.rewrite import RuleSet
+from arctext.learned.captured import Captured
 from arctext.learned.slots import held_weights
-from arctext.pytorch.capture.describe import Captured, capture
+from arctext.pytorch.capture.describe import capture
 from arctext.rules.apply import rewritten
 from tests.core.cases import CASES
 

@@ -102,7 +102,7 @@ class _Reading:
         limits.check(depth, limits.NESTING, "levels of nested models")
         config = entry["config"] if isinstance(entry["config"], dict) else {"layers": entry["config"]}
         layer = Layer(
-            kind_of(entry), entry.get("name") or config.get("name", ""), config, entry.get("inbound_nodes", [])
+            class_name(entry), entry.get("name") or config.get("name", ""), config, entry.get("inbound_nodes", [])
         )
         if layer.kind in MODELS:
             layer.layers = [self.layer(inner, depth + 1) for inner in config["layers"]]
@@ -168,7 +168,7 @@ def _by_length(key: str) -> tuple[int, str]:
     return len(key), key
 
 
-def kind_of(entry: dict[str, Any]) -> str:
+def class_name(entry: dict[str, Any]) -> str:
     """A class of the user's own may have the name of one of Keras's, so it gets its module's name in front."""
     module = entry.get("module", "keras") or "custom"
     is_own = module.partition(".")[0] not in ("keras", "tf_keras", "tensorflow")

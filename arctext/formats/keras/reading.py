@@ -15,7 +15,7 @@ from arctext.formats.keras.archives import MODELS, Layer, read_archive
 from arctext.formats.keras.calls import LAYERS, Call, Value, numbers
 from arctext.formats.keras.plain_layers import AUGMENTING
 from arctext.formats.recording import label, naming_file, recorded
-from arctext.pytorch.capture.describe import Captured
+from arctext.learned.captured import Captured
 
 
 class Source(NamedTuple):

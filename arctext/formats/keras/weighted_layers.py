@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from arctext.formats.keras.archives import Layer, kind_of
+from arctext.formats.keras.archives import Layer, class_name
 from arctext.formats.keras.calls import Call, Value, layer_kinds, numbers, per_axis
 from arctext.formats.sliding import convolved, same_padding, transposed
 from arctext.graph.shapes import require
@@ -179,7 +179,7 @@ _GATES = {"LSTM": (0, 1, 2, 3), "GRU": (1, 0, 2), "SimpleRNN": (0,)}
 def _inner(c: Call, entry: dict[str, Any], weights: list[np.ndarray], part: str, **settings: Any) -> Call:
     made = c.layer.made.setdefault(part, {})
     return Call(
-        Layer(kind_of(entry), c.layer.name, entry["config"] | settings, c.layer.calls, weights, made=made), c.version
+        Layer(class_name(entry), c.layer.name, entry["config"] | settings, c.layer.calls, weights, made=made), c.version
     )
 
 

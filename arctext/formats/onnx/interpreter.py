@@ -17,7 +17,7 @@ from arctext.formats.onnx.size_arithmetic import computed, tensor_of_sizes
 from arctext.formats.onnx.table import READERS, Context
 from arctext.formats.recording import is_live, label, parameter_of, recorded, tensor_of
 from arctext.graph.shapes import batched
-from arctext.pytorch.capture.describe import Captured
+from arctext.learned.captured import Captured
 
 _MOST_RETRIES = 40
 _RECENT_QUESTIONS = 6

@@ -16,9 +16,9 @@ from arctext.formats.onnx.protos import array_of
 from arctext.formats.onnx.writer import OPSET
 from arctext.formats.recording import tensor_of
 from arctext.graph.rewrite import Weights
+from arctext.learned.captured import Captured
 from arctext.learned.expressions import Held
 from arctext.learned.slots import slots, weight_shapes
-from arctext.pytorch.capture.describe import Captured
 
 
 def read_own_file(model: onnx.ModelProto, path: StrPath, report: Callable[[str], None]) -> Captured | None:

@@ -20,7 +20,7 @@ from arctext.formats.onnx.table import Context, check_operators
 from arctext.formats.onnx.writer import is_fixed
 from arctext.formats.recording import naming_file
 from arctext.graph.shapes import axis_text
-from arctext.pytorch.capture.describe import Captured
+from arctext.learned.captured import Captured
 
 _BATCH_NAME = re.compile(r".*batch.*|n|b|bs", re.I)
 

@@ -12,11 +12,12 @@ from arctext.graph.shapes import check_fixed
 from arctext.ops import BOOL, FLOAT, INT, Op
 from arctext.pytorch.bindings.conversions import NARROW_INTEGERS
 from arctext.pytorch.bindings.registry import bind, binds
-from arctext.pytorch.capture.tracer import Tracer, kind_of
+from arctext.pytorch.capture.dtypes import dtype_of
+from arctext.pytorch.capture.tracer import Tracer
 
 
 def promoted(*values: Any) -> str:
-    kinds = set(map(kind_of, values))
+    kinds = set(map(dtype_of, values))
     return FLOAT if FLOAT in kinds else INT if INT in kinds else BOOL
 
 
@@ -101,7 +102,7 @@ def _where(t: Tracer, condition: Tensor, input: Any = None, other: Any = None) -
 
 @binds("masked_fill")
 def masked_fill(t: Tracer, x: Tensor, mask: Tensor, value: Any) -> Tensor:
-    return t.wrap(t.make(ops.WHERE, t.node(mask, BOOL), t.node(value, kind_of(x)), t.node(x)), x, mask)
+    return t.wrap(t.make(ops.WHERE, t.node(mask, BOOL), t.node(value, dtype_of(x)), t.node(x)), x, mask)
 
 
 bind(lambda t, x, condition, other: _where(t, condition, x, other), "Tensor.where")

@@ -26,8 +26,8 @@ def _bind(handler: Callable[..., Any], *targets: Any, **options: Any) -> None:
 
 
 def _pair(t: Tracer, real: Tensor, imaginary: Tensor, stacked: Tensor | None = None) -> Pair:
-    pair = Pair.of_shape(real.shape, torch.promote_types(real.dtype, torch.complex64))
-    pair.parts, pair.stacked, pair.memory = (real, imaginary), stacked, t.memory
+    pair = Pair.of_shape(tuple(real.shape), torch.promote_types(real.dtype, torch.complex64), t.memory)
+    pair.parts, pair.stacked = (real, imaginary), stacked
     return pair
 
 

@@ -14,9 +14,10 @@ from arctext.ops import (
     RESHAPE,
 )
 from arctext.pytorch.bindings.registry import always, bind, binds
+from arctext.pytorch.capture.dtypes import dtype_of, torch_dtype
 from arctext.pytorch.capture.gradients import check_hook, depends_on_parameters
 from arctext.pytorch.capture.traced import Traced
-from arctext.pytorch.capture.tracer import Tracer, kind_of, torch_dtype
+from arctext.pytorch.capture.tracer import Tracer
 
 NARROW_INTEGERS = (torch.uint8, torch.int8, torch.int16)
 
@@ -33,7 +34,7 @@ def convert(t: Tracer, x: Tensor, dtype: torch.dtype | None, copy: bool = False)
     if dtype is None or dtype == x.dtype:
         return clone(t, x) if copy else x
     check_dtype(t, x, dtype)
-    return t.wrap(t.node(x, kind_of(dtype)), x, dtype=dtype)
+    return t.wrap(t.node(x, dtype_of(dtype)), x, dtype=dtype)
 
 
 def check_dtype(t: Tracer, x: Tensor, dtype: torch.dtype) -> None:
@@ -110,7 +111,7 @@ bind(lambda t, x, _memo: clone(t, x), Tensor.__deepcopy__)
 
 @binds("detach", "Tensor.data")
 def _detach(t: Tracer, x: Tensor) -> Tensor:
-    if kind_of(x) == FLOAT and t.detaches:
+    if dtype_of(x) == FLOAT and t.detaches:
         return t.view(x, DETACH)
     return t.view(x, RESHAPE, size=tuple(x.shape))
 
@@ -162,6 +163,6 @@ def _requires_grad(t: Tracer, x: Tensor) -> bool:
 
 @binds("detach_")
 def _detach_in_place(t: Tracer, x: Tensor) -> Tensor:
-    if kind_of(x) == FLOAT and t.detaches:
+    if dtype_of(x) == FLOAT and t.detaches:
         t.writable(x).contents.node = t.make(DETACH, t.node(x))
     return x

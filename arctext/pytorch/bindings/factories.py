@@ -20,15 +20,16 @@ from arctext.ops import (
 )
 from arctext.pytorch.bindings.conversions import clone, convert
 from arctext.pytorch.bindings.registry import always, bind, binds, names_batch, unpacked
+from arctext.pytorch.capture.dtypes import dtype_of, torch_dtype
 from arctext.pytorch.capture.traced import Traced
-from arctext.pytorch.capture.tracer import Tracer, kind_of, torch_dtype
+from arctext.pytorch.capture.tracer import Tracer
 
 
 def _full(t: Tracer, size: Any, fill_value: Any, dtype: torch.dtype | None = None) -> Tensor:
-    size, dtype = unpacked((size,)), dtype or t.dtypes[kind_of(fill_value)]
+    size, dtype = unpacked((size,)), dtype or t.dtypes[dtype_of(fill_value)]
     if not is_free(size) and not t.is_live(fill_value):
         return torch.full(size, fill_value, dtype=dtype, device="cpu")
-    return t.wrap(t.make(EXPAND, t.node(fill_value, kind_of(dtype)), size=size), dtype=dtype)
+    return t.wrap(t.make(EXPAND, t.node(fill_value, dtype_of(dtype)), size=size), dtype=dtype)
 
 
 def _noise(distribution: str, t: Tracer, size: Any, dtype: torch.dtype | None = None) -> Tensor:
@@ -109,7 +110,7 @@ def _tensor(t: Tracer, data: Any, *, dtype: Any = None) -> Tensor:
             return torch.stack(parts)
     if not isinstance(data, Tensor):
         raise UnsupportedError("the code takes a tensor's values out of torch; use torch.stack")
-    return convert(t, t.apply(DETACH, data) if kind_of(data) == FLOAT else clone(t, data), dtype)
+    return convert(t, t.apply(DETACH, data) if dtype_of(data) == FLOAT else clone(t, data), dtype)
 
 
 @binds(torch.arange, records=names_batch)
@@ -128,7 +129,7 @@ def _arange(t: Tracer, start: Any = 0, end: Any = None, step: Any = 1, *, dtype:
 
 
 def _named_range(t: Tracer, start: Any, end: Any, step: Any, dtype: Any) -> Tensor:
-    is_whole = all(kind_of(x) != FLOAT for x in (start, end, step))
+    is_whole = all(dtype_of(x) != FLOAT for x in (start, end, step))
     length = -((start - end) // step) if is_whole else math.ceil((end - start) / step)
     positions = t.wrap(t.make(POSITIONS, size=(length,))) if is_free((length,)) else torch.arange(length)
     with t:

@@ -12,7 +12,8 @@ from arctext.errors import UnsupportedError
 from arctext.graph.shapes import require
 from arctext.ops import BOOL, FLOAT, Op
 from arctext.pytorch.bindings.registry import bind, binds
-from arctext.pytorch.capture.tracer import Tracer, kind_of
+from arctext.pytorch.capture.dtypes import dtype_of
+from arctext.pytorch.capture.tracer import Tracer
 from arctext.pytorch.spellings import ACTIVATION_ARGUMENTS
 
 
@@ -26,7 +27,7 @@ def _bind_function(op: Op, *names: str) -> None:
         if len(args) > len(options) and args[len(options)]:  # `inplace`, given by position
             t.write(x, t.apply(op, x, **attrs))
             return x
-        if rounds and kind_of(x) != FLOAT:
+        if rounds and dtype_of(x) != FLOAT:
             return t.wrap(t.node(x), x)
         return t.apply(op, x, kind=None if keeps_integers else FLOAT, **attrs)
 
@@ -52,9 +53,9 @@ def _clamp(t: Tracer, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
             x = x if min is None else torch.maximum(x, torch.as_tensor(min))
             return x if max is None else torch.minimum(x, torch.as_tensor(max))
     bounds = {name: t.number(bound) for name, bound in (("min", min), ("max", max)) if bound is not None}
-    widens = any(kind_of(bound) == FLOAT for bound in (min, max) if bound is not None)
+    widens = any(dtype_of(bound) == FLOAT for bound in (min, max) if bound is not None)
     node = t.make(ops.CLAMP, t.node(x, FLOAT if widens else None), **bounds)
-    t.unrounded[node] = bounds
+    t.fixed.unrounded[node] = bounds
     return t.wrap(node, x)
 
 

@@ -16,8 +16,9 @@ from arctext.ops import BOOL, INT, Node, Op, Shape
 from arctext.pytorch.bindings.arithmetic import masked_fill, promoted
 from arctext.pytorch.bindings.movement import permute, reshape, sliced
 from arctext.pytorch.bindings.registry import axis_of, bind, binds, one_of
+from arctext.pytorch.capture.dtypes import dtype_of
 from arctext.pytorch.capture.traced import Link
-from arctext.pytorch.capture.tracer import Tracer, kind_of
+from arctext.pytorch.capture.tracer import Tracer
 
 _MASKS = (torch.bool, torch.uint8)
 
@@ -53,7 +54,7 @@ def _subscript(t: Tracer, x: Tensor, index: Any) -> tuple[Tensor, int, list[Node
     entries[dots : dots + 1] = [slice(None)] * spare
 
     reads_first_sample = entries and type(entries[0]) is int and entries[0] == 0 and batched(x.shape[0])
-    if reads_first_sample and kind_of(x) == INT and not any(isinstance(entry, Tensor) for entry in entries):
+    if reads_first_sample and dtype_of(x) == INT and not any(isinstance(entry, Tensor) for entry in entries):
         # Code reads from a mask's first row what holds for every row. Any batch has that row.
         entries[0] = t.wrap(
             t.make(ops.RESHAPE, t.make(ops.MIN, t.make(ops.POSITIONS, size=(x.shape[0],)), axes=(0,)), size=())
@@ -99,7 +100,7 @@ def _get(t: Tracer, x: Tensor, index: Any) -> Tensor:
 
 
 def _fitted(t: Tracer, value: Any, target: Tensor, shape: Shape) -> Node:
-    node = t.node(value, kind_of(target))
+    node = t.node(value, dtype_of(target))
     if len(node.shape) > len(shape):
         node = t.make(ops.RESHAPE, node, size=node.shape[len(node.shape) - len(shape) :])
     return t.make(ops.EXPAND, node, size=shape)
@@ -108,7 +109,7 @@ def _fitted(t: Tracer, value: Any, target: Tensor, shape: Shape) -> Node:
 @binds("__setitem__")
 def _set(t: Tracer, x: Tensor, index: Any, value: Any) -> None:
     x = t.writable(x)
-    if isinstance(index, Tensor) and kind_of(index) == BOOL and not getattr(value, "ndim", 0):
+    if isinstance(index, Tensor) and dtype_of(index) == BOOL and not getattr(value, "ndim", 0):
         mask = reshape(t, index, (*index.shape, *(1,) * (x.dim() - index.dim())))
         return t.write(x, masked_fill(t, x, mask, value))
     view, axis, positions = _subscript(t, x, index)

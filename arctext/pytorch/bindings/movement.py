@@ -120,7 +120,7 @@ def _reshaping_in_place(handler: Callable[..., Traced]) -> Binding:
         if type(x) is not Traced:
             raise UnsupportedError("it changes the shape of a learned tensor")
         x.data = result = handler(t, x, *args, **kwargs)
-        x.contents, x.shape = result.contents, result.shape
+        x.contents, x.sizes = result.contents, result.sizes
         return x
 
     return Binding(record)

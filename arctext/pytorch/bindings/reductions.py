@@ -15,14 +15,15 @@ from arctext.pytorch.bindings.conversions import check_dtype
 from arctext.pytorch.bindings.indexing import gather
 from arctext.pytorch.bindings.movement import reshape
 from arctext.pytorch.bindings.registry import axis_of, bind, binds, unpacked
-from arctext.pytorch.capture.tracer import Tracer, kind_of, torch_dtype
+from arctext.pytorch.capture.dtypes import dtype_of, torch_dtype
+from arctext.pytorch.capture.tracer import Tracer
 from arctext.pytorch.spellings import ALONG_AXIS, REDUCTIONS
 
 
 def _working_kind(op: Op, x: Tensor, dtype: torch.dtype | None) -> str:
     if op in (ops.ANY, ops.ALL):
         return BOOL
-    kind = kind_of(dtype or x)
+    kind = dtype_of(dtype or x)
     return INT if kind == BOOL else kind
 
 
@@ -41,7 +42,7 @@ def _reduce(
     if x.dim() == 0:
         return _without(t, _reduce(op, t, reshape(t, x, (1,)), dtype=dtype, keepdim=True, **attrs), (0,))
     axes = tuple(axis_of(axis, x.dim()) for axis in unpacked((() if dim is None else dim,)) or range(x.dim()))
-    if kind_of(x) == BOOL and op in (ops.MAX, ops.MIN):
+    if dtype_of(x) == BOOL and op in (ops.MAX, ops.MIN):
         op = ops.ANY if op is ops.MAX else ops.ALL
     node = t.make(op, t.node(x, _working_kind(op, x, dtype)), axes=axes, **attrs)
     result = t.wrap(node, x, dtype=dtype or (torch.int64 if op in (ops.SUM, ops.PROD) and node.dtype == INT else None))

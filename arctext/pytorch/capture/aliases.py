@@ -26,13 +26,14 @@ def storage_groups(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
     return [list(group.values()) for group in groups.values() if len(group) > 1]
 
 
-def find_aliases(tensors: Iterable[Tensor], names: dict[int, str]) -> dict[int, Tensor]:
+def find_aliases(groups: list[list[Tensor]], names: dict[int, str]) -> dict[int, Tensor]:
     """By the id of each tensor that is a view of a learned one, the tensor that holds its values.
 
+    `groups` are from `storage_groups`.
     Of two that hold the same values, the one in row-major order is taken as the holder, or else the first.
     """
     holders: dict[int, Tensor] = {}
-    for group in storage_groups(tensors):
+    for group in groups:
         learned = [x for x in group if id(x) in names and x.numel()]
         learned.sort(key=lambda x: (-x.numel(), not x.is_contiguous()))
         roots: list[Tensor] = []

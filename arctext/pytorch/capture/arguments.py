@@ -16,6 +16,7 @@ from arctext.graph.shapes import at_batch, batched
 from arctext.graph.terms import NAME, NAMED_SIZE
 from arctext.ops import BATCH, BOOL, INT, forms
 from arctext.ops.forms import Key
+from arctext.pytorch.capture.batch_size import WatchedSize
 
 Tensor = torch.Tensor
 InputSize = Sequence[int | str] | Sequence[Sequence[int | str]]
@@ -227,6 +228,7 @@ def arguments_for(arch: Architecture, batch: int = 2) -> Arguments:
 def result_form(value: Any, tensors: list[Tensor], depth: int = 0) -> Any:
     """The form of a model's result; its tensors are appended to `tensors`."""
     limits.check(depth, limits.NESTING, "levels of nested results")
+    value = value.plain if type(value) is WatchedSize else value
     if isinstance(value, Tensor):
         tensors.append(value)
         return forms.TENSOR

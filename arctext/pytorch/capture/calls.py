@@ -13,10 +13,11 @@ from arctext.errors import ArcTextError
 from arctext.ops import EXPAND, make
 from arctext.pytorch.capture.arguments import Arguments, result_form
 from arctext.pytorch.capture.describe import run_model
+from arctext.pytorch.capture.dtypes import dtype_of
 from arctext.pytorch.capture.locate import model_error
 from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.capture.traced import Traced
-from arctext.pytorch.capture.tracer import Tracer, kind_of
+from arctext.pytorch.capture.tracer import Tracer
 
 
 @dataclass
@@ -87,7 +88,7 @@ class _SmallBatchTracer(Tracer):
         result = super().__torch_function__(func, types, args, kwargs)
         is_blank = func.__name__ in ("new_full", "new_zeros", "new_ones", "new_empty") and type(args[0]) is Traced
         if is_blank and type(result) is not Traced and result.numel():
-            blank = make(EXPAND, self.node(result.flatten()[0].item(), kind_of(result)), size=tuple(result.shape))
+            blank = make(EXPAND, self.node(result.flatten()[0].item(), dtype_of(result)), size=tuple(result.shape))
             return self.wrap(blank, dtype=result.dtype)
         return result
 

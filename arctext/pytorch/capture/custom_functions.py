@@ -20,6 +20,7 @@ from arctext import ops
 from arctext.errors import UnsupportedError
 from arctext.graph.formulas import is_named
 from arctext.graph.shapes import at_batch
+from arctext.pytorch.capture.batch_size import without_watching
 from arctext.pytorch.capture.gradients import gradient_only
 from arctext.pytorch.capture.traced import Traced
 from arctext.pytorch.capture.tracer import Tracer
@@ -71,7 +72,7 @@ def _reporting(tracer: Tracer, verdicts: dict[Any, str], function: Function, for
     is_applied = not torch.is_grad_enabled() and tracer.asked_for_gradients and not torch.is_inference_mode_enabled()
     if not (is_traced and is_applied and tracer.is_live(given)):
         return forward(*given)
-    args = given[function.setup_context is _SingleLevelFunction.setup_context :]
+    args = without_watching(given[function.setup_context is _SingleLevelFunction.setup_context :])
     try:
         with torch.enable_grad():
             result = (

@@ -6,7 +6,8 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any
 
 import torch
 from torch.distributions import Distribution
@@ -17,11 +18,12 @@ from arctext.collector import collector_paused
 from arctext.errors import ArcTextError, MisfitError, ShapeError, UnsupportedError
 from arctext.graph.formulas import USUAL_SIDE
 from arctext.graph.node import NodeError
-from arctext.graph.rewrite import Weights
+from arctext.learned.captured import Captured
 from arctext.ops import BATCH, CONSTANT, INPUT, OUTPUT, Node, forms, make, topological
 from arctext.ops.forms import Key
 from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
 from arctext.pytorch.capture.custom_functions import following_custom_functions
+from arctext.pytorch.capture.dtypes import dtype_of
 from arctext.pytorch.capture.experts import grouping_experts
 from arctext.pytorch.capture.gradients import check_hook
 from arctext.pytorch.capture.locate import model_error
@@ -30,15 +32,10 @@ from arctext.pytorch.capture.sequences import checking_steps
 from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.capture.stochastic_depth import recognising_stochastic_depth
 from arctext.pytorch.capture.traced import Contents
-from arctext.pytorch.capture.tracer import Tracer, kind_of
+from arctext.pytorch.capture.tracer import Tracer
 
 # Describing borrows the model and a few global names, so only one thread does it at a time.
 BORROWING = threading.RLock()
-
-
-class Captured(NamedTuple):
-    architecture: Architecture
-    weights: Weights  # for the architecture's nodes
 
 
 @collector_paused()
@@ -70,7 +67,24 @@ def capture(
 
 
 def _captured(model: Any, arguments: Arguments, tracer: Tracer) -> Captured:
-    inputs, output = _record(model, arguments, tracer)
+    captured = _settled(*_record(model, arguments, tracer), arguments, tracer)
+    if doubts := tracer.memory.batch.doubts:
+        from arctext.pytorch.capture.small_batches import check_small_batches  # not at the top: it builds modules
+
+        describe_at = partial(_at_one_batch_size, model, tracer.training)
+        check_small_batches(model, arguments, captured, tracer.training, doubts, describe_at)
+    return captured
+
+
+def _at_one_batch_size(model: Any, training: bool, arguments: Arguments, batch: int) -> Architecture:
+    tracer = Tracer(ModelState(model), training)
+    with tracer.state.borrowed(training, traced=True):
+        _enter_mode(tracer)
+        inputs, output = run_model(model, arguments, tracer, batch)
+    return _settled(inputs, output, arguments, tracer).architecture
+
+
+def _settled(inputs: list[Node], output: Node, arguments: Arguments, tracer: Tracer) -> Captured:
     try:
         tracer.settle(output)
         return Captured(Architecture.from_graph(inputs, output, tracer.weights), tracer.weights)
@@ -123,7 +137,7 @@ def _record(model: Any, arguments: Arguments, tracer: Tracer) -> tuple[list[Node
         if may_keep_state and differs_again(BATCH, inputs):
             raise UnsupportedError("cannot describe the model: it keeps state, so no two calls compute the same")
         moved_statistics = tracer.training and tracer.overwrote_real_tensors()  # a second call would start from them
-        if not (moved_statistics or all(map(_is_plain, tracer.numbers))):
+        if not (moved_statistics or all(map(_is_plain, tracer.fixed.numbers))):
             if differs_again(3 * BATCH):
                 raise UnsupportedError("cannot describe the model: it computes with the batch size as a number")
         elif not (tracer.training or may_keep_state):
@@ -148,7 +162,7 @@ def run_model(
 
     def stand_in(tensor: torch.Tensor, shape: tuple[int, ...], path: tuple[Key, ...]) -> torch.Tensor:
         shape = tracer.input_shape(tensor, shape)
-        inputs.append(earlier[len(inputs)] if earlier else make(INPUT, size=shape, at=path, dtype=kind_of(tensor)))
+        inputs.append(earlier[len(inputs)] if earlier else make(INPUT, size=shape, at=path, dtype=dtype_of(tensor)))
         return tracer.memory.tensor(Contents(inputs[-1], True), tensor.dtype)
 
     args, kwargs = arguments.at_batch(batch, stand_in)
@@ -191,9 +205,10 @@ def _as_called(tracer: Tracer) -> Iterator[None]:
 def _check_hooks(state: ModelState) -> None:
     try:
         for module in state.modules:
-            for hook in (*module._backward_pre_hooks.values(), *module._backward_hooks.values()):
-                check_hook(hook, f" on {state.module_names[id(module)] or 'the model'}")
-        for parameter in state.parameters:
+            if module._backward_pre_hooks or module._backward_hooks:
+                for hook in (*module._backward_pre_hooks.values(), *module._backward_hooks.values()):
+                    check_hook(hook, f" on {state.module_names[id(module)] or 'the model'}")
+        for parameter in filter(attrgetter("_backward_hooks"), state.parameters):
             for hook in (parameter._backward_hooks or {}).values():
                 check_hook(hook, f" on {state.tensor_names[id(parameter)]}")
     except UnsupportedError as error:

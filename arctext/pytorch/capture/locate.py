@@ -2,6 +2,7 @@
 
 import linecache
 import os
+import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable, Mapping
@@ -45,6 +46,10 @@ def place(frames: Iterable[tuple[FrameType, int]], module_names: Mapping[int, st
         if not line and is_users(filename):
             line = f"  at {filename}:{number}\n    {linecache.getline(filename, number).strip()}"
     return (module + line).rstrip()
+
+
+def current_place(module_names: Mapping[int, str]) -> str:
+    return place(traceback.walk_stack(sys._getframe()), module_names)
 
 
 def comes_from_a_model(error: BaseException) -> bool:

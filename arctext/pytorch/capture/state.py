@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,26 @@ def _random_state() -> tuple[Any, Any]:
     return random.getstate(), np.random.get_state()
 
 
+def _named_modules(model: nn.Module) -> list[tuple[str, nn.Module]]:
+    """What `named_modules` gives, without a generator for each level."""
+    found: dict[int, tuple[str, nn.Module]] = {id(model): ("", model)}
+
+    def visit(prefix: str, parent: nn.Module) -> None:
+        for key, module in parent._modules.items():
+            if module is not None and id(module) not in found:
+                found[id(module)] = (name := prefix + key), module
+                if module._modules:
+                    visit(name + ".", module)
+
+    visit("", model)
+    return list(found.values())
+
+
+@lru_cache(maxsize=1024)
+def _is_learned(buffer_name: str, in_a_norm: bool) -> bool:
+    return bool(_STATISTIC_NAME.fullmatch(buffer_name)) or (in_a_norm and buffer_name in ("weight", "bias"))
+
+
 def written_by(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
     """The tensor that a torch call changes, if there is one."""
     in_place = _UPDATES_IN_PLACE.fullmatch(func.__name__) or kwargs.get("inplace") or func == _SET_DATA
@@ -45,26 +65,24 @@ class ModelState:
     """A survey of a model's modules and tensors, which can lend the model out and take it back unchanged."""
 
     def __init__(self, model: Any) -> None:
-        named = list(model.named_modules()) if isinstance(model, nn.Module) else []
+        named = _named_modules(model) if isinstance(model, nn.Module) else []
         self.modules: list[nn.Module] = [module for _, module in named]
         self.module_names = {id(module): name for name, module in named}
         self._classes = set(map(type, self.modules))
         for module in self.of_kind(torch.jit.ScriptModule):
             what = f"module {name}" if (name := self.module_names[id(module)]) else "the model"
             raise UnsupportedError(f"cannot describe {what}: it is TorchScript; pass the module it was made from")
-        self.tensor_names: dict[int, str] = {}
         self.statistics: dict[int, Tensor] = {}
         self.buffers: list[Tensor] = []
         self.parameters: list[Tensor] = []
-        for name, module in named:
-            if module._parameters or module._buffers:
-                self._survey(name, module)
+        self._survey()
         tensors = (self.parameters or self.buffers)[:1] + self.parameters[-1:]
         self.float_dtype = next((x.dtype for x in tensors if x.is_floating_point()), torch.get_default_dtype())
         self.on_accelerator = any(not (x.is_cpu or x.is_meta) for x in tensors)
         self.has_meta_tensors = any(x.is_meta for x in (*tensors, *self.buffers[:1], *self.buffers[-1:]))
         self._switching = self.of_kind(tuple(filter(overrides_train, self._classes)))
-        self._modes: dict[int, bool] = {}  # each module's own `training`, while it is borrowed
+        self._modes: dict[int, bool] = {}  # the own `training` of those that change mode, while they are borrowed
+        self._switched: list[nn.Module] = []
         self._snapshot = Snapshot()
         self._old_values: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}  # a storage and its copy
         self._old_views: dict[int, tuple[Tensor, Tensor]] = {}  # a tensor, and its `data` as it was
@@ -76,19 +94,27 @@ class ModelState:
         classes = {cls for cls in self._classes if issubclass(cls, kind)}
         return [module for module in self.modules if type(module) in classes] if classes else []
 
-    def _survey(self, name: str, module: nn.Module) -> None:
-        for key, tensor in module._parameters.items():
-            if tensor is not None:
-                self.parameters.append(tensor)
-                self.tensor_names[id(tensor)] = f"{name}.{key}" if name else key
-        frozen_norm = "running_var" in module._buffers
-        for key, buffer in module._buffers.items():
-            if buffer is not None:
-                self.buffers.append(buffer)
-                is_learned = _STATISTIC_NAME.fullmatch(key) or (frozen_norm and key in ("weight", "bias"))
-                if is_learned and buffer.is_floating_point():
-                    self.statistics[id(buffer)] = buffer
-                    self.tensor_names[id(buffer)] = f"{name}.{key}" if name else key
+    def _survey(self) -> None:
+        self.parameters += [x for module in self.modules for x in module._parameters.values() if x is not None]
+        for buffers in filter(None, [module._buffers for module in self.modules]):
+            frozen_norm = "running_var" in buffers
+            for key, buffer in buffers.items():
+                if buffer is not None:
+                    self.buffers.append(buffer)
+                    if _is_learned(key, frozen_norm) and buffer.is_floating_point():
+                        self.statistics[id(buffer)] = buffer
+
+    @cached_property
+    def tensor_names(self) -> dict[int, str]:
+        """The path of each parameter and statistic, by its id."""
+        names = {}
+        for module in self.modules:
+            prefix, frozen_norm = self.module_names[id(module)], "running_var" in module._buffers
+            statistics = [(key, x) for key, x in module._buffers.items() if id(x) in self.statistics]
+            for key, tensor in *module._parameters.items(), *[x for x in statistics if _is_learned(x[0], frozen_norm)]:
+                if tensor is not None:
+                    names[id(tensor)] = f"{prefix}.{key}" if prefix else key
+        return names
 
     def name_of(self, tensor: Tensor) -> str:
         """The path of a buffer, or of a tensor in a plain attribute. Empty if no module holds it."""
@@ -110,11 +136,12 @@ class ModelState:
         the caller or a real `forward` wrote to them: a caller that runs the model for real gives it copies to hold.
         With `traced`, the caller reports each write to `before_writing`, which saves copying the fixed values.
         """
-        self._modes = {id(module): module.training for module in self.modules}
+        self._switched = [module for module in self.modules if module.training is not training]
+        self._modes = {id(module): module.training for module in (*self._switched, *self._switching)}
         wrappers = [x for x in self.of_kind(_WRAPPERS) if "forward" not in vars(x)]
         with ExitStack() as undo:
             undo.callback(self._set_attributes_back, wrappers)
-            for module in self.modules:
+            for module in self._switched:
                 module.__dict__["training"] = training
             for module in wrappers:
                 module.__dict__["forward"] = module.module
@@ -131,7 +158,7 @@ class ModelState:
             yield
 
     def _set_attributes_back(self, wrappers: list[nn.Module]) -> None:
-        for module in self.modules:
+        for module in self._switched:
             module.__dict__["training"] = self._modes[id(module)]
         for module in wrappers:
             del module.__dict__["forward"]
@@ -168,7 +195,7 @@ class ModelState:
                     parameter.requires_grad = requires_grad
                 if not traced:
                     _put_back_gradient(parameter, gradient)
-            if self.drew_random_numbers():
+            if not snapshot.is_intact and self.drew_random_numbers():
                 random.setstate(self._random[0])
                 np.random.set_state(self._random[1])
 
@@ -238,12 +265,12 @@ class ModelState:
         return self._snapshot.changed()
 
     def skip_restoring(self) -> None:
-        """For when `changed` has said no, and the model will not run again. It saves comparing everything twice."""
+        """For when `changed` and `drew_random_numbers` said no, and the model will not run again. It saves time."""
         self._snapshot.is_intact = True
 
     def drew_random_numbers(self) -> bool:
-        python, numpy = _random_state()
-        return python != self._random[0] or numpy[2:] != self._random[1][2:] or (numpy[1] != self._random[1][1]).any()
+        (python, numpy), (old_python, old_numpy) = _random_state(), self._random
+        return python != old_python or numpy[2:] != old_numpy[2:] or numpy[1].tobytes() != old_numpy[1].tobytes()
 
 
 def _put_back_gradient(parameter: Tensor, gradient: Tensor | None) -> None:

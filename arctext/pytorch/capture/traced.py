@@ -1,6 +1,7 @@
 """Tensors with a shape and no data, and what an in-place update does to the others that share their memory."""
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Self
 
@@ -28,6 +29,7 @@ from arctext.ops import (
     topological,
 )
 from arctext.ops.movement import slice_ranges
+from arctext.pytorch.capture.batch_size import BatchWatch
 
 # When a result shares its operand's memory. A write to one that is "unknown" makes the other unknown too.
 Sharing = Literal["always", "if viewable", "if contiguous", "unknown"]
@@ -35,6 +37,8 @@ Sharing = Literal["always", "if viewable", "if contiguous", "unknown"]
 
 # Stands for a value that cannot be known. That is a fault only if it reaches an output.
 AMBIGUOUS = Op("Ambiguous")
+
+_make_wrapper = torch.Tensor._make_wrapper_subclass
 
 Hidden = Callable[[Node, Node], Node]  # from the new value and the old
 
@@ -64,25 +68,35 @@ class Traced(torch.Tensor):
 
     contents: Contents
     memory: "Memory"
-    shape: torch.Size = torch.Size()  # hides torch's property, so that each tensor can have its own
+    sizes: Shape
 
     @classmethod
-    def of_shape(cls, shape: Shape, dtype: torch.dtype) -> Self:
+    def of_shape(cls, shape: Shape, dtype: torch.dtype, memory: "Memory") -> Self:
         sizes = mapped(tuple(shape), lambda size: 2) if is_named(shape) else shape
-        tensor = torch.Tensor._make_wrapper_subclass(cls, sizes, dtype=dtype)
-        tensor.shape = torch.Size(shape)
+        tensor = _make_wrapper(cls, sizes, dtype=dtype)
+        tensor.sizes, tensor.memory = shape, memory
         return tensor
 
+    @property
+    def shape(self) -> torch.Size:  # type: ignore[override]
+        return self.memory.batch.shape(self.sizes, sys._getframe(1))
+
     def size(self, dim: int | None = None) -> Any:
-        return self.shape if dim is None else self.shape[dim]
+        shape = self.memory.batch.shape(self.sizes, sys._getframe(1))
+        return shape if dim is None else shape[dim]
 
     def numel(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(self.memory.batch.shape(self.sizes, sys._getframe(1)))
 
     nelement = numel
 
+    def dim(self) -> int:
+        return len(self.sizes)
+
+    ndim = property(dim)
+
     def __len__(self) -> int:
-        return int(self.shape[0]) if self.shape else super().__len__()
+        return int(self.memory.batch.shape(self.sizes, sys._getframe(1))[0]) if self.sizes else super().__len__()
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
@@ -118,6 +132,7 @@ class Memory:
         self.writes = 0
         self._has_ambiguous = False
         self.locate = locate
+        self.batch = BatchWatch(locate)
         self.refusal: ArcTextError | None = None
 
     def refuse(self, error: ArcTextError) -> ArcTextError:
@@ -126,8 +141,8 @@ class Memory:
         return self.refusal
 
     def tensor(self, contents: Contents, dtype: torch.dtype) -> Traced:
-        tensor = Traced.of_shape(contents.node.shape, dtype)
-        tensor.contents, tensor.memory = contents, self
+        tensor = Traced.of_shape(contents.node.shape, dtype, self)
+        tensor.contents = contents
         return tensor
 
     def read(self, contents: Contents) -> Node:

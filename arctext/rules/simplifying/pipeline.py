@@ -81,7 +81,11 @@ def simplify(arch: Architecture, inference: bool = False) -> Architecture:
         raise ArcTextError(
             f"simplify takes an Architecture, not {type(arch).__name__}; describe, parse and load make one"
         )
-    return simplified(arch, SPELLING + INFERENCE if inference else SPELLING)
+    return simplified(arch, simplifying_rules(inference))
+
+
+def simplifying_rules(inference: bool) -> RuleSet:
+    return SPELLING + INFERENCE if inference else SPELLING
 
 
 @collector_paused()

@@ -1,0 +1,80 @@
+"""Code that looks at the batch size is described only if small batches get the same function."""
+
+import pickle
+
+import pytest
+import torch
+from torch import nn
+
+import arctext
+from arctext.errors import UnsupportedError
+
+
+class Net(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.layer, self.function = nn.Linear(4, 4), function
+
+    def forward(self, x):
+        return self.function(self.layer(x))
+
+
+def by_count(count, x):
+    return x * 2 if count == 1 else x * 3
+
+
+DIFFERING = {
+    "shape": (lambda x: x * 2 if x.shape[0] == 1 else x * 3, 1),
+    "size": (lambda x: x.relu() if x.size(0) > 1 else x, 1),
+    "len": (lambda x: x if len(x) < 2 else x.tanh(), 1),
+    "reversed": (lambda x: x if 1 in x.shape else x.tanh(), 1),
+    "helper": (lambda x: by_count(x.shape[0], x), 1),
+    "moved": (lambda x: by_count(x.transpose(0, 1).reshape(-1, 4).shape[0] // 5, x), 1),
+    "whole shape": (lambda x: x if x.shape == (1, 5, 4) else -x, 1),
+    "numel": (lambda x: x if x.numel() <= 20 else -x, 1),
+    "table": (lambda x: x * {1: 2}.get(x.shape[0], 3), 1),
+    "subtracted": (lambda x: x * 2 if x.shape[0] - 1 else x, 1),
+    "even": (lambda x: x if x.shape[0] % 2 else -x, 2),
+    "eight": (lambda x: -x if x.shape[0] == 8 else x, 8),
+    "middling": (lambda x: -x if 4 < x.shape[0] < 16 else x, 15),
+    "undescribable": (lambda x: x * x.max().item() if x.shape[0] == 1 else x, 1),
+}
+
+
+@pytest.mark.parametrize("case", DIFFERING)
+def test_another_function_for_a_small_batch_is_refused(case):
+    function, batch = DIFFERING[case]
+    with pytest.raises(UnsupportedError, match=rf"(?s)another path for a batch of {batch},.*test_small_batches\.py:"):
+        arctext.describe(Net(function), input_size=(5, 4))
+
+
+def test_named_sizes_and_models_without_values_are_checked_too():
+    with pytest.raises(UnsupportedError, match="batch of 1"):
+        arctext.describe(Net(DIFFERING["shape"][0]), input_size=("L", 4))
+    with pytest.raises(UnsupportedError, match="batch of 1"):
+        arctext.describe(Net(DIFFERING["shape"][0]).to("meta"), input_size=(5, 4))
+
+
+def refusing(x):
+    if x.shape[0] == 1:
+        raise ValueError("it needs two samples")
+    return x.tanh()
+
+
+HARMLESS = {
+    "same": lambda x: x.tanh() if x.shape[0] == 1 else torch.tanh(x),
+    "squeezed": lambda x: x.tanh()[0] if len(x) == 1 else x.tanh(),
+    "another formula": lambda x: 2 * (2 * x).sigmoid() - 1 if x.shape[0] == 1 else x.tanh(),
+    "raises": refusing,
+    "copied": lambda x: x.reshape(pickle.loads(pickle.dumps(x.shape))).tanh(),
+    "reshaped": lambda x: x.view(x.shape[0] * 5, 4)[: x.shape[0] * 5].view(int(x.shape[0]), 5, 4).tanh(),
+}
+
+
+@pytest.mark.parametrize("case", HARMLESS)
+def test_the_same_function_keeps_its_text_and_the_model_its_values(case):
+    model = Net(HARMLESS[case])
+    weight, random_state = model.layer.weight.clone(), torch.get_rng_state()
+    text = arctext.describe(model, input_size=(5, 4))
+    assert torch.equal(model.layer.weight, weight) and torch.equal(torch.get_rng_state(), random_state)
+    assert text == arctext.describe(Net(torch.tanh), input_size=(5, 4))
