@@ -27,6 +27,10 @@ def own_the_process() -> None:
     _owns_process = True
 
 
+def owns_the_process() -> bool:
+    return _owns_process
+
+
 @contextmanager
 def heavy_imports() -> Iterator[None]:
     """Wraps the import of a large library, such as torch, whose objects live until the process ends.

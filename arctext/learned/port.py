@@ -220,7 +220,7 @@ class _Porting(ExitStack):
 
     def _difference_from_text(self, side: int, dtype: torch.dtype) -> float:
         captured: Captured = self.captured[side]
-        rebuilt = build(captured.architecture, held_weights(captured)).to(dtype)
+        rebuilt = build(captured.architecture, held_weights(captured, copies=False)).to(dtype)
         return relative_error(self._run(side, dtype), run(rebuilt, self._inputs(side, dtype), self.training))
 
 

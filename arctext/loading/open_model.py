@@ -63,7 +63,7 @@ def open_model(home: str, expression: str | None, options: Options) -> Network:
                 )
             return network
         with _running(f"making {typed}"):
-            model, size = zoo_model(home.lower(), expression or "", options.initialised)
+            model, size = zoo_model(home.lower(), expression or "", options.initialised and not options.overwritten)
         if not (options.inputs or options.arguments):
             options.report(f"input: {InputSpec(size)}, from {home.lower()}'s configuration of the model")
         for setting in options.settings:

@@ -23,13 +23,15 @@ class Sides(NamedTuple):
 
 
 def open_sides(source: Side, target: Side, options: Options, fetches: bool) -> Sides:
-    """A text stands for the module that it builds. `fetches` gives a hub's source its published weights."""
+    """A text stands for the module that it builds. Unless the source `fetches` its weights, a checkpoint fills it."""
     both_from_hub = all(isinstance(side, str) and is_hub_model(side) for side in (source, target))
     options = replace(
         options, initialised=True, simplify=False, inference=False, one_size=True, with_mask=both_from_hub
     )
     with noting_loaded() as loaded:
-        first, second = _open_both(source, target, options, replace(options, pretrained=fetches))
+        first, second = _open_both(
+            source, target, options, replace(options, pretrained=fetches, overwritten=not fetches)
+        )
     giving, taking = (build(x.named or x.architecture) if x.model is None else x.model for x in (first, second))
     ours, theirs = (x.arguments or arguments_for(x.architecture) for x in (first, second))
     must_load = isinstance(source, str) and (is_model(source) or first.model is None)

@@ -63,6 +63,7 @@ class Options:
     settings: tuple[str, ...] = ()  # `attribute=value`
     training: bool = False
     initialised: bool = False  # a zoo's model needs real initial weights, which describing alone does not
+    overwritten: bool = False  # a checkpoint will replace all its weights, so a zoo's model needs none after all
     report: Callable[[str], None] = lambda note: None  # hears which model and which size were chosen, and why
     script_arguments: tuple[str, ...] = ()  # what a model file sees as its command line
     neighbours_inputs: tuple[InputSpec, ...] = ()  # those of the network beside it, for a file that declares none

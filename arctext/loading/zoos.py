@@ -9,6 +9,7 @@ from torch import nn
 
 from arctext.errors import ArcTextError, suggestion
 from arctext.extras import needs_extra
+from arctext.loading.quick_imports import without_compiler
 from arctext.pytorch.uninitialised import SkipInitialising
 
 _VIDEO_FRAMES = 16
@@ -16,7 +17,7 @@ _VIDEO_FRAMES = 16
 
 def model_names(zoo: str) -> list[str]:
     """Every model of timm; torchvision's for classification, segmentation and video."""
-    with needs_extra("zoo"):
+    with needs_extra("zoo"), without_compiler():
         if zoo == "timm":
             import timm
 

@@ -17,6 +17,7 @@ from arctext.mining.vectors import Vectorizer
 with needs_extra("mining"):
     from scipy.special import expit
     from scipy.stats import kendalltau
+    from sklearn import config_context
     from sklearn.base import BaseEstimator, RegressorMixin
     from sklearn.ensemble import ExtraTreesRegressor, GradientBoostingRegressor
     from sklearn.model_selection import KFold
@@ -70,10 +71,14 @@ class Predictor(RegressorMixin, BaseEstimator):
         distinct: dict[Architecture, int] = {}
         index = [distinct.setdefault(architecture, len(distinct)) for architecture in checked(X)]
         scores = checked_scores(y, len(index))
+        self.vectorizer_ = Vectorizer()
+        return self._fit_vectors(self.vectorizer_.fit_transform(distinct), index, scores)
+
+    @config_context(assume_finite=True, skip_parameter_validation=True)  # or each of 300 trees checks them again
+    def _fit_vectors(self, features: np.ndarray, index: Sequence[int], scores: np.ndarray) -> Self:
+        """`features` are rows of `vectorizer_`, and `index` has the row of each score."""
         self.ranks_ = SoftRanks(scores)
         targets = np.bincount(index, self.ranks_.forward(scores)) / np.bincount(index)
-        self.vectorizer_ = Vectorizer()
-        features = self.vectorizer_.fit_transform(distinct)
         self.scaling_ = Scaling.of(features, [family for family, _ in self.vectorizer_.vocabulary_])
         features, families = self.scaling_.apply(features), self.scaling_.families
         if not len(families):
@@ -177,8 +182,10 @@ def cross_validate(
         raise ArcTextError(
             f"{folds} folds need at least {2 * folds} networks with a score, and there are {len(scores)}"
         )
-    predicted = np.zeros((2, len(scores)))
+    predicted, predictor = np.zeros((2, len(scores))), Predictor()
+    predictor.vectorizer_ = Vectorizer()  # it sees no score, so all folds can share it
+    vectors = predictor.vectorizer_.fit_transform(architectures)
     for train, test in KFold(folds, shuffle=True, random_state=0).split(scores):
-        predictor = Predictor().fit([architectures[i] for i in train], scores[train])
-        predicted[:, test] = predictor.predict([architectures[i] for i in test], return_std=True)
+        predictor._fit_vectors(vectors[train], range(len(train)), checked_scores(scores[train], len(train)))
+        predicted[:, test] = predictor.predict_vectors(vectors[test], with_std=True)
     return predicted[0], predicted[1], float(kendalltau(predicted[0], scores).statistic)

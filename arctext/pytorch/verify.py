@@ -18,8 +18,10 @@ from arctext.pytorch.capture.arguments import Arguments, InputSize, example_argu
 from arctext.pytorch.capture.describe import BORROWING, capture, materialised
 from arctext.pytorch.capture.locate import ModelError
 from arctext.pytorch.capture.state import ModelState
+from arctext.pytorch.kinks import Ramped
 from arctext.pytorch.trials import (
     TOLERANCE,
+    Steady,
     hard_arguments,
     holding,
     least_error,
@@ -74,9 +76,8 @@ def verify(
         sizes = captured.architecture.sizes_near(_odd_sizes(arguments.named_sizes()))
         check = _Check(model, captured, arguments.at_sizes(sizes), training)
         result = check.compare(torch.promote_types(state.float_dtype, torch.float32))
-        if (
-            not result and state.float_dtype is not torch.float64
-        ):  # a deep network can magnify float32's rounding past the tolerances
+        # A deep network can magnify float32's rounding past the tolerances.
+        if not result and state.float_dtype is not torch.float64:
             with suppress(ModelError):  # not every model runs in float64
                 result = _better(result, check.compare(torch.float64))
         if state.float_dtype.itemsize < 4 and not check.agrees_in(state.float_dtype):
@@ -116,14 +117,16 @@ class _Check:
         return inputs.replace_tensors(lambda x, path: x.sigmoid() if x.is_floating_point() else x)
 
     def _build(self, dtype: torch.dtype) -> torch.nn.Module:
-        return build(self.parsed, held_weights(self.captured)).to(dtype)
+        return build(self.parsed, held_weights(self.captured, copies=False)).to(dtype)
 
     def compare(self, dtype: torch.dtype) -> Verification:
         with perturbed(self.model, self.learned, self._inputs(dtype), dtype, self.training):
             inputs, rebuilt = self._inputs(dtype), self._build(dtype)
             is_first = self.rebuilt is None
             self.rebuilt = self.rebuilt or rebuilt
-            expected, actual, gradient_error = self._with_gradients(rebuilt, inputs)
+            expected, actual, gradient_error = self._with_gradients(rebuilt, inputs, Ramped if is_first else Steady)
+            if is_first and (gradient_error or 0) > GRADIENT_TOLERANCE:  # the model may spell its ReLU by hand
+                gradient_error = self._with_gradients(rebuilt, inputs, Steady)[2]
             trials = hard_arguments(inputs) if is_first else ()
             failed_on = [name for name, hard in trials if not self._agrees_on(rebuilt, hard)]
         return Verification(
@@ -131,7 +134,7 @@ class _Check:
         )
 
     def _with_gradients(
-        self, rebuilt: torch.nn.Module, inputs: Arguments
+        self, rebuilt: torch.nn.Module, inputs: Arguments, mode: type[Steady]
     ) -> tuple[list[Tensor], list[Tensor], float | None]:
         """The model's outputs, the rebuilt module's, and the error in the gradients."""
         parameters = [
@@ -141,13 +144,13 @@ class _Check:
         ]
         try:
             expected, wanted, by_tensor = _differentiate(
-                self.model, list(dict.fromkeys(parameters)), inputs, self.training
+                self.model, list(dict.fromkeys(parameters)), inputs, self.training, mode()
             )
         except ModelError:
             return run(self.model, inputs, self.training), run(rebuilt, inputs, self.training), None
         named = dict(rebuilt.named_parameters())
         try:
-            actual, found, by_slot = _differentiate(rebuilt, list(named.values()), inputs, self.training)
+            actual, found, by_slot = _differentiate(rebuilt, list(named.values()), inputs, self.training, mode())
         except ModelError:
             return expected, run(rebuilt, inputs, self.training), math.inf
         for key, weight in slot_weights(self.captured).items():
@@ -192,14 +195,14 @@ class _Check:
 
 
 def _differentiate(
-    model: Any, parameters: list[Tensor], inputs: Arguments, training: bool
+    model: Any, parameters: list[Tensor], inputs: Arguments, training: bool, mode: Steady
 ) -> tuple[list[Tensor], list[Tensor], dict[Tensor, Tensor]]:
     """The outputs, and the gradient of one random sum of them: for each float input, and by parameter."""
     inputs = inputs.replace_tensors(lambda x, path: x.clone().requires_grad_(x.is_floating_point()))
     leaves = [x for x in inputs.tensors() if x.requires_grad]
     outputs: list[Tensor] = []
     generator = torch.Generator().manual_seed(0)
-    with running(model, training), torch.inference_mode(False), torch.enable_grad():
+    with running(model, training, mode), torch.inference_mode(False), torch.enable_grad():
         for parameter in parameters:  # freezing a parameter is a training setting, and is undone with the rest
             parameter.requires_grad_(parameter.is_floating_point() or parameter.is_complex())
         args, kwargs = inputs.replace_tensors(lambda x, path: x.clone())
@@ -243,7 +246,7 @@ def verify_simplified(
         def difference(dtype: torch.dtype) -> float:
             inputs = random_arguments(arguments, dtype)
             with perturbed(model, learned_tensors(captured), inputs, dtype, training):
-                rebuilt = build(parsed, held_weights(simple)).to(dtype)
+                rebuilt = build(parsed, held_weights(simple, copies=False)).to(dtype)
                 expected = run(model, inputs, training)
             tensors = inputs.tensors()  # a lone input is the first argument
             return relative_error(

@@ -371,3 +371,8 @@ def test_a_new_weights_file_has_the_usual_mode(tmp_path):
     assert stat.S_IMODE((tmp_path / "new.safetensors").stat().st_mode) == stat.S_IMODE(
         (tmp_path / "usual").stat().st_mode
     )
+
+
+def test_rounding_at_a_kink_does_not_move_the_gradients_that_verify_compares():
+    """The text reorders its concatenations, so the sums round differently."""
+    assert 0 < arctext.verify("timm:dpn48b", input_size=(3, 128, 128)).gradient_error < 3e-4

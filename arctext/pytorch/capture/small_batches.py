@@ -52,7 +52,7 @@ def _agrees(model: Any, arguments: Arguments, captured: Captured, training: bool
     def difference(dtype: torch.dtype) -> float:
         inputs = random_arguments(arguments, dtype, batch)
         with perturbed(model, learned_tensors(captured), random_arguments(arguments, dtype), dtype, training):
-            rebuilt = build(captured.architecture, held_weights(captured)).to(dtype)
+            rebuilt = build(captured.architecture, held_weights(captured, copies=False)).to(dtype)
             try:
                 expected = run(model, inputs, training)
             except ModelError:
