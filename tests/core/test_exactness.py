@@ -375,4 +375,4 @@ def test_a_new_weights_file_has_the_usual_mode(tmp_path):
 
 def test_rounding_at_a_kink_does_not_move_the_gradients_that_verify_compares():
     """The text reorders its concatenations, so the sums round differently."""
-    assert 0 < arctext.verify("timm:dpn48b", input_size=(3, 128, 128)).gradient_error < 3e-4
+    assert 0 < arctext.verify("timm:dpn68").gradient_error < 1e-3
