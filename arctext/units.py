@@ -5,10 +5,11 @@ A size with names in it is a string, as the text has it.
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator
 from pydantic import NonNegativeInt as Count
 from pydantic import PositiveInt as Size
 
+from arctext.errors import ArcTextError
 from arctext.graph.fields import flag_text, is_null, number_text, split_parts
 from arctext.text.layout import BASIC_FIELDS, unit_kind
 from arctext.text.read import split_fields
@@ -175,7 +176,11 @@ _VERBATIM = {"holds", "values", "form", "at", "factors"}
 
 
 def unit_from_fields(fields: dict[str, Any]) -> ArcUnit:
-    return _MODELS[unit_kind(set(fields))].model_validate(fields)
+    try:
+        return _MODELS[unit_kind(set(fields))].model_validate(fields)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise ArcTextError(f"unit {fields.get('id')!r:.20}, field {fault['loc'][0]!s:.40}: {fault['msg']}") from None
 
 
 def unit_from_line(line: str) -> ArcUnit:

@@ -61,7 +61,9 @@ def checkpoint_files(path: StrPath) -> list[Path]:
         return [path]
     try:
         names = sorted(set(json.loads(read_text(path))["weight_map"].values()))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except ValueError as error:
+        raise ArcTextError(f"{path} is not an index of shards: {error}") from None
+    except (LookupError, TypeError, AttributeError, RecursionError):
         raise ArcTextError(f"{path} is not an index of shards, which has a weight_map from names to files") from None
     for name in names:
         if not isinstance(name, str) or Path(name).name != name or not (path.parent / name).is_file():

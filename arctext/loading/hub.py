@@ -1,8 +1,12 @@
 """`hf:NAME` and `hf:FOLDER`: a transformers model from its configuration. No code of a repository is ever run."""
 
+import json
 import os
+import re
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +16,7 @@ from arctext import limits
 from arctext.collector import heavy_imports
 from arctext.errors import ArcTextError
 from arctext.extras import needs_extra
+from arctext.files import read_text
 from arctext.pytorch.uninitialised import SkipInitialising
 
 _LARGE = 2**16  # values, from which an empty tensor is taken for a parameter to be
@@ -49,10 +54,12 @@ def _configuration(transformers: Any, name: str) -> Any:
         raise ArcTextError(f"the folder {name} has no config.json")
     if not os.path.exists(name) and (name.startswith((".", "/")) or name.count("/") > 1):
         raise ArcTextError(f"cannot read {name}: No such folder")
+    place = name
     try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        with _plain_configuration(name) if os.path.isdir(name) else nullcontext(name) as place:
+            config = transformers.AutoConfig.from_pretrained(place, trust_remote_code=False)
     except Exception as error:  # a configuration is checked by its own class, with errors of any kind
-        cause = str(error).strip().partition("\n")[0]
+        cause = re.sub(r":\n\s*", ": ", str(error).strip()).partition("\n")[0].replace(str(place), name)
         if "custom code" in cause:
             cause = "its model is code in the repository, which arctext never runs. Name a .py file that makes it"
         raise ArcTextError(f"cannot read the configuration of hf:{name}: {cause}") from None
@@ -60,6 +67,15 @@ def _configuration(transformers: Any, name: str) -> Any:
     # A configuration may name a kernel, which is code from the hub. Each model's own choice computes the same.
     config._attn_implementation = config._experts_implementation = None
     return config
+
+
+@contextmanager
+def _plain_configuration(folder: str) -> Iterator[str]:
+    """A folder with a copy of its config.json. transformers takes no byte order mark, and does not locate a fault."""
+    settings = json.loads(read_text(os.path.join(folder, "config.json")))
+    with tempfile.TemporaryDirectory() as copy:
+        Path(copy, "config.json").write_text(json.dumps(settings), "utf-8")
+        yield copy
 
 
 def _model_class(transformers: Any, config: Any, name: str) -> Any:

@@ -13,6 +13,7 @@ from arctext.pytorch.codegen.program import module_source
 from tests.core.fuzz import fuzz_graphs, fuzz_sizes, fuzz_texts, seed_texts
 from tests.core.models import function
 from tests.core.texts import PAST_LIMITS, chain, twin_chains
+from tests.sizes.fuzz import fuzz_formulas
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -21,6 +22,7 @@ def test_fuzzing():
     assert fuzz_sizes(2000, rng).keys() == {"parsed", "refused"}
     assert fuzz_texts(seed_texts(), 3000, rng)["ran"] > 50
     assert fuzz_graphs(600, rng)["ran"] > 300
+    assert fuzz_formulas(400, rng)["ran"] > 20
 
 
 @pytest.mark.parametrize("name", PAST_LIMITS)
@@ -62,3 +64,9 @@ def test_keys_stay_text():
         isinstance(node, ast.Import) and node.names[0].name == "os" for node in ast.walk(ast.parse(module_source(arch)))
     )
     assert arctext.build(arctext.parse(arch.text))(**{key: {key: x}}) == {key: x, "note": key}
+
+
+def test_a_faulty_field_of_the_json_is_named_with_its_unit():
+    data = arctext.parse(chain(3)).to_json().replace('"Direct"', '"direct."')
+    with pytest.raises(arctext.ArcTextError, match=r"^unit 2, field input_mode: [^\n]*Direct[^\n]*$"):
+        arctext.Architecture.from_json(data)

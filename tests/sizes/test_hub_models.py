@@ -102,3 +102,16 @@ def test_a_faulty_folder_is_refused(tmp_path, content):
         (tmp_path / "config.json").write_text(content)
     result = run("hash", f"hf:{tmp_path}")
     assert result.exit_code == 2 and "config" in result.stderr
+
+
+def test_a_configuration_as_people_save_it(tmp_path):
+    settings = json.dumps({"model_type": "gpt2", "n_layer": 1, "n_embd": 8, "n_head": 2, "vocab_size": 9}, indent=2)
+    path = tmp_path / "config.json"
+    path.write_text(settings)
+    clean = run("hash", f"hf:{tmp_path}").stdout
+    path.write_text(settings, "utf-8-sig", newline="\r\n")
+    assert clean and run("hash", f"hf:{tmp_path}").stdout == clean
+    path.write_text(settings.replace("9", "9,"))
+    assert "line 7" in run("hash", f"hf:{tmp_path}").stderr
+    path.write_text(settings.replace("9", '"9"'))
+    assert "expected int" in run("hash", f"hf:{tmp_path}").stderr

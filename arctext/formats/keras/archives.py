@@ -15,6 +15,7 @@ import numpy as np
 from arctext import limits
 from arctext.errors import ArcTextError, UnsupportedError
 from arctext.files import StrPath
+from arctext.formats.keras.apart import read_apart
 
 MODELS = ("Functional", "Model", "Sequential")
 # The layers within a layer, in the order of Keras's own list of its weights.
@@ -41,16 +42,11 @@ class Layer:
 
 def read_archive(path: StrPath) -> tuple[Layer, int]:
     """The model, and the major version of the Keras that saved it."""
-    reading = _Reading()
     with open(path, "rb") as start:
         is_zip = start.read(2) == b"PK"  # h5py also finds the weights inside a zip, if they start at a power of two
     if not is_zip and h5py.is_hdf5(path):
-        with h5py.File(path, "r") as file:
-            if "model_config" not in file.attrs:
-                raise ArcTextError("it holds no Keras model. Weights alone are not enough: save it with model.save")
-            model = reading.layer(json.loads(file.attrs["model_config"]))
-            reading.fill_from_h5(model, _member(file, "model_weights"))
-            return model, _major(file.attrs.get("keras_version", "2"))
+        return read_apart(_read_h5, path)  # a zip's checksums find any damage before HDF5 meets it
+    reading = _Reading()
     try:
         with zipfile.ZipFile(path) as archive:
             model = reading.layer(json.loads(_unzipped(archive, "config.json", limits.TEXT_BYTES)))
@@ -61,6 +57,16 @@ def read_archive(path: StrPath) -> tuple[Layer, int]:
     with h5py.File(weights, "r") as file:
         reading.fill_from_keras(model, file)
     return model, _major(version)
+
+
+def _read_h5(path: str) -> tuple[Layer, int]:
+    reading = _Reading()
+    with h5py.File(path, "r") as file:
+        if "model_config" not in file.attrs:
+            raise ArcTextError("it holds no Keras model. Weights alone are not enough: save it with model.save")
+        model = reading.layer(json.loads(file.attrs["model_config"]))
+        reading.fill_from_h5(model, _member(file, "model_weights"))
+        return model, _major(file.attrs.get("keras_version", "2"))
 
 
 def _text(value: Any) -> str:
