@@ -1,18 +1,16 @@
-"""Puts values in place of a text's named sizes, or of its batch size."""
+"""Puts values in place of a text's named sizes."""
 
 import numbers
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from arctext import limits
 from arctext.analysis.labels import shape_text
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError, ShapeError
-from arctext.graph.formulas import RELATIONS, Formula, mapped, value_of
+from arctext.graph.formulas import RELATIONS, Formula, mapped
 from arctext.graph.node import Origin
-from arctext.graph.op import Attrs
 from arctext.graph.rewrite import Weights
-from arctext.graph.shapes import at_batch, batch_first, batched
+from arctext.graph.shapes import batch_first, batched
 from arctext.graph.terms import NAME, evaluate
 from arctext.ops import CONSTANT, INPUT, INT, POSITIONS, SIZE, Node, make
 
@@ -20,33 +18,16 @@ from arctext.ops import CONSTANT, INPUT, INT, POSITIONS, SIZE, Node, make
 def fixed(arch: Architecture, sizes: Sequence[int] | Mapping[str, int], weights: Weights | None = None) -> Architecture:
     """The text for one size. `sizes` are by name, or else the one input's size. `weights` is extended to its nodes."""
     values = _checked(arch, sizes if isinstance(sizes, Mapping) else _by_name(arch, sizes))
+    made: dict[Node, Node] = {}
     try:
-        return _remade(arch, lambda value: mapped(value, lambda size: evaluate(size.terms, values)), weights)
+        for node in arch.nodes:
+            made[node] = _fixed_node(node, [made[x] for x in node.inputs], values)
+            made[node].origin = Origin(node.origin.module, node=node)
+            if weights and node in weights:
+                weights[made[node]] = weights[node]
+        return Architecture.from_graph([made[x] for x in arch.structure.inputs], made[arch.structure.output], weights)
     except ShapeError as error:
         raise ArcTextError(f"at {sizes_text(values)}, {error}") from None
-
-
-def at_batch_size(arch: Architecture, batch: int) -> Architecture:
-    """The text of a network that takes just this many samples, at the stated values of any named sizes."""
-
-    def change(value: Any) -> Any:
-        if type(value) is tuple:
-            return tuple(map(change, value))
-        return at_batch(size, batch) if type(size := value_of(value)) is int else value
-
-    return _remade(arch, change)
-
-
-def _remade(arch: Architecture, change: Callable[[Any], Any], weights: Weights | None = None) -> Architecture:
-    """`change` gives each attribute its value without names."""
-    made: dict[Node, Node] = {}
-    for node in arch.nodes:
-        attrs = {name: change(value) for name, value in node.attrs.items()}
-        made[node] = _fixed_node(node, [made[x] for x in node.inputs], attrs)
-        made[node].origin = Origin(node.origin.module, node=node)
-        if weights and node in weights:
-            weights[made[node]] = weights[node]
-    return Architecture.from_graph([made[x] for x in arch.structure.inputs], made[arch.structure.output], weights)
 
 
 def sizes_text(values: Mapping[str, int]) -> str:
@@ -59,7 +40,8 @@ def stated_sizes(*architectures: Architecture) -> str:
     return f" at {' and '.join(stated)}" * bool(stated)
 
 
-def _fixed_node(node: Node, inputs: list[Node], attrs: Attrs) -> Node:
+def _fixed_node(node: Node, inputs: list[Node], values: Mapping[str, int]) -> Node:
+    attrs = {name: mapped(value, lambda size: evaluate(size.terms, values)) for name, value in node.attrs.items()}
     if node.op is SIZE:
         return make(CONSTANT, size=(), dtype=INT, values=float(attrs["value"]))
     if node.op is POSITIONS and not batched(count := attrs["size"][0]):

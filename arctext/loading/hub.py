@@ -17,9 +17,7 @@ from arctext.collector import heavy_imports
 from arctext.errors import ArcTextError
 from arctext.extras import needs_extra
 from arctext.files import read_text
-from arctext.pytorch.uninitialised import SkipInitialising
-
-_LARGE = 2**16  # values, from which an empty tensor is taken for a parameter to be
+from arctext.pytorch.uninitialised import without_weights
 
 
 def hub_model(name: str, initialised: bool, pretrained: bool) -> nn.Module:
@@ -31,7 +29,7 @@ def hub_model(name: str, initialised: bool, pretrained: bool) -> nn.Module:
         with heavy_imports():  # transformers imports a model's code on first use
             config = _configuration(transformers, name)
             kind = _model_class(transformers, config, name)
-        with _without_weights():
+        with without_weights():
             model = _from_configuration(kind, config)
         if not (initialised or pretrained):
             return model
@@ -112,21 +110,3 @@ def _with_weights(kind: Any, name: str) -> nn.Module:
         raise ArcTextError(f"the checkpoint of hf:{name} lacks {len(missing)} tensors, such as {missing[0]}")
     model.name_or_path = name
     return model
-
-
-class _Unallocated(SkipInitialising):
-    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if func is torch.empty and (meta := func(*args, **(kwargs or {}) | {"device": "meta"})).numel() >= _LARGE:
-            return meta
-        return super().__torch_function__(func, types, args, kwargs)
-
-
-@contextmanager
-def _without_weights() -> Iterator[None]:
-    """Within this, parameters go to the meta device. Buffers keep their values, which are part of the text."""
-
-    def emptied(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
-        return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
-
-    with nn.modules.module.register_module_parameter_registration_hook(emptied), _Unallocated():
-        yield

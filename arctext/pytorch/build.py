@@ -20,7 +20,7 @@ from arctext.graph.shapes import at_batch
 from arctext.learned.slots import check_fit, load_weights, weight_shapes
 from arctext.pytorch.capture.arguments import Arguments
 from arctext.pytorch.codegen.program import module_source
-from arctext.pytorch.uninitialised import SkipInitialising
+from arctext.pytorch.uninitialised import SkipInitialising, without_weights
 
 
 def build(arch: Architecture, weights: Mapping[str, torch.Tensor] | StrPath | None = None) -> nn.Module:
@@ -50,6 +50,12 @@ def build(arch: Architecture, weights: Mapping[str, torch.Tensor] | StrPath | No
             for key, value in weights.items():
                 attrgetter(key)(module).copy_(value)
     return module
+
+
+def build_without_weights(arch: Architecture) -> nn.Module:
+    """A module of any size that can be described, but not run: its parameters are on the meta device."""
+    with torch.random.fork_rng(devices=[]), without_weights():
+        return _network_class(arch)()
 
 
 class _Rebuilt(nn.Module):

@@ -1,10 +1,15 @@
 """Making a module without drawing its initial weights."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
+
+_LARGE = 2**16  # values, from which an empty tensor is taken for a parameter to be
+_MAKING_WEIGHTS = (torch.empty, torch.randn)
 
 
 class SkipInitialising(TorchFunctionMode):
@@ -22,3 +27,21 @@ class SkipInitialising(TorchFunctionMode):
         if learned and func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
             result._holds_parameter = True
         return result
+
+
+class _Unallocated(SkipInitialising):
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        if func in _MAKING_WEIGHTS and (meta := func(*args, **(kwargs or {}) | {"device": "meta"})).numel() >= _LARGE:
+            return meta
+        return super().__torch_function__(func, types, args, kwargs)
+
+
+@contextmanager
+def without_weights() -> Iterator[None]:
+    """Within this, parameters go to the meta device. Buffers keep their values, which are part of the text."""
+
+    def emptied(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
+        return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+
+    with nn.modules.module.register_module_parameter_registration_hook(emptied), _Unallocated():
+        yield

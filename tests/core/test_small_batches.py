@@ -78,3 +78,26 @@ def test_the_same_function_keeps_its_text_and_the_model_its_values(case):
     text = arctext.describe(model, input_size=(5, 4))
     assert torch.equal(model.layer.weight, weight) and torch.equal(torch.get_rng_state(), random_state)
     assert text == arctext.describe(Net(torch.tanh), input_size=(5, 4))
+
+
+def test_a_harmless_question_needs_no_values():
+    def positions(x):
+        steps = torch.arange(5.0)[None, :, None]
+        return x * (steps.expand(x.shape[0], 5, 1) if x.shape[0] != 1 else steps).cumsum(1)
+
+    assert arctext.describe(Net(positions).to("meta"), input_size=(5, 4)) == arctext.describe(
+        Net(positions), input_size=(5, 4)
+    )
+
+
+def test_another_layer_of_the_same_size_is_another_function():
+    model = Net(lambda x: model.heads[x.shape[0] == 1](x))
+    model.heads = nn.ModuleList(nn.Linear(4, 4) for _ in range(2))
+    with pytest.raises(UnsupportedError, match="batch of 1"):
+        arctext.describe(model, input_size=(5, 4))
+
+
+def test_a_model_without_values_is_run_on_lent_ones():
+    model = Net(HARMLESS["another formula"]).to("meta")
+    assert arctext.describe(model, input_size=(5, 4)) == arctext.describe(Net(torch.tanh), input_size=(5, 4))
+    assert all(x.is_meta for x in model.parameters())

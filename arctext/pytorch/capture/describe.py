@@ -71,17 +71,17 @@ def _captured(model: Any, arguments: Arguments, tracer: Tracer) -> Captured:
     if doubts := tracer.memory.batch.doubts:
         from arctext.pytorch.capture.small_batches import check_small_batches  # not at the top: it builds modules
 
-        describe_at = partial(_at_one_batch_size, model, tracer.training)
-        check_small_batches(model, arguments, captured, tracer.training, doubts, describe_at)
+        capture_at = partial(_at_one_batch_size, tracer.training)
+        check_small_batches(model, arguments, captured, tracer.training, doubts, capture_at)
     return captured
 
 
-def _at_one_batch_size(model: Any, training: bool, arguments: Arguments, batch: int) -> Architecture:
+def _at_one_batch_size(training: bool, model: Any, arguments: Arguments, batch: int) -> Captured:
     tracer = Tracer(ModelState(model), training)
     with tracer.state.borrowed(training, traced=True):
         _enter_mode(tracer)
         inputs, output = run_model(model, arguments, tracer, batch)
-    return _settled(inputs, output, arguments, tracer).architecture
+    return _settled(inputs, output, arguments, tracer)
 
 
 def _settled(inputs: list[Node], output: Node, arguments: Arguments, tracer: Tracer) -> Captured:
