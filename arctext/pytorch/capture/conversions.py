@@ -16,6 +16,7 @@ from typing import Any
 from arctext.pytorch.capture import numbers
 from arctext.pytorch.capture.locate import is_users
 from arctext.pytorch.capture.numbers import Real, Symbolic
+from arctext.pytorch.capture.stand_ins import stand_in
 
 _COMPARES_IDENTITY = re.compile(r"\bis\s+(not\s+)?(int|float)\b")  # no stand-in could pass that
 
@@ -89,8 +90,8 @@ class Conversions:
         """Puts stand-ins where the last run converted a size. False if there is none to put."""
         noticed, self._noticed, is_new = self._noticed, [], False
         for scope, name in noticed:
-            real, stand_in = _STAND_INS[name]
+            real, replacement = _STAND_INS[name]
             if scope.get(name, getattr(builtins, name, None)) is real:
-                self._undo.callback(*((scope.__setitem__, name, real) if name in scope else (scope.pop, name)))
-                scope[name], is_new = stand_in, True
+                stand_in(self._undo, scope, name, replacement)
+                is_new = True
         return is_new

@@ -4,6 +4,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from arctext.pytorch.capture.stand_ins import stand_in
+
+_GROUPED = "grouped_mm_experts_forward"
+
 
 @contextmanager
 def grouping_experts() -> Iterator[None]:
@@ -12,13 +16,11 @@ def grouping_experts() -> Iterator[None]:
         vars(sys.modules["transformers.integrations.moe"]) if "transformers.integrations.moe" in sys.modules else {}
     )
     with ExitStack() as undo:
-        if {"ALL_EXPERTS_FUNCTIONS", "grouped_mm_experts_forward", "is_torchdynamo_compiling"} <= library.keys():
-            choices = vars(library["ALL_EXPERTS_FUNCTIONS"])
-            undo.callback(choices.pop, "get_interface", None)
+        if {"ALL_EXPERTS_FUNCTIONS", _GROUPED, "is_torchdynamo_compiling"} <= library.keys():
             # "batched_mm" picks each token's weights by indexing, which has a text of its own.
-            kept = {"batched_mm": library.get("batched_mm_experts_forward")}
-            choices["get_interface"] = lambda name, *_: kept.get(name) or library["grouped_mm_experts_forward"]
+            kept, grouped = {"batched_mm": library.get("batched_mm_experts_forward")}, library[_GROUPED]
+            choices = vars(library["ALL_EXPERTS_FUNCTIONS"])
+            stand_in(undo, choices, "get_interface", lambda name, *_: kept.get(name) or grouped)
             # Unless it is being compiled, it saves memory by working on a number of rows that depends on the batch.
-            undo.callback(library.__setitem__, "is_torchdynamo_compiling", library["is_torchdynamo_compiling"])
-            library["is_torchdynamo_compiling"] = lambda: True
+            stand_in(undo, library, "is_torchdynamo_compiling", lambda: True)
         yield

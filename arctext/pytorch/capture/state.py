@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from arctext.errors import UnsupportedError
 from arctext.pytorch.capture.modes import overrides_train, switches_mode
 from arctext.pytorch.capture.snapshot import Snapshot
+from arctext.pytorch.capture.stand_ins import stand_in
 
 Tensor = torch.Tensor
 
@@ -153,8 +154,7 @@ class ModelState:
             torch.backends.mha.set_fastpath_enabled(False)  # its checks read a padding mask's values
             for name, flag in _TRACING_FLAGS:
                 if hasattr(library := sys.modules.get(name), flag):
-                    undo.callback(setattr, library, flag, getattr(library, flag))
-                    setattr(library, flag, lambda *args: True)
+                    stand_in(undo, vars(library), flag, lambda *args: True)
             yield
 
     def _set_attributes_back(self, wrappers: list[nn.Module]) -> None:

@@ -12,6 +12,7 @@ from torch import nn
 
 from arctext.ops import STOCHASTIC_DEPTH
 from arctext.pytorch.bindings.registry import BINDINGS, Binding
+from arctext.pytorch.capture.stand_ins import stand_in
 from arctext.pytorch.capture.traced import Traced
 from arctext.pytorch.capture.tracer import Tracer
 
@@ -96,11 +97,9 @@ def recognising_stochastic_depth(modules: list[nn.Module]) -> Iterator[None]:
         for scope in {id(scope): scope for scope in scopes}.values():
             for name in _FUNCTIONS:
                 if inspect.isfunction(original := scope.get(name)):
-                    undo.callback(scope.__setitem__, name, original)
-                    scope[name] = _recording_function(original)
+                    stand_in(undo, scope, name, _recording_function(original))
         for module in modules if named else ():
             attributes = vars(module)
             if type(module) in named and "forward" not in attributes and not attributes.keys().isdisjoint(_RATES):
-                undo.callback(attributes.pop, "forward")
-                attributes["forward"] = _recording_forward(module)
+                stand_in(undo, attributes, "forward", _recording_forward(module))
         yield

@@ -10,6 +10,7 @@ from torch import nn
 
 from arctext.pytorch.capture.numbers import Real, Symbolic
 from arctext.pytorch.capture.snapshot import is_foreign
+from arctext.pytorch.capture.stand_ins import stand_in
 
 _PLAIN_TYPES: dict[type, type] = {Symbolic: int, Real: float}
 _ASKING_FOR_THE_TRUTH = ("arctext", "torch", "builtins")
@@ -52,6 +53,5 @@ def answering_type_questions(modules: list[nn.Module]) -> Iterator[None]:
                 type(scope) is dict and str(scope.get("__name__")).partition(".")[0] not in _ASKING_FOR_THE_TRUTH
             )
             if scope and is_models and "type" not in scope:
-                scope["type"] = _Type
-                undo.callback(scope.pop, "type", None)
+                stand_in(undo, scope, "type", _Type)
         yield
