@@ -37,6 +37,7 @@ DIFFERING = {
     "even": (lambda x: x if x.shape[0] % 2 else -x, 2),
     "eight": (lambda x: -x if x.shape[0] == 8 else x, 8),
     "middling": (lambda x: -x if 4 < x.shape[0] < 16 else x, 15),
+    "typed": (lambda x: -x if type(x.shape[0]) is int and x.shape[0] == 1 else x, 1),
     "undescribable": (lambda x: x * x.max().item() if x.shape[0] == 1 else x, 1),
 }
 
@@ -65,6 +66,7 @@ HARMLESS = {
     "same": lambda x: x.tanh() if x.shape[0] == 1 else torch.tanh(x),
     "squeezed": lambda x: x.tanh()[0] if len(x) == 1 else x.tanh(),
     "another formula": lambda x: 2 * (2 * x).sigmoid() - 1 if x.shape[0] == 1 else x.tanh(),
+    "type": lambda x: x.tanh() if type(x.shape[0]) is int and isinstance(x.size(0), int) else x,
     "raises": refusing,
     "copied": lambda x: x.reshape(pickle.loads(pickle.dumps(x.shape))).tanh(),
     "reshaped": lambda x: x.view(x.shape[0] * 5, 4)[: x.shape[0] * 5].view(int(x.shape[0]), 5, 4).tanh(),

@@ -4,9 +4,11 @@ The tracer's batch is a large number. A model's code reads it as a `WatchedSize`
 small batches too. Where the answers differ, that batch size is doubted, and `small_batches` then tries it.
 """
 
+import dis
 import operator
 from collections.abc import Callable
-from types import FrameType
+from functools import lru_cache
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -30,6 +32,9 @@ class BatchWatch:
         """A shape as the code in that frame gets it."""
         if reader.f_globals.get("__name__", "").startswith(_NOT_A_MODEL):
             return torch.Size(sizes)
+        if "type" in reader.f_code.co_names and _asks_for_types(reader.f_code) and any(map(batched, sizes)):
+            self.doubt(1)  # `type(size) is int` must hold, so this reader gets the plain number
+            return torch.Size(sizes)
         if is_named(sizes):  # to compare such a shape with others would add conditions
             return torch.Size(map(self.watched, sizes))
         if sizes not in self._shapes:
@@ -46,6 +51,12 @@ class BatchWatch:
     def doubt(self, batch: int) -> None:
         if batch not in self.doubts:
             self.doubts[batch] = self._locate()
+
+
+@lru_cache(maxsize=256)
+def _asks_for_types(code: CodeType) -> bool:
+    """Whether it calls the builtin `type` and names `int`."""
+    return {"type", "int"} <= {x.argval for x in dis.get_instructions(code) if x.opname == "LOAD_GLOBAL"}
 
 
 class WatchedSize(int):
