@@ -209,6 +209,12 @@ class _Matcher:
         shortest = PLAIN_RUN if larger or count_layers(self.text) < _SMALL_NETWORK else 2
         return [x for run in runs if len(run) >= shortest or self.has_fork(run[0][0], run[-1][1]) for x in run]
 
+    def weighed_count(self, found: list[tuple[int, int]]) -> float:
+        """One with some but not all of the others' skip connections counts for less: it may straddle two blocks."""
+        forks = [self.forks[after] - self.forks[first] for first, after in found]
+        most = max(forks)
+        return sum(0.5 if 0 < count < most else 1 for count in forks)
+
     def take(self, first: int, after: int, kind: str) -> None:
         self.taken[first:after] = b"\1" * (after - first)
         self.found[first] = after, kind
@@ -227,7 +233,8 @@ class _Matcher:
             piece = self.pieces[found[-1][0]]
             trails = not piece.forks and piece.letters in (NORM, ACTIVATION, POOLING)
             unmixed = word.rstrip(NORM + ACTIVATION).endswith(DEPTHWISE)
-            rank = (-len(found) * len(word) / (1 + unmixed / 2), trails, -found[-1][0], word)
+            covered = self.weighed_count(found) * len(word)
+            rank = (-covered / (1 + unmixed / 2), trails, -found[-1][0], word)
             if queue and rank > queue[0]:
                 heapq.heappush(queue, rank)
                 continue

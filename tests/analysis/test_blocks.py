@@ -59,7 +59,10 @@ def test_published_depths_and_one_screen(name, depths, kind):
     assert len(arctext.draw(arch).boxes) <= 20
 
 
-@pytest.mark.parametrize(("name", "depths"), [("levit_128s", [2, 1, 3, 1, 4]), ("inception_v4", [1, 4, 1, 7, 1, 3])])
+@pytest.mark.parametrize(
+    ("name", "depths"),
+    [("levit_128s", [2, 1, 3, 1, 4]), ("inception_v4", [1, 4, 1, 7, 1, 3]), ("lowformer_b1", [1, 1, 1, 5, 1, 5])],
+)
 def test_a_reduction_between_stages_is_counted_apart(name, depths):
     assert counts(arctext.blocks(zoo(f"timm:{name}"))) == depths
 

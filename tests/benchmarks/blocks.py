@@ -109,7 +109,7 @@ def code(folder):
         subprocess.run([sys.executable, "-m", "ruff", "check", *settings, folder], check=True)
 
 
-def other_members(seed=7):
+def other_members(seed=11):
     """Another model of each family that has one, drawn at random. The rules were not developed on this draw."""
     rng, listed = random.Random(seed), (timm.list_models(module=family) for family in timm.list_modules())
     choices = ([name for name in names if name not in families() and not HUGE.search(name)] for names in listed)

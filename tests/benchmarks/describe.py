@@ -1,6 +1,6 @@
-"""`describe` beside its peers: python -m tests.benchmarks.describe [SEED]
+"""`describe` beside its peers: python -m tests.benchmarks.describe [SEED ...]
 
-With a seed, ten models are drawn from torchvision and timm, and timed by the wall clock with torch's default threads.
+For each seed, ten models are drawn from torchvision and timm, and timed by the wall clock with torch's default threads.
 """
 
 import contextlib
@@ -84,7 +84,9 @@ def by_image_size():
 def main():
     warnings.simplefilter("ignore")
     if sys.argv[1:] and sys.argv[1].isdigit():
-        return at_random(int(sys.argv[1]))
+        for seed in sys.argv[1:]:
+            at_random(int(seed))
+        return
     torch.set_num_threads(1)
     rows = []
     for group, names in GROUPS.items():

@@ -110,11 +110,11 @@ class ModelState:
         """The path of each parameter and statistic, by its id."""
         names = {}
         for module in self.modules:
-            prefix, frozen_norm = self.module_names[id(module)], "running_var" in module._buffers
-            statistics = [(key, x) for key, x in module._buffers.items() if id(x) in self.statistics]
-            for key, tensor in *module._parameters.items(), *[x for x in statistics if _is_learned(x[0], frozen_norm)]:
-                if tensor is not None:
-                    names[id(tensor)] = f"{prefix}.{key}" if prefix else key
+            if module._parameters or module._buffers:
+                path = self.module_names[id(module)]
+                for key, tensor in *module._parameters.items(), *module._buffers.items():
+                    if tensor is not None and (key in module._parameters or id(tensor) in self.statistics):
+                        names[id(tensor)] = f"{path}.{key}" if path else key
         return names
 
     def name_of(self, tensor: Tensor) -> str:
