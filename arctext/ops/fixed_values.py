@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 _CHUNK = 2**18  # a long table is read and written piece by piece, to keep memory small
+_FEW = 64
 _separator = re.compile(r"(?<=[0-9fF])\s*[-,]")
 _has_only_usual_characters = re.compile(r"[-0-9.e+*inf]*").fullmatch
 _run = re.compile(
@@ -207,11 +208,17 @@ def _words(firsts: "np.ndarray", lasts: "np.ndarray", counts: "np.ndarray", exac
     import numpy as np
 
     words = np.empty(len(firsts), dtype=object)
-    whole = _is_whole(firsts)
-    words[whole] = list(map(str, firsts[whole].astype(np.int64).tolist()))
-    fractions = tuple(firsts[~whole].tolist())
-    words[~whole] = (("%r " if exact else "%.6g ") * len(fractions) % fractions).split()
-    is_range = lasts != firsts
-    words[is_range] += np.array([f"..{int(last)}" for last in lasts[is_range].tolist()], dtype=object)
-    words[counts > 1] += np.array([f"*{count}" for count in counts[counts > 1].tolist()], dtype=object)
+    whole, is_range, repeats = _is_whole(firsts), lasts != firsts, counts > 1
+    words[whole] = _formatted("%d", firsts[whole].astype(np.int64))
+    words[~whole] = _formatted("%r" if exact else "%.6g", firsts[~whole])
+    words[is_range] += _formatted("..%d", lasts[is_range].astype(np.int64))
+    words[repeats] += _formatted("*%d", counts[repeats])
     return words.tolist()
+
+
+def _formatted(form: str, values: "np.ndarray") -> "np.ndarray":
+    """Most tables hold few distinct values, so each is written once."""
+    import numpy as np
+
+    distinct, places = np.unique(values, return_inverse=True) if len(values) > _FEW else (values, slice(None))
+    return np.array((f"{form} " * len(distinct) % tuple(distinct.tolist())).split(), dtype=object)[places]

@@ -1,7 +1,9 @@
 """Code that looks at the batch size is described only if small batches get the same function."""
 
+import math
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -103,3 +105,27 @@ def test_a_model_without_values_is_run_on_lent_ones():
     model = Net(HARMLESS["another formula"]).to("meta")
     assert arctext.describe(model, input_size=(5, 4)) == arctext.describe(Net(torch.tanh), input_size=(5, 4))
     assert all(x.is_meta for x in model.parameters())
+
+
+def scaled_in_place(x):
+    table = torch.linspace(1, 2, 4)
+    table[1:].mul_(1.0 / x.shape[0])
+    return x * table
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * (1.0 / x.shape[0]),
+        lambda x: x * math.log(x.shape[0]),
+        lambda x: x * (torch.arange(4) * x.shape[0]).sin(),
+        lambda x: x * (torch.arange(4) * (0.5 * x.shape[0])).sin(),
+        lambda x: x * torch.tensor([1.0, 2.0, 3.0, 1.0 / x.shape[0]]),
+        lambda x: x * torch.from_numpy(np.arange(4, dtype="f4") / x.shape[0]),
+        lambda x: x * torch.from_numpy(np.arange(4, dtype="f4") / x.shape[0]).sqrt(),
+        scaled_in_place,
+    ],
+)
+def test_the_batch_size_does_not_leak_into_a_number_or_a_table(function):
+    with pytest.raises(UnsupportedError, match="batch"):
+        arctext.describe(Net(function), input_size=(5, 4))

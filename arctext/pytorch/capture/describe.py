@@ -1,7 +1,6 @@
 """Runs a model's real `forward` on tensors without data, and makes the record canonical."""
 
 import copy
-import math
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -137,7 +136,7 @@ def _record(model: Any, arguments: Arguments, tracer: Tracer) -> tuple[list[Node
         if may_keep_state and differs_again(BATCH, inputs):
             raise UnsupportedError("cannot describe the model: it keeps state, so no two calls compute the same")
         moved_statistics = tracer.training and tracer.overwrote_real_tensors()  # a second call would start from them
-        if not (moved_statistics or all(map(_is_plain, tracer.fixed.numbers))):
+        if not moved_statistics and tracer.fixed.leaks.are_possible():
             if differs_again(3 * BATCH):
                 raise UnsupportedError("cannot describe the model: it computes with the batch size as a number")
         elif not (tracer.training or may_keep_state):
@@ -220,18 +219,6 @@ def _failure(error: BaseException, tracer: Tracer) -> ArcTextError:
     if str(BATCH) in str(failure):
         failure.args = (f"{failure}\n  ({BATCH} stands for the batch size, which the model must leave free)",)
     return failure
-
-
-def _is_plain(number: float) -> bool:
-    """Whether a number is too simple to have come from the batch size: short, or the root or inverse of one."""
-    size = abs(number)
-    if size == 0 or size > 1e30:
-        return True
-    if not 1e-3 < size < 1e3:
-        return math.isclose(size, float(f"{size:.1g}"), rel_tol=1e-7)
-    return any(
-        math.isclose(value, float(f"{value:.4g}"), rel_tol=1e-12) for value in (size, 1 / size, size**2, size**-2)
-    )
 
 
 def _fingerprint(output: Node) -> int:

@@ -19,6 +19,7 @@ from arctext.ops import (
     fixed_values,
     make,
 )
+from arctext.pytorch.capture.leaks import Leaks
 from arctext.pytorch.capture.state import ModelState, written_by
 
 Tensor = torch.Tensor
@@ -31,7 +32,7 @@ class NoValuesError(UnsupportedError):
 class FixedValues:
     def __init__(self, state: ModelState) -> None:
         self.state = state
-        self.numbers: set[float] = set()  # the scalars, and each table's extremes
+        self.leaks = Leaks(state)
         self.unrounded: dict[Node, Any] = {}  # each table's values and each Clamp's bounds, with all their digits
         self.overwritten: set[int] = set()  # storages whose real values are out of date
         self._constants: dict[tuple[Any, ...], Node] = {}
@@ -61,7 +62,9 @@ class FixedValues:
                 raise NoValuesError(self._without_values(empty[0])) from None
             self._meta_names[id(result)] = result, self._meta_name(empty[0])
             return result
-        return func(*args, **kwargs)
+        result = func(*args, **kwargs)
+        self.leaks.note_call((*args, *kwargs.values()), result)
+        return result
 
     def constant(self, tensor: Tensor, kind: str) -> Node:
         if tensor.grad_fn is not None:
@@ -75,9 +78,8 @@ class FixedValues:
         if self.is_overwritten(tensor):
             raise UnsupportedError("it reads a fixed tensor after a computed value was written into a view of it")
         limits.check(tensor.numel(), limits.FIXED_VALUES, "fixed values")
-        dtype = {FLOAT: torch.promote_types(self.state.float_dtype, torch.float32), INT: torch.int64, BOOL: torch.bool}[
-            kind
-        ]
+        floating = torch.promote_types(self.state.float_dtype, torch.float32)
+        dtype = {FLOAT: floating, INT: torch.int64, BOOL: torch.bool}[kind]
         values = tensor.detach().to_dense().cpu()
         if values.dtype is torch.float64 or (values.is_floating_point() and self._largest < FLOAT32_MAX):
             values = values.double()
@@ -89,7 +91,7 @@ class FixedValues:
             if (flat != flat).any():
                 raise UnsupportedError("a fixed value is NaN")
             encoded = fixed_values.encode(flat.astype("f4") if kind == FLOAT else flat) if len(flat) else 0.0
-            self.numbers.update((float(flat.min()), float(flat.max())) if len(flat) else ())
+            self.leaks.note_table(tensor, flat)
             self._constants[key] = make(CONSTANT, size=tuple(tensor.shape), dtype=kind, values=encoded)
             if len(flat) > 1:
                 self.unrounded[self._constants[key]] = flat
@@ -100,7 +102,7 @@ class FixedValues:
         number = float(value)
         if abs(number) == self._largest:
             number = math.copysign(FLOAT32_MAX, number)
-        self.numbers.add(number)
+        self.leaks.scalars.add(number)
         return number
 
     def _meta_name(self, tensor: Tensor) -> str:

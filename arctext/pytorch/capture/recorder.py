@@ -308,7 +308,8 @@ class Recorder:
         self.memory.check_known(output)
         if not self.operations.isdisjoint((UNTRACKED, OVERWRITTEN)):
             settle_gradients(output, self._unseen_writes)
-        if not self.operations.isdisjoint(AMPLIFYING) or any(map(rounds_to_whole, self.fixed.numbers)):
+        numbers = self.fixed.leaks.scalars | self.fixed.leaks.extremes
+        if not self.operations.isdisjoint(AMPLIFYING) or any(map(rounds_to_whole, numbers)):
             keep_digits(output, self.fixed.unrounded, self.state.float_dtype is torch.float64)
 
     def overwrote_real_tensors(self) -> bool:

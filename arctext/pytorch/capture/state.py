@@ -117,6 +117,10 @@ class ModelState:
                         names[id(tensor)] = f"{path}.{key}" if path else key
         return names
 
+    def held_tensors(self) -> list[Tensor]:
+        """The buffers, and the tensors in plain attributes, as they were when the model was borrowed."""
+        return [*self.buffers, *self._snapshot.tensors]
+
     def name_of(self, tensor: Tensor) -> str:
         """The path of a buffer, or of a tensor in a plain attribute. Empty if no module holds it."""
         for module in self.modules:
@@ -180,7 +184,7 @@ class ModelState:
                 if not switches_mode(type(module).train):  # a parent's `train` would call it
                     module.__dict__["train"] = partial(nn.Module.train, module)
             if not traced:
-                for tensor in (*self.buffers, *snapshot.tensors):
+                for tensor in self.held_tensors():
                     if id(tensor) not in self.statistics:
                         self.before_writing(tensor)
                 for parameter, _, _ in switches:
@@ -258,7 +262,7 @@ class ModelState:
         """Whether the model holds anything that it did not hold before."""
         if self._old_values and any(
             self.on_cpu(x).untyped_storage()._cdata in self._old_values
-            for x in (*self.buffers, *self._snapshot.tensors)
+            for x in self.held_tensors()
             if not x.is_meta and x.layout is torch.strided
         ):
             return True
