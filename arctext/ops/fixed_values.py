@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 _CHUNK = 2**18  # a long table is read and written piece by piece, to keep memory small
-_FEW = 64
+_FEW, _SAMPLED = 64, 2**14
 _separator = re.compile(r"(?<=[0-9fF])\s*[-,]")
 _has_only_usual_characters = re.compile(r"[-0-9.e+*inf]*").fullmatch
 _run = re.compile(
@@ -217,8 +217,10 @@ def _words(firsts: "np.ndarray", lasts: "np.ndarray", counts: "np.ndarray", exac
 
 
 def _formatted(form: str, values: "np.ndarray") -> "np.ndarray":
-    """Most tables hold few distinct values, so each is written once."""
+    """Many tables hold few distinct values, and then each is written once."""
     import numpy as np
 
-    distinct, places = np.unique(values, return_inverse=True) if len(values) > _FEW else (values, slice(None))
+    sample = values[:_SAMPLED]
+    repeats = len(values) > _FEW and 2 * len(np.unique(sample)) < len(sample)
+    distinct, places = np.unique(values, return_inverse=True) if repeats else (values, slice(None))
     return np.array((f"{form} " * len(distinct) % tuple(distinct.tolist())).split(), dtype=object)[places]
