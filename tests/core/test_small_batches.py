@@ -64,7 +64,12 @@ def refusing(x):
     return x.tanh()
 
 
+def if_whole(count, x):
+    return x.tanh() if type(count) is int else x
+
+
 HARMLESS = {
+    "type in a helper": lambda x: if_whole(x.shape[0], x),
     "same": lambda x: x.tanh() if x.shape[0] == 1 else torch.tanh(x),
     "squeezed": lambda x: x.tanh()[0] if len(x) == 1 else x.tanh(),
     "another formula": lambda x: 2 * (2 * x).sigmoid() - 1 if x.shape[0] == 1 else x.tanh(),

@@ -8,7 +8,7 @@ import dis
 import operator
 from collections.abc import Callable
 from functools import lru_cache
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import torch
@@ -26,13 +26,16 @@ class BatchWatch:
         self.was_read = False
         self.doubts: dict[int, str] = {}  # each batch size, with the place that first set it apart
         self._locate = locate
+        self._asks_for_types: dict[CodeType, bool] = {}
         self._shapes: dict[Shape, torch.Size] = {}
 
     def shape(self, sizes: Shape, reader: FrameType) -> torch.Size:
         """A shape as the code in that frame gets it."""
         if reader.f_globals.get("__name__", "").startswith(_NOT_A_MODEL):
             return torch.Size(sizes)
-        if "type" in reader.f_code.co_names and _asks_for_types(reader.f_code) and any(map(batched, sizes)):
+        if reader.f_code not in self._asks_for_types:
+            self._asks_for_types[reader.f_code] = any(map(_asks_for_types, _reached(reader)))
+        if self._asks_for_types[reader.f_code] and any(map(batched, sizes)):
             self.doubt(1)  # `type(size) is int` must hold, so this reader gets the plain number
             return torch.Size(sizes)
         if is_named(sizes):  # to compare such a shape with others would add conditions
@@ -53,9 +56,27 @@ class BatchWatch:
             self.doubts[batch] = self._locate()
 
 
+def _reached(frame: FrameType) -> list[CodeType]:
+    """The frame's code, and that of the functions and methods that it names, that those name, and so on."""
+    owner = type(frame.f_locals.get("self"))
+    found = [(frame.f_code, frame.f_globals)]
+    seen = {frame.f_code}
+    for code, scope in found:
+        for name in code.co_names:
+            for function in scope.get(name), getattr(owner, name, None):
+                if type(function) is not FunctionType or function.__code__ in seen:
+                    continue
+                if not str(function.__module__).startswith(_NOT_A_MODEL):
+                    seen.add(function.__code__)
+                    found.append((function.__code__, function.__globals__))
+    return [code for code, _ in found]
+
+
 @lru_cache(maxsize=256)
 def _asks_for_types(code: CodeType) -> bool:
     """Whether it calls the builtin `type` and names `int`."""
+    if "type" not in code.co_names:  # at once, since reading the instructions is slow
+        return False
     return {"type", "int"} <= {x.argval for x in dis.get_instructions(code) if x.opname == "LOAD_GLOBAL"}
 
 
