@@ -12,15 +12,14 @@ from torch.nn import functional as F
 
 from arctext.pytorch.trials import Steady
 
-_RELUS = {F.relu, torch.relu, Tensor.relu}
-_RELUS_IN_PLACE = {torch.relu_, Tensor.relu_}
+_RELUS = {F.relu, torch.relu, Tensor.relu, torch.relu_, Tensor.relu_}
 _RAMP = 0.1  # its width, for values of unit variance
 
 
 class Ramped(Steady):
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         result = super().__torch_function__(func, types, args, kwargs)
-        if (func in _RELUS or func in _RELUS_IN_PLACE) and result.requires_grad:
+        if func in _RELUS and result.requires_grad:
             ramp = result.detach().mul(1 / _RAMP).clamp_(max=1)
             result.register_hook(lambda gradient: None if gradient is None else gradient * ramp)
         return result

@@ -63,12 +63,16 @@ def mutated(text, rng):
 
 def fuzz_texts(seeds, count, rng):
     """Damaged copies of valid texts."""
+    return outcomes_of((mutated(rng.choice(seeds), rng) for _ in range(count)), check_builds_and_runs)
+
+
+def outcomes_of(texts, check):
+    """Counts the refusals, and what `check` says of each new architecture."""
     outcomes, seen = Counter(), set()
-    for _ in range(count):
-        text = mutated(rng.choice(seeds), rng)
+    for text in texts:
         try:
             arch = arctext.parse(text)
-            outcomes["parsed" if arch in seen else check_builds_and_runs(arch)] += 1
+            outcomes["parsed" if arch in seen else check(arch)] += 1
             seen.add(arch)
         except arctext.ArcTextError as error:
             assert str(error)

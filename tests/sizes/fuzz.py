@@ -1,10 +1,9 @@
 """Random formulas and conditions in texts with named sizes. Every outcome must be a result or an ArcTextError."""
 
 import re
-from collections import Counter
 
 import arctext
-from tests.core.fuzz import check_builds_and_runs
+from tests.core.fuzz import check_builds_and_runs, outcomes_of
 from tests.core.golden import golden_texts
 
 ATOMS = "H W L M B h H2 0 1 2 3 4 7 32 1024 99999999999 12345701".split()
@@ -37,23 +36,11 @@ def changed(text, rng):
 
 def fuzz_formulas(count, rng):
     """A text that is accepted must run, with the shapes that it states, at sizes for which it says it holds."""
-    outcomes, seen = Counter(), set()
     seeds = [text for text in golden_texts().values() if "holds:" in text]
-    for _ in range(count):
-        text = changed(rng.choice(seeds), rng)
-        try:
-            arch = arctext.parse(text)
-            if arch not in seen:
-                seen.add(arch)
-                assert arctext.parse(arch.text) == arch, "the text is not canonical"
-                sizes = arch.sizes_near({name: rng.randint(1, 40) for name in arch.sizes})
-                outcomes[check_builds_and_runs(arctext.resize(arch, sizes) if sizes else arch)] += 1
-            else:
-                outcomes["parsed"] += 1
-        except arctext.ArcTextError as error:
-            assert str(error)
-            outcomes["refused"] += 1
-        except Exception as error:
-            error.add_note(text)
-            raise
-    return outcomes
+
+    def check(arch):
+        assert arctext.parse(arch.text) == arch, "the text is not canonical"
+        sizes = arch.sizes_near({name: rng.randint(1, 40) for name in arch.sizes})
+        return check_builds_and_runs(arctext.resize(arch, sizes) if sizes else arch)
+
+    return outcomes_of((changed(rng.choice(seeds), rng) for _ in range(count)), check)

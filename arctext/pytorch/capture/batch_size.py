@@ -26,16 +26,16 @@ class BatchWatch:
         self.was_read = False
         self.doubts: dict[int, str] = {}  # each batch size, with the place that first set it apart
         self._locate = locate
-        self._asks_for_types: dict[CodeType, bool] = {}
+        self._needs_plain_sizes: dict[CodeType, bool] = {}
         self._shapes: dict[Shape, torch.Size] = {}
 
     def shape(self, sizes: Shape, reader: FrameType) -> torch.Size:
         """A shape as the code in that frame gets it."""
         if reader.f_globals.get("__name__", "").startswith(_NOT_A_MODEL):
             return torch.Size(sizes)
-        if reader.f_code not in self._asks_for_types:
-            self._asks_for_types[reader.f_code] = any(map(_asks_for_types, _reached(reader)))
-        if self._asks_for_types[reader.f_code] and any(map(batched, sizes)):
+        if reader.f_code not in self._needs_plain_sizes:
+            self._needs_plain_sizes[reader.f_code] = any(map(_asks_for_types, _reached(reader)))
+        if self._needs_plain_sizes[reader.f_code] and any(map(batched, sizes)):
             self.doubt(1)  # `type(size) is int` must hold, so this reader gets the plain number
             return torch.Size(sizes)
         if is_named(sizes):  # to compare such a shape with others would add conditions

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import torch
@@ -36,6 +37,12 @@ def check_small_batches(
     if arch.sizes:
         arguments = arguments.at_sizes(arch.sizes, keep_names=False)
     rebuilt = build_without_weights(arch)
+
+    @cache
+    def usual_weights() -> list[int]:
+        """`captured` may come from two runs, after which its weights are in another order."""
+        return _ids_in_order_of_use(capture_at(model, arguments, BATCH))
+
     for batch in sorted(doubts)[:_MOST_TRIED]:
         with suppress(ArcTextError):
             try:
@@ -43,8 +50,7 @@ def check_small_batches(
             except ModelError:
                 continue  # the model takes no such batch, so the text cannot give another result
             texts = own.architecture, capture_at(rebuilt, arguments, batch).architecture
-            # `captured` may come from two runs, after which its weights are in another order.
-            has_same_weights = _ids_in_order_of_use(own) == _ids_in_order_of_use(capture_at(model, arguments, BATCH))
+            has_same_weights = _ids_in_order_of_use(own) == usual_weights()
             if has_same_weights and (texts[0] == texts[1] or simplify(texts[0]) == simplify(texts[1])):
                 continue
         if not _agrees(model, arguments, captured, training, batch):
