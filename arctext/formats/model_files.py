@@ -92,4 +92,7 @@ def export(arch: Architecture, path: StrPath, weights: Mapping[str, Tensor] | St
         raise ArcTextError(f"export takes an Architecture, not {type(arch).__name__}; arctext.describe makes one")
     with needs_extra("onnx"):
         from arctext.formats.onnx.exporting import write_onnx
-    write_onnx(arch, path, load_weights(weights) if isinstance(weights, str | os.PathLike) else weights)
+        from arctext.learned.carrying import fitted
+    if isinstance(weights, str | os.PathLike):
+        weights = load_weights(weights)
+    write_onnx(arch, path, None if weights is None else fitted(weights, arch))

@@ -13,7 +13,7 @@ import torch
 from arctext import limits
 from arctext.errors import ArcTextError
 from arctext.files import StrPath, read_text, replacing
-from arctext.learned.slots import load_weights, save_weights
+from arctext.learned.slots import load_weights, save_weights, text_of, with_text
 
 State = dict[str, torch.Tensor]
 
@@ -77,11 +77,14 @@ def read_checkpoint(path: StrPath) -> State:
     The files are mapped into memory one by one, so that no copy of them is held.
     """
     state: State = {}
+    text = None
     for file in checkpoint_files(path):
-        state.update(_tensors(_read_file(file), "", _MOST_LEVELS, set()))
+        contents = _read_file(file)
+        state.update(_tensors(contents, "", _MOST_LEVELS, set()))
+        text = text or text_of(contents)
     if not state:
         raise ArcTextError(f"{path} holds no state_dict. If it holds a whole module, save its state_dict instead.")
-    return state
+    return with_text(state, text)
 
 
 def _read_file(path: Path) -> Any:
@@ -144,4 +147,4 @@ def _unshared(state: State) -> State:
         storage = value.untyped_storage().data_ptr()
         result[key] = value.clone() if storage in seen else value
         seen.add(storage)
-    return result
+    return with_text(result, text_of(state))

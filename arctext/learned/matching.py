@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from arctext.architecture import Architecture
 from arctext.errors import ArcTextError, first_of, suggestion
+from arctext.learned.carrying import carried
 from arctext.learned.checkpoints import State
+from arctext.learned.slots import text_of
 
 COUNTER = "num_batches_tracked"
 _SAMPLED_KEYS = 8
@@ -36,6 +39,8 @@ class Found(NamedTuple):
 def find_weights(state: State, model: nn.Module, key: str | None = None) -> Found:
     """`key` chooses among several copies of the model, such as `state_dict_ema`; "." is the top level."""
     own = model.state_dict(keep_vars=True)
+    if text := text_of(own):
+        state = dict(carried(state, Architecture.from_canonical(text)))
     attempts = sorted([_Attempt(state, own, *prefixes) for prefixes in _prefixes(state, own)], key=_Attempt.rank)
     whole = list({x.prefix: x for x in reversed(attempts) if not x.faults}.values())[::-1]
     if not whole:
@@ -45,18 +50,32 @@ def find_weights(state: State, model: nn.Module, key: str | None = None) -> Foun
         more = f" and {len(faults) - 3} more" if len(faults) > 3 else ""
         raise ArcTextError(f"the checkpoint does not fit the source: {', '.join(faults[:3])}{more}")
     names = [x.prefix.rstrip(".") for x in whole]
-    wanted = key and key.strip().strip(".")
-    chosen = [x for x, name in zip(whole, names) if key is None or name == wanted or name.startswith(f"{wanted}.")]
-    if not chosen:
-        hint = suggestion(wanted or "", names) or f"; it has them under {', '.join(name or '.' for name in names[:8])}"
-        raise ArcTextError(f"the checkpoint has no weights for the source under {key!r}{hint}")
+    chosen = whole[0] if key is None else whole[names.index(_chosen_prefix(key, names))]
     used = {name for x in whole for name in x.taken.values()}
     return Found(
-        {name: state[saved] for name, saved in chosen[0].taken.items()},
-        chosen[0].prefix.rstrip("."),
-        [name for x, name in zip(whole, names) if x is not chosen[0] and key is None],
+        {name: state[saved] for name, saved in chosen.taken.items()},
+        chosen.prefix.rstrip("."),
+        names[1:] if key is None else [],
         [name for name in state if name not in used and not name.endswith(COUNTER)],
     )
+
+
+def _chosen_prefix(key: str, prefixes: list[str]) -> str:
+    """The one copy of the model that lies at or under the key."""
+    wanted = key.strip().strip(".")
+    if wanted in prefixes:
+        return wanted
+    below = [prefix for prefix in prefixes if prefix.startswith(f"{wanted}.")]
+    if len(below) > 1:
+        choices = " or --key ".join(below[:8])
+        raise ArcTextError(
+            f"the checkpoint has the source's weights {len(below)} times under {key!r}: give --key {choices}"
+        )
+    if not below:
+        listed = ", ".join(prefix or "." for prefix in prefixes[:8])
+        hint = suggestion(wanted, prefixes) or f"; it has them under {listed}"
+        raise ArcTextError(f"the checkpoint has no weights for the source under {key!r}{hint}")
+    return below[0]
 
 
 def _prefixes(state: State, own: State) -> list[tuple[str, str]]:

@@ -22,7 +22,7 @@ from arctext.learned.evaluation import assign, evaluate
 from arctext.learned.expressions import Weight, held_tensors
 from arctext.learned.matching import COUNTER
 from arctext.learned.pairing import Pairing, pair
-from arctext.learned.slots import held_weights, slot_weights
+from arctext.learned.slots import held_weights, slot_weights, text_of, with_text
 from arctext.pytorch.build import build
 from arctext.pytorch.capture.aliases import storage_groups
 from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments
@@ -99,7 +99,8 @@ def port_state(
     with _Porting(source, target, arguments, training, ignore) as porting:
         report = porting.carry()
         copies = _in_precision(porting.slots, precise) if precise else {}
-    return {key: copies.get(x, x).detach() for key, x in target.state_dict(keep_vars=True).items()}, report
+    filled = target.state_dict(keep_vars=True)
+    return with_text({key: copies.get(x, x).detach() for key, x in filled.items()}, text_of(filled)), report
 
 
 def _load(model: nn.Module, state: State, may_replace: bool) -> dict[Tensor, Tensor]:
@@ -124,7 +125,7 @@ def _loads_in_its_own_way(module: nn.Module) -> bool:
     """Whether it has code of its own for loading, which may change the values."""
     methods = type(module).load_state_dict, type(module)._load_from_state_dict
     has_hooks = module._load_state_dict_pre_hooks or module._load_state_dict_post_hooks
-    return bool(has_hooks) or not all(method.__module__.startswith("torch.") for method in methods)
+    return bool(has_hooks) or not all(method.__module__.startswith(("torch.", "arctext.")) for method in methods)
 
 
 def _in_precision(slots: list[tuple[Weight, Weight]], precise: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:

@@ -1,7 +1,8 @@
 """A model's learned values, keyed by unit."""
 
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
@@ -17,6 +18,8 @@ from arctext.ops import PARAMETER, STATISTIC, Node, Shape
 from arctext.rules.simplifying.pipeline import simplified, simplifying_rules
 
 Tensor = torch.Tensor
+
+TEXT_KEY = "arctext"  # under which metadata holds the text that some weights were made for
 
 
 class Slot(NamedTuple):
@@ -61,9 +64,28 @@ def learned_tensors(captured: Captured) -> list[Tensor]:
 def held_weights(captured: Captured, copies: bool = True) -> dict[str, Tensor]:
     """The model's learned values, in the text's layout. Unless they are `copies`, they may share its memory."""
     found = slot_weights(captured).items()
-    if not copies:
-        return {key: evaluate(weight) for key, weight in found}
-    return {key: evaluate(weight).clone(memory_format=torch.contiguous_format) for key, weight in found}
+    if copies:
+        state = {key: evaluate(weight).clone(memory_format=torch.contiguous_format) for key, weight in found}
+    else:
+        state = {key: evaluate(weight) for key, weight in found}
+    return with_text(state, captured.architecture.text)
+
+
+def with_text(state: Mapping[str, Tensor], text: str | None) -> dict[str, Tensor]:
+    """The same tensors, with the text that they were made for in the `_metadata` that torch gives a state_dict."""
+    if text is None:
+        return dict(state)
+    marked: Any = OrderedDict(state)
+    marked._metadata = {"": {TEXT_KEY: text}}
+    return marked
+
+
+def text_of(state: object) -> str | None:
+    """The text that some weights were made for, if they say."""
+    metadata = getattr(state, "_metadata", None)
+    own = metadata.get("") if isinstance(metadata, Mapping) else None
+    text = own.get(TEXT_KEY) if isinstance(own, Mapping) else None
+    return text if isinstance(text, str) else None
 
 
 def check_fit(state: Mapping[str, Tensor], shapes: Mapping[str, Shape]) -> None:
@@ -82,9 +104,11 @@ def check_fit(state: Mapping[str, Tensor], shapes: Mapping[str, Shape]) -> None:
 
 def save_weights(state: Mapping[str, Tensor], path: StrPath) -> None:
     """Writes `state`, a mapping of keys to tensors such as `weights` gives, to the safetensors file at `path`."""
+    text = text_of(state)
+    metadata = {TEXT_KEY: text} if text else None
     with replacing(path) as scratch:
         try:
-            safetensors.torch.save_file({key: value.contiguous() for key, value in state.items()}, scratch)
+            safetensors.torch.save_file({key: value.contiguous() for key, value in state.items()}, scratch, metadata)
         except safetensors.SafetensorError as error:
             raise ArcTextError(f"cannot write {path}: {error}") from None
 
@@ -92,6 +116,8 @@ def save_weights(state: Mapping[str, Tensor], path: StrPath) -> None:
 def load_weights(path: StrPath) -> dict[str, Tensor]:
     """Reads a safetensors file. It runs no code."""
     try:
-        return safetensors.torch.load_file(path)
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+        return with_text(safetensors.torch.load_file(path), metadata.get(TEXT_KEY))
     except (OSError, safetensors.SafetensorError) as error:
         raise ArcTextError(f"cannot read {path} as safetensors: {error}") from None

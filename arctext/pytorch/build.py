@@ -17,7 +17,8 @@ from arctext.architecture import Architecture, parse
 from arctext.errors import ArcTextError, LimitError
 from arctext.files import StrPath
 from arctext.graph.shapes import at_batch
-from arctext.learned.slots import check_fit, load_weights, weight_shapes
+from arctext.learned.carrying import carried, fitted
+from arctext.learned.slots import TEXT_KEY, load_weights, weight_shapes
 from arctext.pytorch.capture.arguments import Arguments
 from arctext.pytorch.codegen.program import module_source
 from arctext.pytorch.uninitialised import SkipInitialising, without_weights
@@ -36,8 +37,7 @@ def build(arch: Architecture, weights: Mapping[str, torch.Tensor] | StrPath | No
     if isinstance(weights, str | os.PathLike):
         weights = load_weights(weights)
     if weights is not None:
-        weights = {key: value for key, value in weights.items() if not key.endswith(".num_batches_tracked")}
-        check_fit(weights, shapes)
+        weights = fitted(weights, arch)
     try:
         with SkipInitialising() if weights else nullcontext():
             module = _network_class(arch)()
@@ -72,6 +72,14 @@ class _Rebuilt(nn.Module):
         if kwargs and not self._takes_keywords:
             kwargs = {name: value for name, value in kwargs.items() if Arguments((value,), {}).tensors()}
         return super().__call__(*args, **kwargs)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]][TEXT_KEY] = self.architecture.text
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        return super().load_state_dict(carried(state_dict, self.architecture), strict, assign)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return unfilled_network, (self.architecture.text,), self.__getstate__()

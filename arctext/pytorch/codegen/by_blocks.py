@@ -34,6 +34,10 @@ def code(arch: Architecture, *, blocks: bool = False) -> str:
 def block_weights(arch: Architecture, weights: Mapping[str, Value]) -> dict[str, Value]:
     """`arctext.block_weights`, once any name has been opened."""
     check_architecture(arch, "block_weights")
+    if hasattr(weights, "_metadata"):  # they may have been made for another text
+        from arctext.learned.carrying import carried  # not at the top: it imports torch
+
+        weights = carried(weights, arch)
     return BlockProgram(arch).renamed(weights)
 
 
