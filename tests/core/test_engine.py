@@ -2,6 +2,7 @@
 
 import pickle
 
+import pytest
 import torch
 import torchvision
 from torch import nn
@@ -39,6 +40,44 @@ def test_a_rule_set_from_outside_runs_through_the_engine():
     assert arctext.code(arch) == code
     x = torch.randn(3, 4)
     torch.testing.assert_close(arctext.build(result, held_weights(Captured(result, weights)))(x), wanted(x))
+
+
+def narrower(build, node):
+    if node.attrs["channels"] == 8:
+        return build.make(ops.CONV, *node.inputs, **node.attrs | {"channels": 4})
+
+
+def convolutions(width, activation=nn.ReLU, *last):
+    return nn.Sequential(nn.Conv2d(3, width, 3), nn.BatchNorm2d(width), activation(), *last, nn.Conv2d(width, 2, 1))
+
+
+@pytest.mark.parametrize(
+    ("rules", "wanted"),
+    [
+        ({ops.CONV: [narrower]}, convolutions(4)),
+        ({ops.RELU: [lambda build, node: build.make(ops.PRELU, *node.inputs)]}, convolutions(8, nn.PReLU)),
+        ({ops.RELU: [lambda build, node: build.make(ops.TANH, node)]}, convolutions(8, nn.ReLU, nn.Tanh())),
+    ],
+)
+def test_a_rule_may_change_sizes_add_weights_and_build_on_its_node(rules, wanted):
+    result = rewritten(arctext.describe(convolutions(8), input_size=(3, 5, 5)), RuleSet(rules))
+    assert arctext.parse(result.text) == arctext.describe(wanted, input_size=(3, 5, 5))
+
+
+@pytest.mark.parametrize(
+    ("rules", "cause"),
+    [
+        ({ops.CONV: [narrower]}, "without weights"),
+        ({ops.RELU: [lambda build, node: build.make(ops.PRELU, *node.inputs)]}, "PReLU without weights"),
+        ({ops.RELU: [lambda build, node: build.make(ops.TANH, build.make(ops.RELU, *node.inputs))]}, "never ends"),
+        ({ops.RELU: [lambda build, node: build.make(ops.SUM, *node.inputs, axes=(1,))]}, "size of the weights"),
+        ({ops.RELU: [lambda build, node: build.make(ops.CAST, *node.inputs, dtype="Int")]}, "no valid network"),
+    ],
+)
+def test_rules_that_give_no_network(rules, cause):
+    arch, weights = capture(convolutions(8), input_size=(3, 5, 5))
+    with pytest.raises(arctext.ArcTextError, match=cause):
+        rewritten(arch, RuleSet(rules), weights)
 
 
 def behaviour(arch, other):
