@@ -12,6 +12,7 @@ from arctext.analysis.edits import Edit, find_edits
 from arctext.analysis.fixing import stated_sizes
 from arctext.analysis.graphs import check_architecture
 from arctext.analysis.labels import module_name, node_label, value_text
+from arctext.analysis.outputs import in_order_of
 from arctext.analysis.places import Places
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError, suggestion
@@ -135,7 +136,8 @@ def diff(first: Architecture, second: Architecture, ignore: str | Iterable[str] 
 
 def substance(first: Architecture, second: Architecture, rules: RuleSet, ignored: set[str]) -> Diff:
     """The changes that are left once both are simplified, also by these rules. Their places are in the given texts."""
-    a, b = (simplified(arch, SPELLING + rules) for arch in (first, second))
+    a = simplified(first, SPELLING + rules)
+    b = simplified(second, in_order_of(first, second) + SPELLING + rules)
     return _compared(first, second, a, b, ignored)
 
 
