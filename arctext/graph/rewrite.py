@@ -18,7 +18,7 @@ from arctext.graph.sorting import topological
 Weights = dict[Node, dict[str, Any]]
 Replacements = dict[Node, Node]
 Rule = Callable[["Builder", Node], Node | None]
-Pass = Callable[["Builder", list[Node]], Replacements]
+Pass = Callable[["Builder", list[Node]], Replacements | None]
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ def rewrite(nodes: list[Node], rule_set: RuleSet, weights: Weights | None = None
         replacements.clear()
         for stage in rule_set.stages:
             for find in stage:
-                replacements.update(find(builder, nodes))
+                replacements.update(find(builder, nodes) or {})
             if replacements:
                 break
         if not replacements:

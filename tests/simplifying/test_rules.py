@@ -34,7 +34,7 @@ def grouped_by_hand(x):
 
 
 def padded_by_hand(x):
-    mask = torch.where((x[:, None, None, :, 0] > -9) & SEEN, 0, torch.finfo().min)
+    mask = torch.where((x[:, None, None, :, 0] > -9) & SEEN, 0, -math.inf)
     return F.dropout((heads(x) @ heads(x.cos()).mT * 0.5 + mask).softmax(-1), 0.1, False) @ heads(x)
 
 
@@ -67,6 +67,10 @@ SAME = {
                 heads(x), heads(x.cos()), heads(x), (x[:, None, None, :, 0] > -9) & SEEN
             )
         ),
+    ],
+    "the least number for hidden keys": [
+        function(lambda x: (x @ x.cos().mT).masked_fill(x[:, None, :, 0] < -9, torch.finfo().min).softmax(-1) @ x),
+        function(lambda x: F.scaled_dot_product_attention(x, x.cos(), x, ~(x[:, None, :, 0] < -9), scale=1)),
     ],
     "a scale for each head": [
         Model(lambda m, x: (heads(x) @ heads(x.sin()).mT * m.scale).softmax(-1) @ heads(x), scale=parameter(2, 1, 1)),

@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from arctext.graph.fields import FLOAT32_MAX
+from arctext.graph.fields import FLOAT32_MAX, number_text
 from arctext.ops import (
     BOOL,
     CAST,
@@ -40,6 +40,10 @@ def _write_constant(site: Site) -> str:
         dtype = "" if node.dtype == FLOAT else f", dtype={DTYPES[node.dtype]}"
         return f"{like}.new_full({literal(node.shape)}, {typed(values, node.dtype)}{dtype})"
     runs = fixed_values.spaced(values)
+    _, low, high, _ = fixed_values.summary(values)
+    holds_bound = max(-low, high) == FLOAT32_MAX and not site.attrs["exact"]
+    if holds_bound:  # it stands for the end of the module's own range, to which infinity is clamped
+        runs = runs.replace(number_text(FLOAT32_MAX), "inf")
     lines = re.findall(r".{1,100}(?: |$)", runs)
     text = repr(runs) if len(lines) == 1 else "\n" + textwrap.indent("\n".join(map(repr, lines)), "    ")
     if site.attrs["exact"] and node.dtype == FLOAT:  # it is no buffer, since `half()` would round one
@@ -49,8 +53,7 @@ def _write_constant(site: Site) -> str:
     site.setup.append(
         f'self.register_buffer("{node.name}", table({text}, {literal(node.shape)}, {dtype}), persistent=False)'
     )
-    _, low, high, _ = fixed_values.summary(values)
-    if max(-low, high) == FLOAT32_MAX:  # `half()` makes such a value infinite
+    if holds_bound:
         return f"{site.attribute}.clamp({typed(-FLOAT32_MAX, FLOAT)}, {typed(FLOAT32_MAX, FLOAT)})"
     return site.attribute
 

@@ -83,10 +83,11 @@ def _features_read(pieces: Pieces, offset: int, count: int, inner: int) -> np.nd
     span = sum([(size - 1) * stride for size, stride in along]) // inner
     if offset % inner + sum(within) >= inner or not is_aligned or offset // inner % count + span >= count:
         return None
-    return _positions([(size, stride // inner) for size, stride in along], offset // inner % count)
+    return listed_positions([(size, stride // inner) for size, stride in along], offset // inner % count)
 
 
-def _positions(pieces: Sequence[tuple[int, int]], offset: int) -> np.ndarray:
+def listed_positions(pieces: Sequence[tuple[int, int]], offset: int) -> np.ndarray:
+    """The positions that some pieces count through."""
     positions = np.array([offset])
     for size, stride in pieces:
         positions = np.add.outer(positions, np.arange(size) * stride).ravel()
@@ -106,7 +107,7 @@ def _renumbered(
             along.append((size, int(np.searchsorted(kept, features[0] + stride // inner)) - first))
             stride = along[-1][1] * inner
         new.append((size, stride))
-    if not np.array_equal(_positions(along, first), np.searchsorted(kept, features)):
+    if not np.array_equal(listed_positions(along, first), np.searchsorted(kept, features)):
         return None
     offset = (view.offset // (inner * count) * len(kept) + first) * inner + view.offset % inner
     return View(part, view.shape, coalesced(new), offset)

@@ -11,6 +11,7 @@ from arctext.graph.rewrite import Builder
 from arctext.graph.shapes import batched
 from arctext.ops.endpoints import fill_of, is_table
 from arctext.rules.simplifying.fixed_tensors import constant, values_of
+from arctext.rules.simplifying.fused import listed_positions
 from arctext.rules.simplifying.linear_maps import without_scalar
 from arctext.rules.strided import (
     MOVEMENT,
@@ -22,6 +23,7 @@ from arctext.rules.strided import (
     reshaped,
     transposed,
     unmoved,
+    view_through,
     whole,
 )
 
@@ -58,14 +60,14 @@ def attention_by_hand(build: Builder, node: Node) -> Node | None:
         query, key = scores.inputs[0], transposed(build, scores.inputs[1])
         value = transposed(build, node.inputs[0]) if side else node.inputs[1]
         value = build.make(ops.EXPAND, value, size=(*node.shape[:-2], *value.shape[-2:]))
-        scale, masks = _scale_and_masks(build, before)
+        scale, mask = _scale_and_mask(build, before)
         if is_swapped:
-            query, key, masks = key, query, [transposed(build, mask) for mask in masks]
+            query, key, mask = key, query, mask and transposed(build, mask)
         if before[1:] and before[1].op is ops.MUL:
             query = build.make(ops.MUL, query, *[x for x in before[1].inputs if x is not scores])
         query = build.make(ops.EXPAND, query, size=(*batch, *query.shape[-2:]))
         operands = [query, key, reshaped(build, value, (*batch, *value.shape[-2:]))]
-        operands += [build.make(ops.ADD, *masks)] if masks else []
+        operands += [mask] if mask else []
         result = build.make(ops.ATTENTION, *operands, scale=scale)
         return reshaped(build, transposed(build, result) if side else result, node.shape)
     return None
@@ -131,29 +133,33 @@ def _from_scores(node: Node, most: int) -> list[Node] | None:
     return [*found[0], node] if len(found) == 1 else None  # of two products, neither is the attention's own
 
 
-def _scale_and_masks(build: Builder, steps: list[Node]) -> tuple[float, list[Node]]:
+def _scale_and_mask(build: Builder, steps: list[Node]) -> tuple[float, Node | None]:
     """What the steps multiply the scores by, and what they add to them, in the scores' own layout."""
-    scale, masks = 1.0, list[Node]()
+    scale, mask = 1.0, None
     for at, step in enumerate(steps[1:], 1):
-        added = []
+        others = [x for x in step.inputs if x is not steps[at - 1]]
         if step.op is ops.MUL:
             scale *= step.attrs["scalar"]
-            masks = [build.make(ops.MUL, mask, scalar=step.attrs["scalar"]) for mask in masks]
-        elif step.op is ops.ADD:  # a number that is added to every score changes nothing
-            added = [x for x in step.inputs if x is not steps[at - 1]]
+            mask = mask and build.make(ops.MUL, mask, scalar=step.attrs["scalar"])
+        elif step.op is ops.ADD and others:  # a number that is added to every score changes nothing
+            terms = [_as_scores(build, x, steps[: at + 1]) for x in others]
+            mask = build.make(ops.ADD, *terms, *filter(None, [mask]))
         elif step.op is ops.WHERE:
-            zero = build.make(ops.CONSTANT, size=(), values=0.0)
-            added = [
-                build.make(ops.WHERE, step.inputs[0], *[zero if x is steps[at - 1] else x for x in step.inputs[1:]])
-            ]
-        for mask in added:
-            mask = build.make(ops.EXPAND, mask, size=step.shape)
-            for earlier in reversed(steps[1:at]):
-                if earlier.op is ops.PERMUTE:
-                    mask = build.make(ops.PERMUTE, mask, axes=tuple(np.argsort(earlier.attrs["axes"]).tolist()))
-                mask = reshaped(build, mask, earlier.inputs[0].shape)
-            masks.append(mask)
-    return scale, masks
+            kept = mask or build.make(ops.CONSTANT, size=(), values=0.0)
+            operands = [kept if x is steps[at - 1] else _as_scores(build, x, steps[: at + 1]) for x in step.inputs]
+            mask = build.make(ops.WHERE, *operands)
+    return scale, mask
+
+
+def _as_scores(build: Builder, operand: Node, steps: list[Node]) -> Node:
+    """An operand of the last step, moved back to the layout of the first."""
+    operand = build.make(ops.EXPAND, operand, size=steps[-1].shape)
+    for step in reversed(steps[1:]):
+        if step.op is ops.PERMUTE:
+            operand = build.make(ops.PERMUTE, operand, axes=tuple(np.argsort(step.attrs["axes"]).tolist()))
+        elif step.op is ops.RESHAPE:
+            operand = reshaped(build, operand, step.inputs[0].shape)
+    return operand
 
 
 def scale_into_attention(build: Builder, node: Node) -> Node | None:
@@ -161,26 +167,57 @@ def scale_into_attention(build: Builder, node: Node) -> Node | None:
     width, scale = node.inputs[0].shape[-1], node.attrs["scale"]
     if batched(width):
         return None
-    (query, first), (key, second) = (without_scalar(build, x) for x in node.inputs[:2])
+    (query, first), (key, second) = (without_scalar(build, x, may_round=True) for x in node.inputs[:2])
     scale = (width**-0.5 if scale is None else scale) * first * second
     scale = None if math.isclose(scale, width**-0.5, rel_tol=1e-5) else float(f"{scale:.6g}")
     return build.replace(node, [query, key, *node.inputs[2:]], scale=scale)
 
 
 def plain_mask(build: Builder, node: Node) -> Node | None:
-    """A mask that adds 0 or the least number -> a Bool mask; the lower triangle -> causal; and all True -> no mask"""
+    """A mask that adds 0 or the least number -> a Bool mask; the lower triangle -> causal; and all True -> no mask
+
+    A query that sees no key gets zeros under a Bool mask, but the mean of the values if the least number hides them.
+    Where that can happen beside queries that do see keys, the added mask stays.
+    """
     if len(node.inputs) < 4:
         return None
     *operands, mask = node.inputs
     queries, keys = operands[0].shape[-2], operands[1].shape[-2]
     if mask.dtype == ops.FLOAT:
         seen = _seen(build, mask, _MOST_STEPS)
-        return seen and build.replace(node, [*operands, _at_least_2d(build, seen)])
+        if seen is None or (_is_finite_somewhere(mask) and _may_blind_a_query(_at_least_2d(build, seen))):
+            return None
+        return build.replace(node, [*operands, _at_least_2d(build, seen)])
     if fill_of(mask) == 1:
         return build.replace(node, operands)
     is_matrix = is_table(mask) and math.prod(mask.shape) == queries * keys and mask.shape[-2:] == (queries, keys)
     is_causal = is_matrix and np.array_equal(values_of(mask).reshape(queries, keys), np.tri(queries, keys))
     return build.replace(node, operands, causal=True) if is_causal else None
+
+
+def _is_finite_somewhere(mask: Node) -> bool:
+    """Whether an added mask that only hides keys may do so with a finite number."""
+    mask = unmoved(mask)
+    if mask.op is ops.CONSTANT:
+        values = values_of(mask)
+        return bool((np.isfinite(values) & (values < 0)).any())
+    return any(_is_finite_somewhere(x) for x in mask.inputs if x.dtype == ops.FLOAT)
+
+
+def _may_blind_a_query(seen: Node) -> bool:
+    """Whether a Bool mask may hide all keys from some queries of a sample, and not from others."""
+    view = view_through(seen)
+    axes = view.by_axis()
+    if axes is None:
+        return True
+    if not any(stride for _, stride in axes[-2]):
+        return False
+    if view.base.op is not ops.CONSTANT:
+        return True
+    table = np.broadcast_to(values_of(view.base), view.base.shape).ravel()
+    rows = [piece for axis in axes[:-1] for piece in axis if piece[1]]
+    positions = np.add.outer(listed_positions(rows, view.offset), listed_positions(axes[-1], 0))
+    return not table[positions].any(axis=1).all()
 
 
 def _at_least_2d(build: Builder, node: Node) -> Node:

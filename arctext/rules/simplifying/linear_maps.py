@@ -88,10 +88,10 @@ def product_as_linear(build: Builder, node: Node) -> Node | None:
     return build.make(ops.EXPAND, result if second else transposed(build, result), size=node.shape)
 
 
-def without_scalar(build: Builder, node: Node) -> tuple[Node, float]:
-    """A node as a product of a tensor and a number, looking through movement."""
+def without_scalar(build: Builder, node: Node, may_round: bool = False) -> tuple[Node, float]:
+    """A node as a product of a tensor and a number, looking through movement. An exact number needs `may_round`."""
     source = unmoved(node)
-    if source.op is not ops.MUL or source.attrs["exact"] or source.attrs["scalar"] == 1:
+    if source.op is not ops.MUL or source.attrs["scalar"] == 1 or (source.attrs["exact"] and not may_round):
         return node, 1.0
     return moved_alike(build, node, build.make(ops.MUL, *source.inputs)), source.attrs["scalar"]
 

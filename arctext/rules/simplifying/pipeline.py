@@ -9,6 +9,7 @@ from arctext.graph.rewrite import RuleSet, Weights, rewrite
 from arctext.rules.apply import copied
 from arctext.rules.exact import EXACT
 from arctext.rules.simplifying import fixed_tensors, formulas, fused, fused_attention, inference, linear_maps, picking
+from arctext.rules.simplifying.failures import forgiving, or_nothing
 from arctext.rules.simplifying.layout import lay_out
 from arctext.rules.simplifying.values import Placer
 
@@ -93,7 +94,7 @@ def simplified(arch: Architecture, rule_set: RuleSet, weights: Weights | None = 
     """Applies the exact rules, these and the layout pass until nothing changes. `weights` is extended to it."""
     if arch.conditions:
         raise ArcTextError("only a text for one size can be simplified; arctext.resize(arch, arch.sizes) gives one")
-    weights, rule_set = {} if weights is None else weights, EXACT + rule_set
+    weights, rule_set = {} if weights is None else weights, EXACT + forgiving(rule_set)
     result, is_unsure = _once(arch, rule_set, weights)
     # Where a layout hung on the spelling, it goes on until a text comes again, and takes the least of those that do.
     results = [result]
@@ -112,7 +113,7 @@ def _once(arch: Architecture, rule_set: RuleSet, weights: Weights) -> tuple[Arch
     nodes, placer = rewrite(nodes, rule_set, weights), Placer(weights)
     seen = [_fingerprint(nodes)]
     while seen[-1] not in seen[:-1] and len(seen) <= _MOST_ROUNDS:
-        nodes = rewrite(lay_out(nodes, placer), rule_set, weights)
+        nodes = rewrite(or_nothing(lay_out)(nodes, placer) or nodes, rule_set, weights)
         seen.append(_fingerprint(nodes))
     is_settled = seen[-1] == seen[-2]
     return Architecture.from_graph(inputs, nodes[-1], weights), placer.is_unsure or not is_settled
