@@ -60,7 +60,8 @@ def transposed(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, g
     return result + bias.reshape(-1, *[1] * len(before)) if lengthens and bias is not None else result
 
 
-def _torch_takes(window: Window) -> bool:
+def torch_pads(window: Window) -> bool:
+    """Whether torch's poolings take this padding themselves."""
     before = window.padding[::2]
     return _is_even(window) and all(2 * n <= k for n, k in zip(before, window.kernel))
 
@@ -76,7 +77,7 @@ def _to_last_window(x: Tensor, window: Window, ceil_mode: bool) -> list[int]:
 
 def max_pooled(x: Tensor, window: Window, ceil_mode: bool = False) -> Tensor:
     pool = getattr(F, f"max_pool{_axes(x, window)}d")
-    if _torch_takes(window):
+    if torch_pads(window):
         return pool(x, window.kernel, window.stride, window.padding[::2], window.dilation, ceil_mode)
     x = padded(x, _to_last_window(x, window, ceil_mode), value=-math.inf)
     return pool(x, window.kernel, window.stride, 0, window.dilation)
@@ -86,7 +87,7 @@ def averaged(x: Tensor, window: Window, counts_padding: bool, ceil_mode: bool = 
     """What lies beyond the padding, under `ceil_mode`, is never counted."""
     pool = getattr(F, f"avg_pool{_axes(x, window)}d")
     require(set(window.dilation) == {1}, "average pooling with a dilation is not described")
-    if _torch_takes(window):
+    if torch_pads(window):
         return pool(x, window.kernel, window.stride, window.padding[::2], ceil_mode, counts_padding)
     amounts = _to_last_window(x, window, ceil_mode)
     means = pool(padded(x, amounts), window.kernel, window.stride)

@@ -9,6 +9,7 @@ from arctext.graph.op import Attrs, Op
 from arctext.graph.shapes import Shape, check_fixed, require
 from arctext.ops.windows import WINDOW_FIELDS, window_counts, window_of
 
+EXACT_DENOMINATOR = 2**16  # a float holds a size times such a fraction without rounding
 _COUNTS = {"counts": lambda size: size[2:]}
 # Every digit of a factor is kept: the last ones decide which pixel is nearest.
 _FACTORS = Field(lambda text: tuple(map(read_number, split_parts(text))), lambda v: "-".join(map(repr, v)), ())
@@ -19,7 +20,7 @@ def scaled(size: int, factor: float) -> float:
     if not math.isfinite(factor):
         return factor
     numerator, denominator = factor.as_integer_ratio()
-    if isinstance(size, Formula) and denominator <= 2**16:
+    if isinstance(size, Formula) and denominator <= EXACT_DENOMINATOR:
         return size * numerator // denominator
     return int(size) * factor // 1
 

@@ -1,7 +1,8 @@
 """ONNX and Keras, against onnxruntime, Keras and the peers: python -m tests.benchmarks.formats [PART ...]
 
-The parts are exports, classifiers, others, nodes, round_trip, speed and keras. Files that are made once are kept in
-the folder that ARCTEXT_FILES names. `others` needs rapidocr, magika and huggingface_hub, and `speed` needs pnnx.
+The parts are exports, classifiers, others, nodes, resize, round_trip, stripped, speed and keras. Files that are made
+once are kept in the folder that ARCTEXT_FILES names. `others` needs rapidocr, magika and huggingface_hub, and `speed`
+needs pnnx.
 """
 
 import importlib.util
@@ -21,8 +22,8 @@ from arctext.formats.onnx.comparing import runtime_error
 from arctext.pytorch.uninitialised import SkipInitialising
 from tests.benchmarks.timing import command_seconds, seconds, table
 from tests.core.golden import golden_texts
-from tests.formats import node_cases
-from tests.formats.exports import TWELVE, export, model_and_inputs
+from tests.formats import node_cases, resizing
+from tests.formats.exports import TWELVE, export, model_and_inputs, stripped_round_trip
 from tests.formats.runtimes import error_between, rebuilt, runtime_outputs, untrainable
 
 FILES = Path(os.environ.get("ARCTEXT_FILES") or tempfile.mkdtemp())
@@ -135,6 +136,49 @@ def nodes():
     print(dict(counts))
 
 
+def resize():
+    """Every pair of sizes up to 64, 200 larger pairs and 200 factors, at fixed sizes and at free ones."""
+    path, cases = FILES / "resize.onnx", resizing.SMALL_PAIRS + resizing.larger_cases(200)
+    factors, sizes = (0.5, 0.75, 1.25, 1.5, 2.0, 2.25, 3.0, 41.0), range(1, 65)
+    wrong = Counter()
+    for options in resizing.TORCH_MODES:
+        found = [*resizing.miswritten(path, options, cases), *resizing.miswritten_at_free_sizes(path, options, cases)]
+        for factor in factors:
+            found += resizing.miswritten_by_factor(path, options, factor, sizes)
+        wrong["written"] += len(found)
+        print(options, len(found), found[:5], file=sys.stderr)
+    for attrs in resizing.ONNX_MODES:
+        found = list(resizing.misread(path, attrs, cases))
+        if not resizing.needs_one_size(attrs):
+            found += resizing.misread_at_free_sizes(path, attrs, cases)
+            for factor in factors[:-1]:
+                found += resizing.misread_by_factor(path, attrs, factor, sizes)
+        wrong["read"] += len(found)
+        print(attrs, len(found), found[:5], file=sys.stderr)
+    modes = f"{len(resizing.ONNX_MODES)} modes read and {len(resizing.TORCH_MODES)} written"
+    print(f"{modes}, on {len(cases)} cases each; differences and needless conditions: {dict(wrong)}")
+
+
+def _simplified(arch):
+    return arctext.simplify(arctext.resize(arch, arch.sizes) if arch.sizes else arch, inference=True)
+
+
+def stripped():
+    """The golden texts, read back from the nodes alone. Nor does the file say who wrote it."""
+    counts = Counter()
+    for name, text in golden_texts().items():
+        arch = arctext.parse(text)
+        if trip := stripped_round_trip(arch, FILES / "trip.onnx"):
+            again, error = trip
+            counts["exported"] += 1
+            counts["equal outputs"] += error is not None and error <= 1e-4
+            counts["random outputs"] += error is None
+            counts["same hash"] += again == arch
+            counts["same simplified hash"] += _simplified(again) == _simplified(arch)
+            print(name, error, again == arch, _simplified(again) == _simplified(arch), file=sys.stderr)
+    print(dict(counts))
+
+
 def _round_trip(arch, module, path):
     arctext.export(arch, path, module.state_dict())
     return arctext.load(path) == arch, runtime_error(path, arch, module) or 0.0
@@ -238,5 +282,5 @@ def keras():
 
 if __name__ == "__main__":
     FILES.mkdir(exist_ok=True)
-    for part in sys.argv[1:] or "exports classifiers others nodes round_trip speed keras".split():
+    for part in sys.argv[1:] or "exports classifiers others nodes resize round_trip stripped speed keras".split():
         globals()[part]()

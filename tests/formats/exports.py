@@ -2,9 +2,14 @@
 
 import warnings
 
+import onnx
 import torch
 import torchvision
 from torch import nn
+
+import arctext
+from arctext.formats.onnx.comparing import runtime_error
+from tests.formats.runtimes import rebuilt
 
 CNNS = "resnet18 mobilenet_v2 mobilenet_v3_small efficientnet_b0 shufflenet_v2_x0_5 squeezenet1_1 convnext_tiny".split()
 TWELVE = [*CNNS, "vit", "swin", "segmenter", "bert", "lstm"]
@@ -30,6 +35,15 @@ class Picking(nn.Module):
 
     def forward(self, x, mask=None, types=None):
         return (self.model(x) if mask is None else self.model(x, mask, types))[self.key]
+
+
+class Calling(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
 
 
 def trained_looking(model):
@@ -82,3 +96,20 @@ def export(model, inputs, path, *, dynamo=False, dynamic=False, **options):
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(model, inputs, path, input_names=names, dynamo=dynamo, verbose=False, **options)
     return path
+
+
+def stripped_round_trip(arch, path):
+    """What an export's bare nodes give, and the larger of both modules' errors. None if the export is refused."""
+    torch.manual_seed(0)
+    module = trained_looking(arctext.build(arch))
+    try:
+        arctext.export(arch, path, module.state_dict())
+    except arctext.UnsupportedError:
+        return None
+    model = onnx.load(path)
+    model.ClearField("metadata_props")
+    model.ClearField("producer_name")
+    onnx.save(model, path)
+    again = rebuilt(path)
+    errors = runtime_error(path, arch, module), runtime_error(path, again.architecture, again)
+    return again.architecture, None if None in errors else max(errors)

@@ -7,14 +7,20 @@ import torch
 
 import arctext
 
+onnxruntime.set_default_logger_severity(3)
 
-def runtime_outputs(model, inputs):
-    """A file with a fixed batch size is run on one such batch after another."""
+
+def runtime_session(model):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    session = onnxruntime.InferenceSession(source, options)
+    return onnxruntime.InferenceSession(source, options)
+
+
+def runtime_outputs(model, inputs):
+    """A file with a fixed batch size is run on one such batch after another."""
+    session = runtime_session(model)
     declared = session.get_inputs()
     arrays = [x.numpy().astype(np.int32) if d.type == "tensor(int32)" else x.numpy() for d, x in zip(declared, inputs)]
     size = declared[0].shape[0]

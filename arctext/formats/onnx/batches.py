@@ -77,22 +77,42 @@ class Batching:
         shape = self.shape(x)
         require(math.prod(shape) == math.prod(in_file), f"{shape} cannot be reshaped to {list(in_file)}")
         after = inner_of(x) * math.prod(shape[source + 1 :])  # how many values lie between two samples
-        places = []
+        places: list[tuple[Any, int]] = []
         for axis, size in enumerate(in_file):
             inner, rest = divmod(after, math.prod(in_file[axis + 1 :]))
             if not rest and size % (inner * self.baked) == 0:
                 places.append((axis, inner))
-        require(places, _TIED)
         # At a batch of 1, the axes on both sides of a boundary could take it. An axis of its own is likeliest, then
         # the one that follows, unless that holds the features.
         last = len(in_file) - 1
         places.sort(
             key=lambda at: (in_file[at[0]] > 1, at[0] == last, in_file[at[0]] > 1 and at[1] == 1, at[0] != source)
         )
+        if self.baked == 1 and list(in_file[:1]) == [1] and (0, 1) not in places:
+            places.append((None, 1))  # or else the samples are first put one after the other
+        require(places, _TIED)
         axis, inner = self.choose((tuple(shape), source, after, tuple(in_file)), places)
+        if axis is None:
+            return self._samples_first(x, in_file)
         result = x.reshape([size // self.baked * self.size if at == axis else size for at, size in enumerate(in_file)])
         setattr(result, _INNER, inner)
         return result
+
+    def _samples_first(self, x: Tensor, in_file: Sequence[int]) -> Tensor:
+        """From a file with a batch of 1: each sample's values in the file's shape, joined along the first axis."""
+        shape, axis = self.shape(x), self.axis(x) or 0
+        after = inner_of(x) * math.prod(shape[axis + 1 :])
+        by_sample = x.reshape(-1, self.size, after).transpose(0, 1)
+        result = by_sample.reshape(self.size * in_file[0], *in_file[1:])
+        setattr(result, _INNER, in_file[0])
+        return result
+
+    def sample_by_sample(self, x: Tensor) -> Tensor:
+        """An output in which each sample's values lie together, as they do when the file is run on one at a time."""
+        axis = self.axis(x)
+        if self.baked != 1 or axis is None or self.shape(x)[axis] == inner_of(x):
+            return x
+        return self._samples_first(x, self.shape(x))
 
     def fitted(self, *operands: Tensor, broadcasts: bool = True) -> list[Tensor]:
         """Operands whose last axes are aligned. Those that repeat one value for the file's samples do so for all."""

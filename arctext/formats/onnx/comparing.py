@@ -10,8 +10,9 @@ from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
 from arctext.files import StrPath
 from arctext.formats.onnx.protos import float_type, read_model
+from arctext.formats.onnx.samples import random_input
 from arctext.graph.shapes import batched
-from arctext.ops import EMBEDDING, NOISE, SIGMOID, Node
+from arctext.ops import NOISE, SIGMOID, Node
 from arctext.pytorch.capture.arguments import Arguments, arguments_for
 from arctext.pytorch.trials import TOLERANCE, relative_error, run
 
@@ -46,7 +47,7 @@ def runtime_error(path: StrPath, arch: Architecture, module: nn.Module) -> float
 
     def sample(tensor: Tensor, at: tuple[int | str, ...]) -> Tensor:
         node = next(x for x in inputs if x.attrs["at"] == at)
-        samples[node] = _random_like(tensor, node, generator)
+        samples[node] = random_input(node, tensor.shape, generator)
         return samples[node]
 
     arguments: Arguments = arguments_for(arch, 2 * baked if baked else 3).replace_tensors(sample)
@@ -79,12 +80,3 @@ def _batch_axis(node: Node) -> int | None:
 def _numpy_type(name: str) -> np.dtype:
     """From a name such as tensor(float)."""
     return onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(name[len("tensor(") : -1].upper()))
-
-
-def _random_like(tensor: Tensor, node: Node, generator: torch.Generator) -> Tensor:
-    """Integers are tokens if an embedding reads them, and otherwise a mask of mostly ones."""
-    if tensor.is_floating_point():
-        return torch.randn(tensor.shape, generator=generator)
-    if entries := [user.attrs["entries"] for user in node.users if user.op is EMBEDDING]:
-        return torch.randint(min(entries), tensor.shape, generator=generator)
-    return (torch.rand(tensor.shape, generator=generator) < 0.8).to(tensor.dtype)

@@ -1,11 +1,9 @@
-"""ONNX nodes for layers with weights, for pooling, resizing and products."""
+"""ONNX nodes for layers with weights, for pooling and products."""
 
 import math
 from typing import Any
 
 import numpy as np
-import torch
-from torch.nn import functional as F
 
 from arctext import ops
 from arctext.formats.onnx.export_movement import padded, sides
@@ -62,15 +60,24 @@ writes(ops.PRELU)(lambda w, node, x, *given: w.op("PRelu", x, _along_channels(w,
 
 
 @writes(ops.ATTENTION)
-def _attention(w: Writer, node: Node, query: str, key: str, value: str, mask: str = "") -> str:
-    """In the form that torch exports, which runtimes know how to fuse."""
+def _attention(w: Writer, node: Node, *operands: str) -> str:
+    width, scale = node.inputs[0].shape[-1], node.attrs["scale"]
+    if scale is None and is_fixed(width):
+        scale = width**-0.5
+    return attended(w, node, scale, *operands)
+
+
+def attended(w: Writer, node: Node, scale: float | None, query: str, key: str, value: str, mask: str = "") -> str:
+    """In the form that torch exports, which runtimes know how to fuse. Without a scale, the width gives it."""
     (*_, rows, width), (*leading, columns, _) = node.inputs[0].shape, node.inputs[1].shape
-    scale = int(width) ** -0.5 if node.attrs["scale"] is None else node.attrs["scale"]
-    root = abs(scale) ** 0.5
     key = w.op("Transpose", key, perm=[*range(len(leading)), len(leading) + 1, len(leading)])
-    scores = w.op(
-        "MatMul", w.op("Mul", query, w.constant(math.copysign(root, scale))), w.op("Mul", key, w.constant(root))
-    )
+    if scale is None:
+        query = w.op("Div", query, w.op("Sqrt", w.size(width, FLOAT)))
+    else:
+        root = abs(scale) ** 0.5
+        query = w.op("Mul", query, w.constant(math.copysign(root, scale)))
+        key = w.op("Mul", key, w.constant(root))
+    scores = w.op("MatMul", query, key)
     if node.attrs["causal"]:
         mask = w.op("GreaterOrEqual", w.op("Unsqueeze", w.positions(rows), w.sizes([1])), w.positions(columns))
     if mask and (node.attrs["causal"] or node.inputs[3].dtype == BOOL):
@@ -153,7 +160,7 @@ def _rms_norm(w: Writer, node: Node, x: str, *given: str) -> str:
     return w.op("Mul", x, w.weights()["weight"]) if node.attrs["scale"] else x
 
 
-# Pooling and resizing
+# Pooling
 
 
 @writes(ops.MAX_POOL, ops.AVG_POOL, ops.MAX_POOL_INDEX)
@@ -188,49 +195,3 @@ def _adaptive_pool(w: Writer, node: Node, x: str) -> str:
         shares = w.op("Reshape", shares, w.sizes([0, 0] + [1] * (len(node.shape) - 1 - axis)))
         x = w.op("ReduceSum", w.op("Mul", windows, shares), w.sizes([axis + 1]), keepdims=0)
     return x
-
-
-_NEAREST = {
-    "Nearest": {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
-    "NearestExact": {"coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_ceil"},
-}
-
-
-@writes(ops.RESIZE)
-def _resize(w: Writer, node: Node, x: str) -> str:
-    attrs, sizes, counts = node.attrs, node.inputs[0].shape[2:], node.shape[2:]
-    options: dict[str, Any]
-    if attrs["mode"] not in _NEAREST:
-        coordinates = "align_corners" if attrs["align_corners"] else "half_pixel"
-        options = {"mode": attrs["mode"].lower(), "coordinate_transformation_mode": coordinates}
-        require(not (attrs["antialias"] and attrs["align_corners"]), "ONNX antialiases otherwise with align_corners")
-        options |= {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5} if attrs["antialias"] else {}
-    elif all(map(is_fixed, sizes + counts)) and (attrs["factors"] or any(n % size for n, size in zip(counts, sizes))):
-        return _nearest_picked(w, node, x)
-    else:
-        options = dict(_NEAREST[attrs["mode"]])
-    if attrs["factors"]:
-        return w.op("Resize", x, "", w.constant([1, 1, *attrs["factors"]]), **options)
-    return w.op("Resize", x, "", "", w.sizes(node.shape), **options)
-
-
-def _nearest_picked(w: Writer, node: Node, x: str) -> str:
-    """Where a point lies between two pixels, the last bit decides, so torch is asked which it takes."""
-    mode = "nearest" if node.attrs["mode"] == "Nearest" else "nearest-exact"
-    sizes, factors = node.inputs[0].shape[2:], node.attrs["factors"]
-    for axis, size in enumerate(sizes):
-        line = torch.arange(size, dtype=torch.float32).reshape(
-            [1, 1] + [-1 if at == axis else 1 for at in range(len(sizes))]
-        )
-        target: list[Any] = [(factors or node.shape[2:])[axis] if at == axis else 1 for at in range(len(sizes))]
-        picked = (
-            F.interpolate(line, scale_factor=target, mode=mode) if factors else F.interpolate(line, target, mode=mode)
-        )
-        x = w.op("Gather", x, w.constant(picked.flatten().numpy(), INT), axis=2 + axis)
-    return x
-
-
-@writes(ops.GRID_SAMPLE)
-def _grid_sample(w: Writer, node: Node, x: str, grid: str) -> str:
-    mode, outside = node.attrs["mode"].lower(), node.attrs["outside"].lower()
-    return w.op("GridSample", x, grid, mode=mode, padding_mode=outside, align_corners=int(node.attrs["align_corners"]))

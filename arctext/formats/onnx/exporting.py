@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 
 import onnx
@@ -10,14 +10,16 @@ import torch
 from onnx import TensorProto, helper
 
 from arctext import limits
-from arctext.architecture import Architecture
+from arctext.architecture import Architecture, parse
 from arctext.errors import ArcTextError, ShapeError, UnsupportedError
 from arctext.files import StrPath, replacing
-from arctext.formats.onnx import export_layers, export_movement, export_values  # noqa: F401
-from arctext.formats.onnx.writer import OPSET, TYPES, WRITERS, Writer, is_fixed
+from arctext.formats.onnx import export_layers, export_movement, export_resize, export_values  # noqa: F401
+from arctext.formats.onnx.writer import OPSET, PRODUCER, TYPES, WRITERS, Writer, is_fixed
+from arctext.graph.conditions import PROVING, Conditions
+from arctext.graph.formulas import UndecidedError, formulas_in
 from arctext.graph.shapes import BATCH, axis_text
 from arctext.learned.slots import check_fit, weight_shapes
-from arctext.ops import INPUT, OUTPUT, Node
+from arctext.ops import INPUT, OUTPUT, Node, Op
 from arctext.pytorch.build import build
 
 Bytes = bytes | memoryview
@@ -47,19 +49,34 @@ def _input_names(arch: Architecture, taken: set[str]) -> dict[Node, str]:
     return names
 
 
-def graph_without_weights(arch: Architecture) -> onnx.GraphProto:
+def _with_open_sizes(arch: Architecture) -> Architecture:
+    """A copy whose named sizes give no number, so that no writer can put one size's value into the file."""
+    if not arch.sizes:
+        return arch
+    arch = parse(arch.text)
+    for size in formulas_in(size for node in arch.structure.inputs for size in node.shape):
+        assert isinstance(size.domain, Conditions)
+        size.domain.mode = PROVING
+    return arch
+
+
+def graph_without_weights(arch: Architecture, writers: Mapping[Op, Callable[..., str]] = WRITERS) -> onnx.GraphProto:
     """Its nodes read the weights by the keys of `arctext.weights`."""
     if unknown := sorted({node.op.name for node in arch.nodes if node.op not in (*WRITERS, INPUT, OUTPUT)}):
         raise UnsupportedError(f"cannot export {', '.join(unknown)}, for which ONNX's opset {OPSET} has no operator")
-    inputs = _input_names(arch, set(weight_shapes(arch)))
+    taken = set(weight_shapes(arch))
+    arch = _with_open_sizes(arch)
+    inputs = _input_names(arch, taken)
     w = Writer(inputs)
     for node in arch.nodes:
         if node.op is not INPUT and node.op is not OUTPUT:
             w.node = node
             try:
-                w.names[node] = WRITERS[node.op](w, node, *[w.names[x] for x in node.inputs])
+                w.names[node] = writers[node.op](w, node, *[w.names[x] for x in node.inputs])
             except ShapeError as error:
                 raise UnsupportedError(f"cannot export unit {node.unit}, {node.op.name}: {error}") from None
+            except UndecidedError as error:
+                raise UnsupportedError(f"cannot export unit {node.unit}, {node.op.name}, unless {error}") from None
     results = arch.structure.output.inputs
     outputs = [_value("output" if len(results) == 1 else f"output_{index}", x) for index, x in enumerate(results)]
     w.nodes += [helper.make_node("Identity", [w.names[x]], [output.name]) for x, output in zip(results, outputs)]
@@ -76,7 +93,7 @@ def write_onnx(arch: Architecture, path: StrPath, weights: Mapping[str, torch.Te
     check_fit(weights, shapes)
     opsets = [helper.make_opsetid("", OPSET)]
     model = helper.make_model(graph_without_weights(arch), opset_imports=opsets, ir_version=_IR_VERSION)
-    model.producer_name = "arctext"
+    model.producer_name = PRODUCER
     _check(model, shapes)
     model.metadata_props.add(key=TEXT_KEY, value=arch.text)
 

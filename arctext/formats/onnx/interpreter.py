@@ -1,10 +1,12 @@
 """Runs a file's steps as torch calls, for `capture` to record."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from onnx import TensorProto
 from torch import Tensor
 
 from arctext import limits
@@ -13,11 +15,13 @@ from arctext.formats.declared import Declared, examples
 from arctext.formats.onnx import read_elementwise, read_layers, read_movement, read_recurrent, read_resize  # noqa: F401
 from arctext.formats.onnx.batches import Batching
 from arctext.formats.onnx.protos import Program, Step
-from arctext.formats.onnx.size_arithmetic import computed, tensor_of_sizes
+from arctext.formats.onnx.size_arithmetic import COMPARING, computed, tensor_of_sizes
 from arctext.formats.onnx.table import READERS, Context
 from arctext.formats.recording import is_live, label, parameter_of, recorded, tensor_of
 from arctext.graph.shapes import batched
 from arctext.learned.captured import Captured
+
+Outputs = Tensor | tuple[Tensor, ...]
 
 _MOST_RETRIES = 40
 _RECENT_QUESTIONS = 6
@@ -28,6 +32,13 @@ class Interpreter:
         self.program, self.inputs, self.batching = program, inputs, Batching(baked_batch)
         self.users = program.users()
         self.reached = 0  # how many steps have run
+        self.double_step: Step | None = None  # the first that makes float64 from an input or a weight
+        self._live_floats: set[torch.dtype] = set()
+
+    @property
+    def mixes_floats(self) -> bool:
+        """Whether it has steps in float64, and inputs or other steps in float32."""
+        return self.double_step is not None and len(self._live_floats) > 1
 
     def record(self) -> Captured:
         """Where a fixed batch could lie on several axes and a later step does not fit, the other axes are tried."""
@@ -73,14 +84,23 @@ class Interpreter:
     def _place(self) -> str:
         return str(self.program.steps[self.reached]) if self.reached < len(self.program.steps) else ""
 
-    def _forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+    def evaluate(self, inputs: list[Tensor], narrowest_float: torch.dtype = torch.float32) -> Outputs:
+        """Runs the steps on real inputs of the file's own sizes, each in the file's precision or a wider one."""
+        context = Context(self.program, Batching(None), narrowest_float)
+        typed = [_widened(x.to(declared.dtype), context) for x, declared in zip(inputs, self.inputs)]
+        return self._outputs(context, typed, partial(self._real, context))
+
+    def _forward(self, *inputs: Tensor) -> Outputs:
         self.batching.size = next(size for x in inputs for size in x.shape if batched(size))
-        context = Context(self.program, self.batching)
+        self._live_floats = {x.dtype for x in inputs if x.is_floating_point()}
+        return self._outputs(Context(self.program, self.batching), list(inputs), self._stored)
+
+    def _outputs(self, context: Context, inputs: list[Tensor], stored: Callable[[str], Tensor]) -> Outputs:
         values: dict[str, Any] = {"": None} | {declared.name: x for declared, x in zip(self.inputs, inputs)}
 
         def value(name: str) -> Any:
             if name not in values:
-                values[name] = self._stored(name, context)
+                values[name] = stored(name)
             return values[name]
 
         fixed_values = 0
@@ -92,16 +112,19 @@ class Interpreter:
             fixed_values += sum(x.numel() for x in results if isinstance(x, Tensor) and not is_live(x))
             limits.check(fixed_values, limits.FOLDED_VALUES, "fixed values computed in reading a file")
         self.reached = len(self.program.steps)
-        outputs = tuple(_tensor(value(name)) for name in self.program.outputs)
+        outputs = tuple(context.batching.sample_by_sample(_tensor(value(name))) for name in self.program.outputs)
         return outputs if len(outputs) > 1 else outputs[0]
 
-    def _stored(self, name: str, context: Context) -> Tensor:
+    def _real(self, context: Context, name: str) -> Tensor:
+        return _widened(tensor_of(self.program.stored[name]), context)
+
+    def _stored(self, name: str) -> Tensor:
+        """A fixed value keeps its precision, so that a table which is made in float64 has all its digits."""
         array = self.program.stored[name]
-        if array.dtype.kind == "f":
-            array = array.astype(np.float64 if context.float_dtype is torch.float64 else np.float32, copy=False)
         if name not in self.program.learned:
             limits.check(array.size, limits.FIXED_VALUES, "fixed values")
             return tensor_of(array)
+        array = array.astype(np.float64 if self.program.float_type == TensorProto.DOUBLE else np.float32, copy=False)
         if array.ndim == 2 and all(_reads_transposed(*use) for use in self.users[name]):
             return parameter_of(array.T).t()  # held as torch holds it, so that the layer can own it
         return parameter_of(array)
@@ -109,26 +132,34 @@ class Interpreter:
     def _run(self, context: Context, step: Step, operands: list[Any]) -> list[Any]:
         if (sizes := computed(step, operands)) is not None:
             return [sizes]
-        reader, context.step = READERS[step.op], step
-        if unknown := step.attrs.keys() - set(reader.names):
-            raise UnsupportedError(f"its attribute {min(unknown)[:60]} is not described")
+        reader, context.step, context.operands = READERS[step.op], step, operands
+        # Elsewhere, the batch size may still be on its way to a shape.
+        meets_data = step.op in COMPARING or (step.op != "CastLike" and any(map(is_live, operands)))
         arguments = []
         for position, operand in enumerate(operands):
             if position in reader.plain and is_live(operand):
                 raise UnsupportedError(f"its operand {reader.names[position]} depends on a tensor's values")
             is_plain = position in reader.plain and operand is not None
-            arguments.append(operand.tolist() if is_plain else _tensor(operand))
+            arguments.append(operand.tolist() if is_plain else _tensor(operand, meets_data))
         result = reader.function(context, *arguments, **step.attrs)
-        results = list(result) if isinstance(result, list | tuple) else [result]
-        if self.batching.baked:
-            self.batching.follow(operands, results)
-        for result in results:
-            label(result, step.name)
+        results: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
+        if context.batching.baked:
+            context.batching.follow(operands, results)
+        for x in results:
+            label(x, step.name)
+            if is_live(x) and x.is_floating_point():
+                self._live_floats.add(x.dtype)
+                if x.dtype is torch.float64:
+                    self.double_step = self.double_step or step
         return results
 
 
-def _tensor(value: Any) -> Any:
-    return tensor_of_sizes(value) if isinstance(value, np.ndarray) else value
+def _tensor(value: Any, counts_batch: bool = False) -> Any:
+    return tensor_of_sizes(value, counts_batch) if isinstance(value, np.ndarray) else value
+
+
+def _widened(x: Tensor, context: Context) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, context.narrowest_float)) if x.is_floating_point() else x
 
 
 def _reads_transposed(step: Step, position: int) -> bool:

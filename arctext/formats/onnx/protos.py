@@ -18,6 +18,7 @@ from arctext.files import StrPath
 OLDEST_OPSET, NEWEST_OPSET = 9, 29
 FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 INTEGERS = (TensorProto.INT64, TensorProto.INT32, TensorProto.INT16, TensorProto.INT8, TensorProto.UINT8)
+TYPES_READ = (*FLOATS, *INTEGERS, TensorProto.BOOL)
 
 
 @dataclass
@@ -66,7 +67,7 @@ def read_model(path: StrPath) -> onnx.ModelProto:
 
 
 def check_type(kind: int, what: str) -> None:
-    if kind not in (*FLOATS, *INTEGERS, TensorProto.BOOL):
+    if kind not in TYPES_READ:
         name = TensorProto.DataType.Name(kind).lower() if kind in TensorProto.DataType.values() else str(kind)
         raise UnsupportedError(f"{what} has the type {name}, which is not described")
 
@@ -80,12 +81,22 @@ def array_of(tensor: TensorProto, path: StrPath) -> np.ndarray:
         if min(tensor.dims, default=0) < 0:
             raise ValueError("a size is negative")
         is_external = tensor.data_location == TensorProto.EXTERNAL
-        array = _external_array(tensor, path) if is_external else onnx.numpy_helper.to_array(tensor)
+        array = _external_array(tensor, path) if is_external else _inline_array(tensor)
     except (ValueError, OverflowError) as error:
         raise ArcTextError(f"{what} is damaged: {error}") from None
-    if tensor.data_type in (TensorProto.FLOAT16, TensorProto.BFLOAT16):
+    if tensor.data_type == TensorProto.BFLOAT16:  # the upper half of a float32
+        return np.asarray(array.astype(np.uint32) << 16, np.uint32).view(np.float32)
+    if tensor.data_type == TensorProto.FLOAT16:
         return array.astype(np.float32)
     return array.astype(np.int64) if tensor.data_type == TensorProto.INT32 else array
+
+
+def _inline_array(tensor: TensorProto) -> np.ndarray:
+    """Of bfloat16 it gives the bits, since each version of onnx makes something else of that type."""
+    if tensor.data_type != TensorProto.BFLOAT16:
+        return onnx.numpy_helper.to_array(tensor)
+    bits = np.frombuffer(tensor.raw_data, "<u2") if tensor.HasField("raw_data") else np.array(tensor.int32_data)
+    return bits.astype(np.uint16).reshape(tensor.dims)
 
 
 def external_file(tensor: TensorProto, path: StrPath) -> Path:
@@ -103,9 +114,14 @@ def external_file(tensor: TensorProto, path: StrPath) -> Path:
 
 def _external_array(tensor: TensorProto, path: StrPath) -> np.ndarray:
     file = external_file(tensor, path)
-    offset = next((int(entry.value) for entry in tensor.external_data if entry.key == "offset"), 0)
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    count = math.prod(tensor.dims)
+    place = {entry.key: entry.value for entry in tensor.external_data}
+    for key in place.keys() - {"location", "offset", "length", "checksum", "basepath"}:
+        raise UnsupportedError(f"its external data has the setting {key[:60]!r}, which is not described")
+    kind = TensorProto.UINT16 if tensor.data_type == TensorProto.BFLOAT16 else tensor.data_type
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(kind)
+    offset, count = int(place.get("offset", 0)), math.prod(tensor.dims)
+    if int(place.get("length", 0)) not in (0, count * dtype.itemsize):
+        raise ValueError(f"its length in {file.name} does not fit its sizes")
     if not 0 <= offset <= file.stat().st_size - count * dtype.itemsize:
         raise ValueError(f"{file.name} is too short to hold it")
     return np.memmap(file, dtype, "r", offset, (count,)).reshape(tensor.dims) if count else np.zeros(tensor.dims, dtype)
@@ -160,6 +176,8 @@ def program_of(model: onnx.ModelProto, nodes: list[onnx.NodeProto], path: StrPat
 
 
 def _constant(step: Step) -> np.ndarray:
+    if len(step.attrs) > 1:
+        raise ArcTextError(f"it is damaged: {step} has several values")
     for name, value in step.attrs.items():
         if isinstance(value, np.ndarray):
             return value

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from arctext import limits
 from arctext.formats.onnx.table import Context, axis_in, reads
 from arctext.formats.recording import is_live
-from arctext.graph.shapes import broadcast, require
+from arctext.graph.shapes import broadcast, is_one, require
 
 
 def aligned(c: Context, *operands: Tensor) -> list[Tensor]:
@@ -101,17 +101,17 @@ def _clip(c: Context, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
 
 
 @reads("Cast")
-def _cast(c: Context, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+def _cast(c: Context, x: Tensor, *, to: int) -> Tensor:
     is_coarser = to in (TensorProto.FLOAT16, TensorProto.BFLOAT16) and to != c.program.float_type
     require(not is_coarser, "it rounds to half precision, which is coarser than the model's own")
     return x.to(c.dtype(to, "its result"))
 
 
-reads("CastLike")(lambda c, x, like, *, saturate=1, round_mode="up": x.to(like.dtype))
+reads("CastLike")(lambda c, x, like: x.to(like.dtype))
 
 
 @reads("Dropout", plain="ratio training_mode")
-def _dropout(c: Context, x: Tensor, ratio: float | None = None, training_mode: Any = None, *, seed: int = 0) -> Tensor:
+def _dropout(c: Context, x: Tensor, ratio: float | None = None, training_mode: Any = None) -> Tensor:
     return F.dropout(x, 0.5 if ratio is None else ratio, training=bool(training_mode))
 
 
@@ -165,7 +165,7 @@ def _softmax(c: Context, x: Tensor, *, axis: int | None = None) -> Tensor:
     """Before opset 13, it works on all the axes from `axis` on, as one."""
     function = torch.softmax if c.step.op == "Softmax" else torch.log_softmax
     axis = axis_in((-1 if c.opset >= 13 else 1) if axis is None else axis, x.dim())
-    axes = [axis] if c.opset >= 13 else [at for at in range(axis, x.dim()) if x.shape[at] != 1] or [axis]
+    axes = [axis] if c.opset >= 13 else [at for at in range(axis, x.dim()) if not is_one(x.shape[at])] or [axis]
     c.batching.check_apart(x, *axes)
     return function(x, axes[0]) if len(axes) == 1 else function(x.flatten(axis), axis).reshape(x.shape)
 
@@ -182,7 +182,7 @@ def _running(c: Context, x: Tensor, axis: Any, *, exclusive: int = 0, reverse: i
 
 
 @reads("TopK", plain="k")
-def _top(c: Context, x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Tensor]:
+def _top(c: Context, x: Tensor, k: Any, *, axis: int = -1, largest: int = 1) -> list[Tensor]:
     """Of equal values ONNX takes the first, which torch promises only of a stable sort."""
     c.batching.check_apart(x, axis)
     positions = x.argsort(dim=axis, descending=bool(largest), stable=True).narrow(

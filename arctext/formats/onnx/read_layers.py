@@ -12,10 +12,12 @@ from arctext import limits
 from arctext.formats.onnx.read_elementwise import aligned
 from arctext.formats.onnx.table import Context, axis_in, reads
 from arctext.formats.recording import is_live
-from arctext.formats.sliding import averaged, convolved, max_pooled, same_padding, transposed
+from arctext.formats.sliding import averaged, convolved, max_pooled, same_padding, torch_pads, transposed
 from arctext.graph.shapes import require
 from arctext.ops.windows import Window
 from arctext.pytorch.capture.traced import Traced
+
+_AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 def _unless_filled(x: Tensor | None, value: float) -> Tensor | None:
@@ -29,7 +31,7 @@ def _window(x: Tensor, kernel: Sequence[int], strides: Any, pads: Any, dilations
     pads = pads if pads and auto_pad == "NOTSET" else [0] * (2 * axes)
     padding = tuple(n for pair in zip(pads[:axes], pads[axes:], strict=True) for n in pair)
     window = Window(tuple(kernel), tuple(strides or [1] * axes), padding, tuple(dilations or [1] * axes))
-    require(auto_pad in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), f"auto_pad cannot be {auto_pad[:20]!r}")
+    require(auto_pad in _AUTO_PADS, f"auto_pad cannot be {auto_pad[:20]!r}")
     if auto_pad.startswith("SAME"):
         window = same_padding(window, x.shape[2:], auto_pad == "SAME_LOWER")
     if not is_live(x):  # the result may really be computed
@@ -37,6 +39,11 @@ def _window(x: Tensor, kernel: Sequence[int], strides: Any, pads: Any, dilations
         most = math.prod(size * stride + span + abs(a) + abs(b) for size, stride, span, a, b in sides)
         limits.check(most * math.prod(x.shape[:2]), limits.FIXED_VALUES, "fixed values")
     return window
+
+
+def _kernel(weight: Tensor, stated: list[int] | None) -> Sequence[int]:
+    require(not stated or stated == list(weight.shape[2:]), "its kernel_shape is not that of its weight")
+    return weight.shape[2:]
 
 
 @reads("Conv")
@@ -53,7 +60,7 @@ def _conv(
     pads: Any = None,
     strides: Any = None,
 ) -> Tensor:
-    window = _window(x, weight.shape[2:], strides, pads, dilations, auto_pad)
+    window = _window(x, _kernel(weight, kernel_shape), strides, pads, dilations, auto_pad)
     return convolved(x, weight, _unless_filled(bias, 0), window, group)
 
 
@@ -73,7 +80,9 @@ def _conv_transpose(
     pads: Any = None,
     strides: Any = None,
 ) -> Tensor:
-    window = _window(x, weight.shape[2:], strides, pads if auto_pad == "NOTSET" else None, dilations, "NOTSET")
+    require(auto_pad in _AUTO_PADS, f"auto_pad cannot be {auto_pad[:20]!r}")
+    pads = pads if auto_pad == "NOTSET" else None
+    window = _window(x, _kernel(weight, kernel_shape), strides, pads, dilations, "NOTSET")
     cuts = list(window.padding)
     for axis, (size, span, stride) in enumerate(zip(x.shape[2:], window.spans, window.stride, strict=True)):
         extra = output_padding[axis] if output_padding else 0
@@ -99,12 +108,25 @@ def _pool(
     pads: Any = None,
     storage_order: int = 0,
     strides: Any = None,
-) -> Tensor:
+) -> Tensor | list[Tensor]:
     window = _window(x, kernel_shape, strides, pads, dilations, auto_pad)
     rounds_up = bool(ceil_mode) and auto_pad == "NOTSET"
-    if c.step.op == "MaxPool":
-        return max_pooled(x, window, rounds_up)
-    return averaged(x, window, bool(count_include_pad), rounds_up)
+    if c.step.op == "AveragePool":
+        return averaged(x, window, bool(count_include_pad), rounds_up)
+    maxima = max_pooled(x, window, rounds_up)
+    if storage_order or not any(c.step.outputs[1:]) or not torch_pads(window) or (c.batching.baked or 1) > 1:
+        return maxima  # and a step that reads the positions is refused
+    return [maxima, _positions_of_maxima(c, x, window, rounds_up)]
+
+
+def _positions_of_maxima(c: Context, x: Tensor, window: Window, ceil_mode: bool) -> Tensor:
+    """ONNX counts them through the whole tensor, and torch within each channel."""
+    c.batching.check_apart(x, *range(1, x.dim()))
+    pool = getattr(F, f"max_pool{x.dim() - 2}d")
+    _, positions = pool(x, window.kernel, window.stride, window.padding[::2], window.dilation, ceil_mode, True)
+    samples, channels, *sides = c.batching.shape(x)
+    planes = torch.arange(samples * channels).reshape(samples, channels, *[1] * len(sides))
+    return positions + planes * math.prod(sides)
 
 
 reads("GlobalAveragePool")(lambda c, x: x.mean(list(range(2, x.dim())), keepdim=True))
@@ -200,8 +222,6 @@ def _attention(
     kv_num_heads: int = 0,
     scale: float | None = None,
     softcap: float = 0,
-    qk_matmul_output_mode: int = 0,
-    softmax_precision: int = 1,
 ) -> Tensor:
     require(all(x is None for x in cache) and not softcap, "a cache of keys and a softcap are not described")
     if is_flat := q.dim() == 3:
@@ -255,12 +275,11 @@ def _batch_norm(
     variance: Tensor,
     *,
     epsilon: float = 1e-5,
-    momentum: float = 0.9,
     training_mode: int = 0,
 ) -> Tensor:
     """In training mode, which standardised weights also use, it takes the operand's own statistics."""
     affine = _unless_filled(scale, 1), _unless_filled(bias, 0)
-    if not training_mode and len(c.step.outputs) == 1:
+    if not training_mode and not any(c.step.outputs[1:]):
         return F.batch_norm(x, mean, variance, *affine, eps=epsilon)
     c.batching.check_apart(x, *range(x.dim()))
     return F.batch_norm(x, None, None, *affine, training=True, eps=epsilon)
@@ -274,7 +293,7 @@ def _instance_norm(c: Context, x: Tensor, scale: Tensor, bias: Tensor, *, epsilo
 
 @reads("GroupNormalization")
 def _group_norm(
-    c: Context, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+    c: Context, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5
 ) -> Tensor:
     """Before opset 21, there is one scale for each group."""
     c.batching.check_apart(x, *range(1, x.dim()))
@@ -292,7 +311,6 @@ def _trailing_norm(
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
-    stash_type: int = 1,
 ) -> Tensor:
     axis = axis_in(axis, x.dim())
     c.batching.check_apart(x, *range(axis, x.dim()))

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from arctext import limits
 from arctext.formats.onnx.batches import repeats_along
-from arctext.formats.onnx.size_arithmetic import sizes_of
+from arctext.formats.onnx.size_arithmetic import counted, sizes_of
 from arctext.formats.onnx.table import Context, axis_in, reads
 from arctext.formats.recording import is_live, tensor_of
 from arctext.formats.sliding import padded
@@ -28,7 +28,12 @@ def _check_room(shape: Any, *operands: Tensor) -> None:
 reads("Shape")(lambda c, x, *, start=0, end=None: sizes_of(c.batching.shape(x)[start:end]))
 reads("Size")(lambda c, x: sizes_of(math.prod(c.batching.shape(x))))
 reads("Transpose")(lambda c, x, *, perm=None: x.permute(perm or list(reversed(range(x.dim())))))
-reads("Trilu", plain="k")(lambda c, x, k=None, *, upper=1: (torch.triu if upper else torch.tril)(x, k or 0))
+
+
+@reads("Trilu", plain="k")
+def _triangle(c: Context, x: Tensor, k: int | None = None, *, upper: int = 1) -> Tensor:
+    c.batching.check_apart(x, -2, -1)
+    return (torch.triu if upper else torch.tril)(x, k or 0)
 
 
 @reads("Reshape", plain="shape")
@@ -98,6 +103,7 @@ def _concat(c: Context, *parts: Tensor, axis: int) -> Tensor:
 def _split(c: Context, x: Tensor, split: list[int] | None = None, *, axis: int = 0, num_outputs: int = 0) -> Any:
     axis = axis_in(axis, x.dim())
     total, count = c.batching.shape(x)[axis], len(c.step.outputs)
+    require(num_outputs in (0, count), f"it has {count} outputs, and not {num_outputs}")
     if split:
         ends = list(itertools.accumulate(split))
     else:
@@ -143,6 +149,7 @@ def _pad(c: Context, x: Tensor, pads: list[int], value: Any = None, axes: Any = 
 
 @reads("DepthToSpace")
 def _depth_to_space(c: Context, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    require(mode in ("DCR", "CRD"), f"its mode cannot be {mode[:20]!r}")
     if mode == "DCR":
         x = x.unflatten(1, (blocksize**2, -1)).transpose(1, 2).flatten(1, 2)
     return F.pixel_shuffle(x, blocksize)
@@ -150,6 +157,7 @@ def _depth_to_space(c: Context, x: Tensor, *, blocksize: int, mode: str = "DCR")
 
 @reads("SpaceToDepth")
 def _space_to_depth(c: Context, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    require(mode in ("DCR", "CRD"), f"its mode cannot be {mode[:20]!r}")
     x = F.pixel_unshuffle(x, blocksize)
     return x.unflatten(1, (-1, blocksize**2)).transpose(1, 2).flatten(1, 2) if mode == "DCR" else x
 
@@ -175,8 +183,7 @@ def _gather(c: Context, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 def _from_start(indices: Tensor, size: int) -> Tensor:
     """ONNX counts a negative position from the end, and torch's `gather` and `scatter` do not."""
     is_found = isinstance(indices, Traced) and indices.contents.node.op.name.startswith("Arg")
-    # A text has no number for the batch size, but it can count through the batch.
-    return indices if is_found else indices % (torch.arange(size).amax() + 1 if batched(size) else size)
+    return indices if is_found else indices % (counted(size) if batched(size) else size)
 
 
 @reads("GatherElements")
@@ -233,18 +240,21 @@ def _one_hot(c: Context, indices: Tensor, depth: Any, values: list[Any], *, axis
 def _filled(c: Context, shape: list[int], *, value: np.ndarray | None = None) -> Tensor:
     fill = torch.zeros(()) if value is None else tensor_of(value)
     _check_room(shape)
-    return torch.full(shape, fill.item(), dtype=c.float_dtype if fill.is_floating_point() else fill.dtype)
+    return torch.full(shape, fill.item(), dtype=c.narrowest_float if fill.dtype is torch.float32 else fill.dtype)
 
 
 @reads("Range", plain="start limit delta")
-def _range(c: Context, start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Tensor:
+def _range(c: Context, start: Any, limit: Any, delta: Any) -> Tensor:
     start, limit, delta = (x[0] if isinstance(x, list) else x for x in (start, limit, delta))
     if isinstance(delta, float):
         count = max(0, math.ceil((limit - start) / delta))
     else:
         count = limit - start if delta == 1 else -((start - limit) // delta)
     _check_room([count])
-    return torch.arange(max(count, 0)) * delta + start
+    steps = torch.arange(max(count, 0))
+    if isinstance(delta, float):
+        steps = steps.to(c.operands[2].dtype if isinstance(c.operands[2], Tensor) else c.narrowest_float)
+    return steps * delta + start
 
 
 @reads("EyeLike")
@@ -256,12 +266,12 @@ def _eye(c: Context, x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tens
 
 
 @reads("RandomNormalLike")
-def _normal(c: Context, x: Tensor, *, mean: float = 0, scale: float = 1, dtype: int = 1, seed: Any = None) -> Tensor:
+def _normal(c: Context, x: Tensor, *, mean: float = 0, scale: float = 1, dtype: int = 0, seed: Any = None) -> Tensor:
     require(seed is None, "noise with a seed of its own is not described")
-    return torch.randn(x.shape) * scale + mean
+    return torch.randn(x.shape, dtype=c.dtype(dtype, "its result") if dtype else x.dtype) * scale + mean
 
 
 @reads("RandomUniformLike")
-def _uniform(c: Context, x: Tensor, *, low: float = 0, high: float = 1, dtype: int = 1, seed: Any = None) -> Tensor:
+def _uniform(c: Context, x: Tensor, *, low: float = 0, high: float = 1, dtype: int = 0, seed: Any = None) -> Tensor:
     require(seed is None, "noise with a seed of its own is not described")
-    return torch.rand(x.shape) * (high - low) + low
+    return torch.rand(x.shape, dtype=c.dtype(dtype, "its result") if dtype else x.dtype) * (high - low) + low

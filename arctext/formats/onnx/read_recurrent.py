@@ -57,9 +57,13 @@ def _recurrent(
     require(
         is_relu or activations in (None, _ACTIVATIONS[op] * ways), f"the activations {activations} are not described"
     )
+    require(direction in ("forward", "reverse", "bidirectional"), f"its direction cannot be {direction[:20]!r}")
+    require(hidden_size in (0, r.shape[-1]), "its weights do not fit its hidden_size")
     require(ways == 1 + (direction == "bidirectional"), "its weights do not fit its direction")
     x = x if layout else x.transpose(0, 1)
-    require(not batched(x.shape[1]), "it runs along the batch axis. Name that axis with a B, as in --input 5xBx6")
+    if batched(x.shape[1]):  # most likely, the steps were taken for the batch
+        has_no_other = not c.batching.baked and type(x.shape[0]) is int and x.shape[0] > 1
+        require(has_no_other, "it runs along the batch axis. Name that axis with a B, as in --input 5xBx6")
     require(lengths is None or _is_whole_length(lengths, x.shape[1]), "sequences of unequal length are not described")
 
     states = []

@@ -10,42 +10,54 @@ from arctext.analysis.fixing import fixed
 from arctext.errors import ArcTextError, UnsupportedError
 from arctext.files import StrPath
 from arctext.formats.declared import Declared, Dims, GivenSize, by_input, completed
+from arctext.formats.onnx.accounting import check_container, check_nodes
 from arctext.formats.onnx.batches import Batching
+from arctext.formats.onnx.double_steps import check_double_steps
 from arctext.formats.onnx.fusions import fuse
 from arctext.formats.onnx.interpreter import Interpreter
 from arctext.formats.onnx.own_files import read_own_file
 from arctext.formats.onnx.protos import Program, needed_nodes, program_of, read_model
 from arctext.formats.onnx.roles import settle_roles
-from arctext.formats.onnx.table import Context, check_operators
+from arctext.formats.onnx.table import Context
 from arctext.formats.onnx.writer import is_fixed
 from arctext.formats.recording import naming_file
 from arctext.graph.shapes import axis_text
 from arctext.learned.captured import Captured
 
+# Of several free axes, these are preferred for the batch. Whichever is taken, the text computes the same.
 _BATCH_NAME = re.compile(r".*batch.*|n|b|bs", re.I)
 
 
 def read_onnx(path: StrPath, sizes: Sequence[GivenSize], report: Callable[[str], None]) -> Captured:
     with naming_file(path):
         model = read_model(path)
+        check_container(model)
         if own := read_own_file(model, path, report):
             return _at_sizes(own, model.graph, sizes)
         nodes = needed_nodes(model.graph)
-        check_operators(nodes)
+        check_nodes(model, nodes)
         program = program_of(model, nodes, path)
         declared = _declared(model.graph, Context(program, Batching(None)))
         inputs, baked_batch = _sized(declared, sizes)
         settle_roles(program, model, report)
         fuse(program)
         try:
-            return Interpreter(program, inputs, baked_batch).record()
+            return _captured(program, inputs, baked_batch)
         except UnsupportedError as error:
             if sizes or not baked_batch or not (steps_first := _with_batch_second(declared[0], program)):
                 raise
             try:
-                return Interpreter(program, *_sized(declared, [steps_first])).record()
+                return _captured(program, *_sized(declared, [steps_first]))
             except UnsupportedError:
                 raise error from None
+
+
+def _captured(program: Program, inputs: list[Declared], baked_batch: int | None) -> Captured:
+    interpreter = Interpreter(program, inputs, baked_batch)
+    captured = interpreter.record()
+    if interpreter.mixes_floats:
+        check_double_steps(interpreter, captured)
+    return captured
 
 
 def _with_batch_second(first: Declared, program: Program) -> GivenSize | None:

@@ -8,7 +8,9 @@ import numpy as np
 import onnx
 
 from arctext import limits
+from arctext.formats.onnx.guessing import looks_learned
 from arctext.formats.onnx.protos import Program, Step
+from arctext.formats.onnx.writer import CONSTANT_PREFIX, PRODUCER
 
 Users = dict[str, list[tuple[Step, int]]]
 
@@ -22,22 +24,22 @@ _MOVING = {"Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "S
 # The operators whose later operands are settings, and those that read no value that training could move.
 _WITH_SETTINGS = {"Clip", "Resize", "Upsample", "Pad", "Dropout", "OneHot"}
 _WITHOUT_GRADIENT = {"Range", "Shape", "Size", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
-_LEARNED_NAME = re.compile(r"(weight|bias|gamma|beta|kernel|token|embed|embedding|[./_][wb])(_?\d+)?(:0)?$", re.I)
-_FIXED_NAME = re.compile(r"(?<![a-z])(mean|std|var|mask|freqs?|eps|epsilon|anchors?|grid|pe|cos|sin)(_cached)?$", re.I)
-_STATE_KEY = re.compile(r"[A-Za-z_]\w*(\.\w+)*")  # as in a state_dict, unlike the names that torch's exporter makes up
+# torch's older exporter keeps the keys of a model's state, and makes up names like these for every other value.
+_MADE_UP_BY_TORCH = re.compile(r"\d+|\w+::.+|/.*|_v_\d+")
 
 
 def settle_roles(program: Program, model: onnx.ModelProto, report: Callable[[str], None]) -> None:
     """Fills `program.learned`, after undoing what exporters do to store equal tensors once."""
     said = _said_by_exporter(model)
-    by_script = model.producer_name == "pytorch" and not said
+    by_script = not said and _is_by_older_torch(model)
     if by_script:  # this exporter keeps whatever comes from a model's state out of Constant nodes
         said = {x.output[0]: False for x in model.graph.node if x.op_type == "Constant" and x.output}
     _drop_identities(program, by_script)
-    _store_filled_weights(program, by_script)
+    _store_filled_weights(program, by_script or model.producer_name == PRODUCER)
     _tie_transposed_tables(program)
     originals = _separate_uniform(program)
-    users, guessed = program.users(), []
+    users, raw, guessed = program.users(), _raw_values(program), []
+    products = {step.outputs[0] for step in program.steps if _is_layer(step, program)}
     for name, array in program.stored.items():
         if array.dtype.kind != "f" or not array.size:
             continue
@@ -46,13 +48,12 @@ def settle_roles(program: Program, model: onnx.ModelProto, report: Callable[[str
             continue
         if original in said:
             learned = said[original]
-        elif any(position in _WEIGHTS.get(step.op, ()) for step, position in uses):
+        elif any(position in _WEIGHTS.get(step.op, ()) or _is_bias(array, step, products) for step, position in uses):
             learned = True
-        elif any(
-            step.op not in _WITHOUT_GRADIENT and not (position and step.op in _WITH_SETTINGS) for step, position in uses
-        ):
-            learned = _looks_learned(original, array, by_script)
-            if (learned or array.size > 1) and not _LEARNED_NAME.search(original):
+        elif any(_passes_gradient(step, position) for step, position in uses):
+            is_state = model.producer_name == PRODUCER or (by_script and not _MADE_UP_BY_TORCH.fullmatch(original))
+            learned = looks_learned(array, uses, is_state, raw)
+            if learned or is_state or array.size > 1:
                 guessed.append((original, learned))
         else:
             learned = False
@@ -65,8 +66,47 @@ def settle_roles(program: Program, model: onnx.ModelProto, report: Callable[[str
             report(f"the file does not say what is learned; guessed to be {word}: {names[0][:80]!r}{more}")
 
 
+def _is_by_older_torch(model: onnx.ModelProto) -> bool:
+    """The newer exporter, whose notes a tool may have removed, calls each node "node_" and something."""
+    return model.producer_name == "pytorch" and not all(node.name.startswith("node_") for node in model.graph.node)
+
+
+def _passes_gradient(step: Step, position: int) -> bool:
+    return step.op not in _WITHOUT_GRADIENT and not (position and step.op in _WITH_SETTINGS)
+
+
+def _is_layer(step: Step, program: Program) -> bool:
+    return step.op in ("MatMul", "Conv", "ConvTranspose") and len(step.inputs) == 2 and step.inputs[1] in program.stored
+
+
+def _is_bias(array: np.ndarray, step: Step, products: set[str]) -> bool:
+    """A vector that is added to the result of a layer without a bias."""
+    is_vector = array.ndim > 0 and array.size in array.shape
+    return step.op == "Add" and is_vector and not products.isdisjoint(step.inputs)
+
+
+def _raw_values(program: Program) -> set[str]:
+    """The inputs, and what is computed from them before any layer."""
+    made = {name for step in program.steps for name in step.outputs}
+    raw = {name for step in program.steps for name in step.inputs if name and name not in made} - program.stored.keys()
+    touched: set[str] = set()
+    for step in program.steps:
+        is_layer = any(name not in raw for at, name in enumerate(step.inputs) if at in _WEIGHTS.get(step.op, ()))
+        if is_layer or not touched.isdisjoint(step.inputs):
+            touched.update(filter(None, step.outputs))
+        elif not raw.isdisjoint(step.inputs):
+            raw.update(filter(None, step.outputs))
+    return raw
+
+
 def _said_by_exporter(model: onnx.ModelProto) -> dict[str, bool]:
-    """torch's newer exporter lists the parameters and buffers, and notes what each folded tensor was made from."""
+    """torch's newer exporter lists the parameters and buffers, and notes what each folded tensor was made from.
+
+    `export` tells its fixed values by their names.
+    """
+    if model.producer_name == PRODUCER:
+        constants = [x.name for x in model.graph.initializer if x.name.startswith(CONSTANT_PREFIX)]
+        return dict.fromkeys(constants, False)
     signature = "".join(x.value for x in model.graph.metadata_props if x.key.endswith(".graph_signature"))
     said = {name: kind == "PARAMETER" for kind, name in re.findall(r": ([A-Z_]+) target='([^'\n]*)'", signature)}
     parameters = {name for name, learned in said.items() if learned}
@@ -91,18 +131,18 @@ def _drop_identities(program: Program, by_script: bool) -> None:
         step.inputs = [same.get(name, name) for name in step.inputs]
         if step.op != "Identity" or len(step.inputs) != 1:
             steps.append(step)
-        elif by_script and step.inputs[0] in program.stored and _STATE_KEY.fullmatch(step.outputs[0]):
+        elif by_script and step.inputs[0] in program.stored and not _MADE_UP_BY_TORCH.fullmatch(step.outputs[0]):
             program.stored[step.outputs[0]] = program.stored[step.inputs[0]]
         else:
             same[step.outputs[0]] = step.inputs[0]
     program.steps, program.outputs = steps, [same.get(name, name) for name in program.outputs]
 
 
-def _store_filled_weights(program: Program, by_script: bool) -> None:
+def _store_filled_weights(program: Program, stores_all_weights: bool) -> None:
     """A file that holds only an architecture has a ConstantOfShape for each weight."""
     steps = []
     for step in program.steps:
-        is_filled = step.op == "ConstantOfShape" and len(step.inputs) == 1 and not by_script
+        is_filled = step.op == "ConstantOfShape" and len(step.inputs) == 1 and not stores_all_weights
         shape, value = program.stored.get(step.inputs[0]) if is_filled else None, step.attrs.get("value")
         if shape is not None and isinstance(value, np.ndarray) and value.dtype.kind == "f":
             limits.check(math.prod(shape.tolist()), limits.BUILT_VALUES, "learned values")
@@ -170,14 +210,3 @@ def _final_uses(name: str, users: Users) -> Iterator[tuple[Step, int]]:
                 pending += filter(None, step.outputs)
             else:
                 yield step, position
-
-
-def _looks_learned(name: str, array: np.ndarray, by_script: bool) -> bool:
-    """For an operand of arithmetic: a bias, a scale or a class token, or else a mask, a table or a formula's number."""
-    if not np.isfinite(array.flat[:4096]).all() or _FIXED_NAME.search(name):
-        return False
-    if _LEARNED_NAME.search(name) or (by_script and _STATE_KEY.fullmatch(name)):
-        return True
-    sample = array.flat[:4096].astype(np.float64)
-    is_short = np.allclose(sample, sample.round(3), rtol=2e-7, atol=0)  # trained numbers do not end early
-    return array.size > 1 and not is_short and (len(np.unique(sample)) > 1 or not any(array.strides))

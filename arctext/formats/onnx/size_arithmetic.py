@@ -12,13 +12,18 @@ from onnx import TensorProto
 
 from arctext.formats.onnx.protos import FLOATS, Step
 from arctext.formats.recording import is_live
-from arctext.graph.shapes import batched
+from arctext.graph.shapes import at_batch, batched
 
 _LONGEST = 64  # a longer tensor is data, and no shape
+COMPARING = ("Min", "Max", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
 
 
 def _is_named(number: Any) -> bool:
     return type(number) not in (int, float, bool)
+
+
+def _is_batch(number: Any) -> bool:
+    return type(number) is int and batched(abs(number))
 
 
 def _is_fraction(number: Any) -> bool:
@@ -28,15 +33,33 @@ def _is_fraction(number: Any) -> bool:
 def sizes_of(values: Any) -> np.ndarray | torch.Tensor:
     """An array if any of the values is free, and otherwise an ordinary fixed tensor."""
     array = np.array(values, dtype=object)
-    is_free = any(_is_named(n) or (type(n) is int and batched(abs(n))) for n in array.flat)
+    is_free = any(_is_named(n) or _is_batch(n) for n in array.flat)
     return array if is_free else tensor_of_sizes(array)
 
 
-def tensor_of_sizes(array: np.ndarray) -> torch.Tensor:
-    if not any(map(_is_named, array.flat)):
+def counted(size: int) -> torch.Tensor:
+    """A text has no number for the batch size, but it can count through the batch."""
+    return torch.arange(size).amax() + 1
+
+
+def tensor_of_sizes(array: np.ndarray, counts_batch: bool = False) -> torch.Tensor:
+    if not any(_is_named(n) or (counts_batch and _is_batch(n)) for n in array.flat):
         return torch.tensor(array.tolist(), dtype=None if array.size else torch.int64)
     dtype = torch.float32 if any(map(_is_fraction, array.flat)) else torch.int64
-    return torch.stack([torch.full((), n, dtype=dtype) for n in array.flat]).reshape(array.shape)
+    parts = [counted(n).to(dtype) if _is_batch(n) and n > 0 else torch.full((), n, dtype=dtype) for n in array.flat]
+    return torch.stack(parts).reshape(array.shape)
+
+
+def _depends_on_batch(op: str, a: Any, b: Any) -> bool:
+    """Whether a small batch would compare otherwise than the large one that stands for all."""
+    if _is_named(a) or _is_named(b) or _is_batch(a) == _is_batch(b):
+        return False
+    batch, number = (a, b) if _is_batch(a) else (b, a)
+    least = at_batch(abs(batch))
+    if op in ("Min", "Max"):
+        return least < number < 2**31 - 1
+    is_below = (op == "Less") == _is_batch(a) and op != "Equal"  # it asks whether the batch is less than the number
+    return least + is_below <= number < 2**31 - 1
 
 
 def computed(step: Step, operands: list[Any]) -> np.ndarray | torch.Tensor | None:
@@ -45,19 +68,21 @@ def computed(step: Step, operands: list[Any]) -> np.ndarray | torch.Tensor | Non
         return None
     if any(is_live(x) or x.numel() > _LONGEST for x in operands if isinstance(x, torch.Tensor)):
         return None
-    arrays = [None if x is None else np.array(x.tolist(), dtype=object) for x in operands]
+    arrays: list[Any] = [None if x is None else np.array(x.tolist(), dtype=object) for x in operands]
+    if step.op in COMPARING and any(_depends_on_batch(step.op, *pair[:2]) for pair in np.broadcast(*arrays, 0)):
+        return None
     result = _FUNCTIONS[step.op](*arrays, **step.attrs)
     return None if result is None else sizes_of(result)
 
 
-def _cast(x: np.ndarray, to: int, **rounding: Any) -> Any:
+def _cast(x: np.ndarray, to: int) -> Any:
     if to in (TensorProto.INT64, TensorProto.INT32):
         return np.frompyfunc(math.trunc, 1, 1)(x)
     return x * 1.0 if to in FLOATS and any(map(_is_named, x.flat)) else None
 
 
 def _each(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    return lambda *arrays, fmod=0: functools.reduce(np.frompyfunc(function, 2, 1), arrays)
+    return lambda *arrays: functools.reduce(np.frompyfunc(function, 2, 1), arrays)
 
 
 def _whole(values: Any) -> tuple[int, ...]:
@@ -66,6 +91,12 @@ def _whole(values: Any) -> tuple[int, ...]:
 
 def _slice(x: np.ndarray, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> np.ndarray | None:
     return x[int(starts[0]) : int(ends[0]) : 1 if steps is None else int(steps[0])] if x.ndim == 1 else None
+
+
+def _product(x: np.ndarray, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Any:
+    if noop_with_empty_axes and (axes is None or not len(axes)):
+        return x
+    return x.prod(keepdims=bool(keepdims)) if x.ndim == 1 else None
 
 
 def _quotient(a: Any, b: Any) -> Any:
@@ -98,5 +129,5 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Squeeze": lambda x, axes=None: x.squeeze(None if axes is None else _whole(axes)),
     "Unsqueeze": lambda x, axes: np.expand_dims(x, _whole(axes)),
     "Transpose": lambda x, perm=None: x.transpose(perm),
-    "ReduceProd": lambda x, axes=None, keepdims=1, **_: x.prod(keepdims=bool(keepdims)) if x.ndim == 1 else None,
+    "ReduceProd": _product,
 }

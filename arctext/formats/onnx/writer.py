@@ -16,6 +16,8 @@ from arctext.ops import BOOL, FLOAT, INT, Node, Op
 Function = TypeVar("Function", bound=Callable[..., str])
 
 OPSET = 20
+PRODUCER = "arctext"
+CONSTANT_PREFIX = "/constant_"
 TYPES = {FLOAT: TensorProto.FLOAT, INT: TensorProto.INT64, BOOL: TensorProto.BOOL}
 _NUMPY = {FLOAT: np.float32, INT: np.int64, BOOL: np.bool_}
 
@@ -41,7 +43,7 @@ class Writer:
         with np.errstate(over="ignore"):
             array: np.ndarray = np.asarray(values).astype(_NUMPY[dtype])
         if (key := (dtype, array.shape, array.tobytes())) not in self._made:
-            self._made[key] = f"/constant_{len(self.constants)}"
+            self._made[key] = f"{CONSTANT_PREFIX}{len(self.constants)}"
             self.constants.append(onnx.numpy_helper.from_array(array, self._made[key]))
         return self._made[key]
 
