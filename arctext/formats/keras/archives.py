@@ -1,4 +1,4 @@
-"""Reads a .keras or .h5 file into plain values: a tree of layers, each with its configuration and its weights."""
+"""Reads a .keras or .h5 file into a tree of layers. A stored weight that no layer takes is a refusal."""
 
 import io
 import json
@@ -6,7 +6,7 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import h5py
@@ -16,57 +16,62 @@ from arctext import limits
 from arctext.errors import ArcTextError, UnsupportedError
 from arctext.files import StrPath
 from arctext.formats.keras.apart import read_apart
+from arctext.formats.keras.layers import MODELS, Layer, class_name
+from arctext.formats.keras.weight_order import in_order
 
-MODELS = ("Functional", "Model", "Sequential")
 # The layers within a layer, in the order of Keras's own list of its weights.
-_PARTS = ("cell", "layer", "forward_layer", "backward_layer", "query_dense", "key_dense", "value_dense", "output_dense")
+_PARTS = ("cell", "forward_layer", "backward_layer", "query_dense", "key_dense", "value_dense", "output_dense")
+# The groups of a .keras file that hold the state of training.
+_OF_TRAINING = set(
+    "optimizer metrics compiled_metrics compile_metrics compiled_loss loss_tracker seed_generator".split()
+)
 _MOST_COMPRESSION = 100  # Keras compresses nothing, and weights hardly shrink
 
 
-@dataclass(eq=False)
-class Layer:
-    kind: str
-    name: str
-    config: dict[str, Any]
-    calls: list[Any]  # Keras's `inbound_nodes`
-    weights: list[np.ndarray] = field(default_factory=list)
-    layers: list["Layer"] = field(default_factory=list)  # of a model
-    made: dict[Any, Any] = field(default_factory=dict)  # its weights as torch holds them, which all its calls share
-
-    def __str__(self) -> str:
-        return f"the {self.kind[:60]} layer {self.name[:80]!r}"
-
-    def walk(self) -> list["Layer"]:
-        return [self, *(inner for layer in self.layers for inner in layer.walk())]
-
-
-def read_archive(path: StrPath) -> tuple[Layer, int]:
-    """The model, and the major version of the Keras that saved it."""
+def read_archive(path: StrPath, kinds: set[str]) -> tuple[Layer, int]:
+    """The model, and the major version of the Keras that saved it. It may have layers of these `kinds`."""
     with open(path, "rb") as start:
         is_zip = start.read(2) == b"PK"  # h5py also finds the weights inside a zip, if they start at a power of two
     if not is_zip and h5py.is_hdf5(path):
-        return read_apart(_read_h5, path)  # a zip's checksums find any damage before HDF5 meets it
+        # A zip's checksums find any damage before HDF5 meets it.
+        return read_apart(partial(_read_h5, kinds), path)
     reading = _Reading()
     try:
         with zipfile.ZipFile(path) as archive:
             model = reading.layer(json.loads(_unzipped(archive, "config.json", limits.TEXT_BYTES)))
+            _check_kinds(model, kinds)
             version = json.loads(_unzipped(archive, "metadata.json", limits.TEXT_BYTES))["keras_version"]
             weights = io.BytesIO(_unzipped(archive, "model.weights.h5", 4 * limits.BUILT_VALUES))
     except (zipfile.BadZipFile, zlib.error, EOFError):
         raise ArcTextError("it is not a Keras file, or it is damaged") from None
     with h5py.File(weights, "r") as file:
         reading.fill_from_keras(model, file)
+        reading.check_all_taken(file, _OF_TRAINING)
     return model, _major(version)
 
 
-def _read_h5(path: str) -> tuple[Layer, int]:
+def _read_h5(kinds: set[str], path: str) -> tuple[Layer, int]:
     reading = _Reading()
     with h5py.File(path, "r") as file:
         if "model_config" not in file.attrs:
             raise ArcTextError("it holds no Keras model. Weights alone are not enough: save it with model.save")
         model = reading.layer(json.loads(file.attrs["model_config"]))
-        reading.fill_from_h5(model, _member(file, "model_weights"))
+        _check_kinds(model, kinds)
+        weights = _member(file, "model_weights")
+        reading.fill_from_h5(model, weights)
+        reading.check_all_taken(weights, set())
         return model, _major(file.attrs.get("keras_version", "2"))
+
+
+def _check_kinds(model: Layer, known: set[str]) -> None:
+    kinds = dict.fromkeys(layer.kind for layer in model.walk())
+    if model.kind not in MODELS:
+        raise UnsupportedError(f"{model.kind[:80]} is a subclass of Model, whose code the file does not hold")
+    if "Lambda" in kinds:
+        name = next(layer.name for layer in model.walk() if layer.kind == "Lambda")
+        raise UnsupportedError(f"it has the Lambda layer {name[:80]!r}, and reading that would run its code")
+    if unknown := [kind[:80] for kind in kinds if kind not in (*known, *MODELS, "InputLayer")]:
+        raise UnsupportedError(f"it has layers that ArcText does not describe: {', '.join(unknown[:12])}")
 
 
 def _text(value: Any) -> str:
@@ -101,6 +106,7 @@ class _Reading:
     def __init__(self) -> None:
         self.layers = self.values = 0
         self.shared: dict[int, Layer] = {}
+        self.taken: set[str] = set()  # the paths of datasets
 
     def layer(self, entry: dict[str, Any], depth: int = 0) -> Layer:
         self.layers += 1
@@ -111,11 +117,16 @@ class _Reading:
             class_name(entry), entry.get("name") or config.get("name", ""), config, entry.get("inbound_nodes", [])
         )
         if layer.kind in MODELS:
+            if "layers" not in config:
+                raise UnsupportedError(f"its {layer.kind} is a subclass of Model, whose code the file does not hold")
             layer.layers = [self.layer(inner, depth + 1) for inner in config["layers"]]
+        elif layer.kind == "TimeDistributed":
+            layer.layers = [self.layer(config["layer"], depth + 1)]
         if "shared_object_id" in entry and (first := self.shared.setdefault(entry["shared_object_id"], layer)) != layer:
             if len(first.walk()) != len(layer.walk()):
                 raise ArcTextError(f"it is damaged: {layer} is shared with a model of other layers")
             layer.weights, layer.layers, layer.made = first.weights, first.layers, first.made
+            layer.layouts = first.layouts
         return layer
 
     def array(self, dataset: Any, layer: Layer) -> np.ndarray:
@@ -125,11 +136,23 @@ class _Reading:
             raise ArcTextError(f"a weight of {layer} lies in another file, and only what the file itself holds is read")
         if dataset.dtype.kind != "f" and dataset.shape:
             raise UnsupportedError(f"{layer} is quantised, or has weights of the type {dataset.dtype}")
+        self.taken.add(dataset.name)
         self.values += dataset.size
         limits.check(self.values, limits.BUILT_VALUES, "learned values")
         if dataset.nbytes > 2**20 + _MOST_COMPRESSION * dataset.id.get_storage_size():
             raise ArcTextError(f"it is damaged: a weight of {layer} has no values")
         return np.asarray(dataset[()], dtype=np.float32)
+
+    def check_all_taken(self, group: h5py.Group, harmless: set[str]) -> None:
+        """Apart from what lies in a `harmless` group."""
+
+        def left_over(path: str, member: Any) -> str | None:
+            if not isinstance(member, h5py.Dataset) or member.name in self.taken:
+                return None
+            return path if harmless.isdisjoint(name.lstrip("_") for name in path.split("/")) else None
+
+        if path := group.visititems(left_over):
+            raise UnsupportedError(f"it holds the weight {path[:120]!r}, which is not described")
 
     def fill_from_keras(self, model: Layer, group: Any) -> None:
         """A layer's group is named after its class, and counts the earlier layers of that class."""
@@ -139,6 +162,8 @@ class _Reading:
             stem = re.sub("([a-z])([A-Z])", r"\1_\2", re.sub("(.)([A-Z][a-z]+)", r"\1_\2", layer.kind)).lower()
             own = _member(layers, f"{stem}_{seen[stem]}" if seen[stem] else stem)
             seen[stem] += 1
+            while layer.kind == "TimeDistributed":
+                layer, own = layer.layers[0], _member(own, "layer")
             if layer.kind in MODELS:
                 self.fill_from_keras(layer, own)
             elif own and not layer.weights:
@@ -148,7 +173,7 @@ class _Reading:
         limits.check(depth, 3, "levels of layers within a layer")
         own = _member(group, "vars") or ()
         found = [self.array(_member(own, str(index)), layer) for index in range(len(own))]
-        for part in _PARTS if len(group) > 1 else ():
+        for part in _PARTS if len(group) > int("vars" in group) else ():
             if inner := _member(group, part) or _member(group, f"_{part}"):
                 found += self._variables(inner, layer, depth + 1)
         return found
@@ -163,19 +188,20 @@ class _Reading:
             for path in paths:
                 for name in set(path.split("/")[:-1]) | {path.rpartition("/")[0]}:
                     by_layer.setdefault(name, []).append(path)
-            for layer in outer.walk():
-                if layer.kind not in MODELS and not layer.weights:
-                    mine = paths if layer is outer else by_layer.get(layer.name, [])
-                    layer.weights += [self.array(_member(own, path), layer) for path in mine]
+            self._fill_by_name(outer, paths, by_layer, own)
+
+    def _fill_by_name(self, layer: Layer, paths: list[str], by_layer: dict[str, list[str]], group: Any) -> None:
+        if layer.kind in MODELS:
+            for inner in layer.layers:
+                self._fill_by_name(inner, by_layer.get(inner.name, []), by_layer, group)
+        elif layer.kind == "TimeDistributed":
+            inner = layer.layers[0]
+            self._fill_by_name(inner, paths or by_layer.get(inner.name, []), by_layer, group)
+        elif paths:
+            # A shared layer is stored once for each model that has it.
+            layer.weights[:] = [self.array(_member(group, path), layer) for path in in_order(paths, layer)]
 
 
 def _by_length(key: str) -> tuple[int, str]:
     """A long list is cut into weight_names0, weight_names1 and so on."""
     return len(key), key
-
-
-def class_name(entry: dict[str, Any]) -> str:
-    """A class of the user's own may have the name of one of Keras's, so it gets its module's name in front."""
-    module = entry.get("module", "keras") or "custom"
-    is_own = module.partition(".")[0] not in ("keras", "tf_keras", "tensorflow")
-    return f"{module}.{entry['class_name']}" if is_own else entry["class_name"]

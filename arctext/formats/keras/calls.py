@@ -1,7 +1,7 @@
 """What a Keras layer's function sees: tensors in either layout, and its weights as torch holds them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext.errors import ArcTextError, UnsupportedError
-from arctext.formats.keras.archives import Layer
+from arctext.formats.keras.layers import Layer
+from arctext.formats.keras.settings import check_all_read, check_is_from_keras, check_precision
 from arctext.formats.recording import parameter_of, tensor_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -52,18 +53,41 @@ class Value(NamedTuple):
 class Call:
     layer: Layer
     version: int
+    note: Callable[[str], None]  # hears what the text leaves out
     training: bool = False  # the model passes `training=True` to it, even at inference
+    weights_taken: int = 0
+
+    def run(self, operands: list[Value], *args: Any, **kwargs: Any) -> Any:
+        """Calls the layer's function, which must account for each of its settings and weights."""
+        check_is_from_keras(self.layer)
+        check_precision(self.layer, any(x.tensor.is_floating_point() for x in operands))
+        result = LAYERS[self.layer.kind](self, *args, **kwargs)
+        check_all_read(self.layer)
+        self.expect_weights(self.weights_taken)
+        return result
+
+    def within(self, layer: Layer) -> "Call":
+        """The call of a layer that this one wraps."""
+        return replace(self, layer=layer, weights_taken=0)
 
     def __getitem__(self, key: str) -> Any:
-        return self.layer.config[key]
+        if key not in self.layer.config:
+            raise ArcTextError(f"it lacks the setting {key}, so it is not Keras's {self.layer.kind}, or it is damaged")
+        return self.layer.setting(key)
 
     def get(self, key: str, default: Any = None) -> Any:
-        value = self.layer.config.get(key)
+        value = self.layer.setting(key)
         return default if value is None else value
 
     def expect_weights(self, count: int) -> None:
         if len(self.layer.weights) != count:
             raise ArcTextError(f"the file has {len(self.layer.weights)} weights for it, and it needs {count}")
+        self.weights_taken = count
+
+    def expect_outputs(self, key: str) -> None:
+        """The setting must agree with the kernel."""
+        if self[key] != (outputs := self.layer.weights[0].shape[-1]):
+            raise ArcTextError(f"it has {key}={self[key]!s:.20}, and its kernel has {outputs} outputs")
 
     def weight(self, index: int, change: Callable[[np.ndarray], np.ndarray] = np.asarray, key: Any = None) -> Tensor:
         """A learned weight, after `change`. `key` tells apart several that are made of one."""

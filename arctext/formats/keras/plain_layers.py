@@ -25,6 +25,8 @@ AUGMENTING = (
 @layer_kinds("Identity", "ActivityRegularization", *AUGMENTING)
 def _unchanged(c: Call, x: Value) -> Value:
     require(not c.training or c.layer.kind not in AUGMENTING, "a call with training=True is not described")
+    if c.layer.kind in AUGMENTING:
+        c.layer.read.update(c.layer.config)  # it is left out with all its settings
     return x
 
 
@@ -118,9 +120,10 @@ def _resize(c: Call, x: Value) -> Value:
 @layer_kinds("Flatten")
 def _flatten(c: Call, x: Value) -> Value:
     """Keras flattens with the channels last, whichever the `data_format`."""
+    is_channels_first = c.get("data_format") == "channels_first"
     if x.tensor.dim() < 3:
         return x if x.tensor.dim() == 2 else Value(x.tensor[:, None])
-    if not x.moved and c.get("data_format") != "channels_first":
+    if not x.moved and not is_channels_first:
         return Value(x.tensor.flatten(1))
     image = c.image(x)
     is_one_line = image.shape[1] == 1 or all(size == 1 for size in image.shape[2:])

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from arctext.formats.keras.archives import Layer, class_name
 from arctext.formats.keras.calls import Call, Value, layer_kinds, numbers, per_axis
 from arctext.formats.sliding import convolved, same_padding, transposed
 from arctext.graph.shapes import require
@@ -21,9 +20,13 @@ def _bias(c: Call, kernels: int = 1) -> Tensor | None:
 
 @layer_kinds("Dense")
 def _dense(c: Call, x: Value) -> Value:
-    """After Flatten, the kernel's rows are put in the order of a channels-first map."""
+    """After Flatten, the kernel's rows are put in the order of a channels-first map, if all its calls have that one."""
     bias, grid = _bias(c), x.grid
-    if not grid or len(c.layer.calls) > 1:
+    c.expect_outputs("units")
+    if len(c.layer.calls) > 1:
+        grid = ()
+    c.layer.layouts.add(grid)
+    if not grid or len(c.layer.layouts) > 1:
         return c.activated(Value(F.linear(x.plain, c.weight(0, np.transpose), bias)))
 
     def reordered(kernel: np.ndarray) -> np.ndarray:
@@ -54,6 +57,7 @@ def window_of_layer(c: Call, x: Tensor, size: Any) -> Window:
 @layer_kinds("Conv{}D")
 def _conv(c: Call, x: Value) -> Value:
     image, bias = c.image(x), _bias(c)
+    c.expect_outputs("filters")
     window = window_of_layer(c, image, c["kernel_size"])
     return c.activated(c.from_image(convolved(image, c.weight(0, _kernel), bias, window, c.get("groups", 1))))
 
@@ -145,6 +149,8 @@ def along(x: Value, array: np.ndarray) -> np.ndarray:
 def _normalisation(c: Call, x: Value) -> Value:
     """Its mean and variance are set from the data before training, so they are fixed values."""
     x, rank = x.unflattened(), x.tensor.dim()
+    if c.layer.weights or c.get("mean") is None:
+        c.expect_weights(3)  # the last counts the samples that it has seen
     axes = [axis % rank for axis in per_axis(c.get("axis", []), 1)]
     shape = [x.tensor.shape[x.axis(axis)] if axis in axes else 1 for axis in range(1, rank)]
     given = [numbers(c["mean"]), numbers(c["variance"])] if c.get("mean") is not None else c.layer.weights[:2]
@@ -168,107 +174,3 @@ def _prelu(c: Call, x: Value) -> Value:
     if slopes.size == slopes.shape[-1]:
         return Value(F.prelu(x.first, c.weight(0, np.ravel)), x.tensor.dim() > 2)
     return Value(torch.where(x.plain < 0, x.plain * c.weight(0), x.plain))
-
-
-# Sequences
-
-# For each of torch's gates, its place among Keras's. An LSTM's are in one order in both, and a GRU's are z, r, h.
-_GATES = {"LSTM": (0, 1, 2, 3), "GRU": (1, 0, 2), "SimpleRNN": (0,)}
-
-
-def _inner(c: Call, entry: dict[str, Any], weights: list[np.ndarray], part: str, **settings: Any) -> Call:
-    made = c.layer.made.setdefault(part, {})
-    return Call(
-        Layer(class_name(entry), c.layer.name, entry["config"] | settings, c.layer.calls, weights, made=made), c.version
-    )
-
-
-@layer_kinds(*_GATES)
-def _recurrent(c: Call, x: Any, initial_state: Any = None) -> Value | list[Value]:
-    """Keras has one bias where torch has two, so the second starts at zero."""
-    if not isinstance(x, Value):  # Keras 2 lists the initial states after the input
-        x, *initial_state = x
-    kind, has_bias, activation = c.layer.kind, c.get("use_bias", True), c["activation"]
-    require(kind in _GATES, f"{kind[:60]} is not described")
-    is_usual = activation == "tanh" or (kind, activation) == ("SimpleRNN", "relu")
-    require(is_usual and c.get("recurrent_activation", "sigmoid") == "sigmoid", "its activations are not torch's")
-    require(c.get("reset_after", kind != "GRU"), "a GRU without reset_after is not described")
-    require(not c.get("stateful") and not c.get("time_major"), "stateful and time_major are not described")
-    c.expect_weights(2 + has_bias)
-
-    def gates(array: np.ndarray) -> np.ndarray:
-        parts = np.split(array, len(_GATES[kind]), -1)
-        return np.concatenate([parts[gate] for gate in _GATES[kind]], -1).T
-
-    weights = [c.weight(0, gates), c.weight(1, gates)]
-    if has_bias and kind == "GRU":
-        weights += c.weight(2, lambda bias: gates(bias[0])), c.weight(2, lambda bias: gates(bias[1]), "hidden")
-    elif has_bias:
-        weights += c.weight(2, gates), c.weight(2, np.zeros_like, "hidden")
-    steps = x.plain.flip(1) if c.get("go_backwards") else x.plain
-    given = [initial_state] if isinstance(initial_state, Value) else initial_state or []
-    states = [state.plain[None] for state in given] or [steps.new_zeros(1, steps.shape[0], c["units"])] * 2
-    run: Any = getattr(torch, f"rnn_{activation}" if kind == "SimpleRNN" else kind.lower())
-    sequence, *finals = run(
-        steps, states if kind == "LSTM" else states[0], weights, has_bias, 1, 0.0, False, False, True
-    )
-    result = Value(sequence if c.get("return_sequences") else finals[0][0])
-    return [result, *(Value(final[0]) for final in finals)] if c.get("return_state") else result
-
-
-@layer_kinds("Bidirectional")
-def _bidirectional(c: Call, x: Value) -> Any:
-    half, onward = len(c.layer.weights) // 2, c["layer"]
-    settings = {} if c.get("backward_layer") else {"go_backwards": not onward["config"].get("go_backwards")}
-    ahead = _inner(c, onward, c.layer.weights[:half], "forward")
-    back = _inner(c, c.get("backward_layer", onward), c.layer.weights[half:], "backward", **settings)
-    results = [_recurrent(call, x) for call in (ahead, back)]
-    (first, *first_states), (second, *second_states) = ([y] if isinstance(y, Value) else y for y in results)
-    a, b = first.tensor, second.tensor.flip(1) if ahead.get("return_sequences") else second.tensor
-    merges = {
-        "concat": lambda: torch.cat([a, b], -1),
-        "sum": lambda: a + b,
-        "mul": lambda: a * b,
-        "ave": lambda: (a + b) / 2,
-    }
-    merged = [merges[c["merge_mode"]]()] if c["merge_mode"] else [a, b]
-    return [*map(Value, merged), *first_states, *second_states]
-
-
-@layer_kinds("TimeDistributed")
-def _each_step(c: Call, x: Value) -> Value:
-    inner = _inner(c, c["layer"], c.layer.weights, "layer")
-    require(inner.layer.kind == "Dense", "only a Dense layer within it is described")
-    return _dense(inner, x)
-
-
-@layer_kinds("MultiHeadAttention")
-def _attention(
-    c: Call,
-    query: Value,
-    value: Value,
-    key: Value | None = None,
-    attention_mask: Value | None = None,
-    use_causal_mask: bool = False,
-) -> Value:
-    """Its kernels are (features, heads, width), and the last is (heads, width, features)."""
-    each = 1 + c.get("use_bias", True)
-    c.expect_weights(4 * each)
-    is_plain = query.tensor.dim() == 3 and c.layer.weights[3 * each].ndim == 3 and not c.get("sliding_window")
-    require(is_plain and numbers(c.get("attention_axes", [1])) in ([1], 1), "only attention along steps is described")
-
-    def projected(x: Tensor, index: int) -> Tensor:
-        weight = c.weight(index * each, lambda kernel: kernel.reshape(x.shape[-1], -1).T)
-        return F.linear(x, weight, c.weight(index * each + 1, np.ravel) if each > 1 else None)
-
-    sources = query, key or value, value
-    q, k, v = (
-        projected(x.plain, at).unflatten(2, (c["num_heads"], -1)).transpose(1, 2) for at, x in enumerate(sources)
-    )
-    if attention_mask is None:
-        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=use_causal_mask)
-    else:
-        mask = attention_mask.plain.bool().unsqueeze(-3)
-        mask = mask & torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).tril() if use_causal_mask else mask
-        mixed = F.scaled_dot_product_attention(q, k, v, mask)
-    return Value(projected(mixed.transpose(1, 2).flatten(2), 3))
