@@ -134,15 +134,19 @@ def port(
         given: dict[str, Any] = {"input_size": input_size, "kwargs": kwargs, "training": training}
         return porting.port(source, target, example, **given, ignore=ignore)  # type: ignore[arg-type]
 
-    from arctext.loading.porting import check_loaded, open_sides
+    from arctext.loading.porting import check_loaded, open_sides, own_checkpoint
 
     sides: list[Any] = [checked_name(side) if is_name(side) else side for side in (source, target)]
     options = options_for(example, input_size, kwargs, training=training)
     with loading(*filter(is_name, sides)):  # type: ignore[arg-type]
         (giving, taking), arguments, unloaded = open_sides(sides[0], sides[1], options, fetches=True)
         check_loaded(sides[0], giving, unloaded, replace(options, report=warnings.warn))
-        report = porting.port_between(giving, taking, arguments, training, ignore)
-        return replace(report, state=taking.state_dict()) if is_name(target) else report
+        if not is_name(target):
+            return porting.port_between(giving, taking, arguments, training, ignore)
+        state, report = porting.port_state(
+            giving, taking, own_checkpoint(sides[0], giving), arguments, training, ignore
+        )
+        return replace(report, state=state)
 
 
 def part(

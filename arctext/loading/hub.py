@@ -2,9 +2,9 @@
 
 import json
 import os
-import re
 import tempfile
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -17,24 +17,47 @@ from arctext.collector import heavy_imports
 from arctext.errors import ArcTextError
 from arctext.extras import needs_extra
 from arctext.files import read_text
+from arctext.loading.hub_names import Place, one_line, place_of
+from arctext.loading.hub_settings import check_has_no_code, check_settings
+from arctext.loading.hub_weights import with_weights
 from arctext.pytorch.uninitialised import without_weights
 
+# Names of classes in earlier releases of transformers.
+_RENAMED = {"T5WithLMHeadModel": "T5ForConditionalGeneration", "LLaMAForCausalLM": "LlamaForCausalLM"}
+# These classes tie their head whatever the configuration says, until a checkpoint shows that it is another tensor.
+_ALWAYS_TYING = ("t5", "mt5", "umt5", "longt5")
 
-def hub_model(name: str, initialised: bool, pretrained: bool) -> nn.Module:
+
+def hub_model(
+    name: str, initialised: bool, pretrained: bool, report: Callable[[str], None] = warnings.warn
+) -> nn.Module:
     """With its published weights if `pretrained`, with random ones if `initialised`, and otherwise with none."""
     with needs_extra("hub"):
         import transformers
 
+    place = place_of(name)
     with _quietly(transformers):
         with heavy_imports():  # transformers imports a model's code on first use
-            config = _configuration(transformers, name)
-            kind = _model_class(transformers, config, name)
+            config, settings = _configuration(transformers, place)
+            kind = _model_class(transformers, config, place)
         with without_weights():
             model = _from_configuration(kind, config)
-        if not (initialised or pretrained):
-            return model
-        limits.check(sum(x.numel() for x in model.parameters()), limits.BUILT_VALUES, "parameters to allocate")
-        return _with_weights(type(model), name) if pretrained else _from_configuration(kind, config)
+        check_settings(model, place, report)
+        if initialised or pretrained:
+            limits.check(sum(x.numel() for x in model.parameters()), limits.BUILT_VALUES, "parameters to allocate")
+        if pretrained:
+            model = with_weights(type(model), config, place, report)
+        elif initialised:
+            model = _from_configuration(kind, config)
+    if config.model_type in _ALWAYS_TYING and settings.get("tie_word_embeddings") is False:
+        _untie_head(model)
+    return model
+
+
+def _untie_head(model: Any) -> None:
+    head = model.get_output_embeddings()
+    if head is not None and head.weight is model.get_input_embeddings().weight:
+        head.weight = nn.Parameter(head.weight.detach().clone())
 
 
 @contextmanager
@@ -47,24 +70,29 @@ def _quietly(transformers: Any) -> Iterator[None]:
         transformers.logging.set_verbosity(verbosity)
 
 
-def _configuration(transformers: Any, name: str) -> Any:
-    if os.path.isdir(name) and not os.path.isfile(os.path.join(name, "config.json")):
-        raise ArcTextError(f"the folder {name} has no config.json")
-    if not os.path.exists(name) and (name.startswith((".", "/")) or name.count("/") > 1):
-        raise ArcTextError(f"cannot read {name}: No such folder")
-    place = name
+def _configuration(transformers: Any, place: Place) -> tuple[Any, dict[str, Any]]:
+    """Also the settings as the file has them."""
+    path, is_folder = place.path, os.path.isdir(place.path)
     try:
-        with _plain_configuration(name) if os.path.isdir(name) else nullcontext(name) as place:
-            config = transformers.AutoConfig.from_pretrained(place, trust_remote_code=False)
+        if place.file("adapter_config.json"):
+            raise ArcTextError(f"{place} has an adapter, which is not applied: save it after PEFT's merge_and_unload")
+        if is_folder and not place.file("config.json"):
+            raise ArcTextError(f"the folder {path} has no config.json")
+        with _plain_configuration(path) if is_folder else nullcontext(path) as path:
+            settings, _ = transformers.PreTrainedConfig.get_config_dict(path, **place.options)
+            if not settings:
+                raise ArcTextError(f"{place} has no config.json with a model's settings")
+            check_has_no_code(settings, place)
+            config = transformers.AutoConfig.from_pretrained(path, **place.options, trust_remote_code=False)
+    except ArcTextError:
+        raise
     except Exception as error:  # a configuration is checked by its own class, with errors of any kind
-        cause = re.sub(r":\n\s*", ": ", str(error).strip()).partition("\n")[0].replace(str(place), name)
-        if "custom code" in cause:
-            cause = "its model is code in the repository, which arctext never runs. Name a .py file that makes it"
-        raise ArcTextError(f"cannot read the configuration of hf:{name}: {cause}") from None
+        cause = one_line(error).replace(path, place.path)
+        raise ArcTextError(f"cannot read the configuration of {place}: {cause}") from None
     config._name_or_path = ""  # which would say that weights were loaded
     # A configuration may name a kernel, which is code from the hub. Each model's own choice computes the same.
     config._attn_implementation = config._experts_implementation = None
-    return config
+    return config, settings
 
 
 @contextmanager
@@ -76,18 +104,16 @@ def _plain_configuration(folder: str) -> Iterator[str]:
         yield copy
 
 
-def _model_class(transformers: Any, config: Any, name: str) -> Any:
+def _model_class(transformers: Any, config: Any, place: Place) -> Any:
     """The class that the weights were saved from, or else the model without a head."""
     for saved in config.architectures or ():
-        kind = getattr(transformers, saved, None) if isinstance(saved, str) else None
+        kind = getattr(transformers, _RENAMED.get(saved, saved), None) if isinstance(saved, str) else None
         if isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel):
             return kind
     if config.model_type == "timm_wrapper":
         return transformers.TimmWrapperForImageClassification
-    if config.architectures and str(config.architectures[0]).endswith("LMHeadModel"):  # a name of older releases
-        return transformers.AutoModelForCausalLM
     if config.architectures:
-        raise ArcTextError(f"hf:{name} is a {config.architectures[0]!s:.80}, which transformers does not have")
+        raise ArcTextError(f"{place} is a {config.architectures[0]!s:.80}, which transformers does not have")
     return transformers.AutoModel
 
 
@@ -95,18 +121,3 @@ def _from_configuration(kind: Any, config: Any) -> nn.Module:
     if issubclass(kind, nn.Module):
         return kind._from_config(config, dtype=torch.float32).eval()
     return kind.from_config(config, dtype=torch.float32, trust_remote_code=False).eval()
-
-
-def _with_weights(kind: Any, name: str) -> nn.Module:
-    import transformers
-
-    try:
-        model, report = kind.from_pretrained(
-            name, config=_configuration(transformers, name), dtype=torch.float32, output_loading_info=True
-        )
-    except OSError as error:
-        raise ArcTextError(f"cannot fetch the weights of hf:{name}: {str(error).strip().splitlines()[0]}") from None
-    if missing := sorted(report["missing_keys"]):
-        raise ArcTextError(f"the checkpoint of hf:{name} lacks {len(missing)} tensors, such as {missing[0]}")
-    model.name_or_path = name
-    return model

@@ -33,11 +33,23 @@ def task_inputs(model: Any, with_mask: bool) -> tuple[InputSpec, ...]:
         sizes[main] = _audio_features(config)
     if not sizes:
         return ()
-    if config.is_encoder_decoder and "decoder_input_ids" in takes and "Classification" not in type(model).__name__:
+    if config.is_encoder_decoder and "decoder_input_ids" in takes and not _classifies(model):
         sizes["decoder_input_ids"] = ("T",)
     return tuple(
         InputSpec(size, "int64" if name.endswith(("_ids", "_mask")) else None, name) for name, size in sizes.items()
     )
+
+
+def _classifies(model: Any) -> bool:
+    """Such a model makes its decoder's tokens itself."""
+    from transformers.models.auto import modeling_auto
+
+    tables = (
+        modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
+        modeling_auto.MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING_NAMES,
+        modeling_auto.MODEL_FOR_AUDIO_CLASSIFICATION_MAPPING_NAMES,
+    )
+    return any(type(model).__name__ in table.values() for table in tables)
 
 
 def _pixels(config: Any) -> Size:

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
 
 from arctext.errors import ArcTextError, first_of
 from arctext.loading.given_inputs import with_arguments, with_inputs
+from arctext.loading.hub_weights import stored_tensors
 from arctext.loading.network import inputs_of, is_hub_model, is_model, open_network, open_pair
 from arctext.loading.own_weights import fresh_parameters, noting_loaded
 from arctext.loading.request import InputNeededError, InputSpec, Network, Options
@@ -44,6 +45,13 @@ def check_loaded(source: Side, model: nn.Module, unloaded: list[str], options: O
         raise ArcTextError(f"{source} loads no weights, so it has only random ones. {advice}.")
     if unloaded:
         options.report(f"{len(unloaded)} parameters of {source} were not loaded, and are random: {first_of(unloaded)}")
+
+
+def own_checkpoint(source: Side, model: nn.Module) -> dict[str, Tensor]:
+    """The state that gives `port_state` the precision of a source which fetched its own weights."""
+    if isinstance(source, str) and is_hub_model(source):
+        return stored_tensors(model)
+    return {}
 
 
 def _open_both(source: Side, target: Side, options: Options, giving: Options) -> tuple[Network, Network]:

@@ -183,3 +183,86 @@ def test_a_namesake_in_an_h5_file_is_refused(weight_names, tmp_path):
     one_layer(Dense(2, weight_names), path := tmp_path / "model.h5")
     with pytest.raises(arctext.UnsupportedError, match="Keras's Dense"):
         arctext.load(path)
+
+
+def dict_between_the_models_of_a_sequence():
+    x, z, a = keras.Input((3,)), keras.Input((3,), name="z"), keras.Input((3,), name="a")
+    first = keras.Model(x, {"z": layers.Dense(3)(x), "a": layers.Dense(3)(x)})
+    second = keras.Model([z, a], layers.Concatenate()([z, a]))
+    return keras.Sequential([keras.Input((3,)), first, second])
+
+
+def frozen_parts_in_a_nested_model():
+    x, attention, norm = keras.Input((4, 3)), layers.MultiHeadAttention(1, 3), layers.BatchNormalization()
+    both = layers.Bidirectional(layers.GRU(3), backward_layer=layers.GRU(3, go_backwards=True, name="other"))
+    inner = keras.Model(x, both(norm(attention(x, x))))
+    attention.query_dense.trainable = norm.gamma.trainable = both.forward_layer.trainable = False
+    return keras.Model(outer := keras.Input((4, 3)), inner(outer))
+
+
+def one_head_on_two_grids():
+    line, tall, wide = keras.Input((12,)), keras.Input((3, 2, 2)), keras.Input((2, 2, 3))
+    head = keras.Model(line, layers.Dense(2)(line))
+    return keras.Model([tall, wide], [head(layers.Flatten()(tall)), head(layers.Flatten()(wide))])
+
+
+def one_layer_in_two_nested_models():
+    x, conv = keras.Input((4, 3)), layers.Conv1D(3, 1)
+    return keras.Model(x, keras.Sequential([conv, layers.ReLU()])(keras.Sequential([conv])(x)))
+
+
+def one_layer_within_and_without_a_wrapper():
+    x, dense = keras.Input((4, 3)), layers.Dense(3)
+    return keras.Model(x, dense(layers.TimeDistributed(dense)(x)))
+
+
+@pytest.mark.parametrize(
+    ("make", "suffix"),
+    [
+        (dict_between_the_models_of_a_sequence, ".keras"),
+        (frozen_parts_in_a_nested_model, ".h5"),
+        (one_head_on_two_grids, ".h5"),
+        (one_layer_in_two_nested_models, ".keras"),
+        (one_layer_within_and_without_a_wrapper, ".keras"),
+    ],
+)
+def test_models_within_models(make, suffix, tmp_path):
+    module = assert_as_keras(model := make(), tmp_path / f"model{suffix}")
+    if make is not frozen_parts_in_a_nested_model:
+        assert module.architecture.parameters == model.count_params()
+
+
+def test_a_layer_that_an_h5_file_stores_twice_is_read_as_keras_reads_it(tmp_path):
+    one_layer_in_two_nested_models().save(path := tmp_path / "model.h5")
+    arch = read_model_file(path, report=(notes := []).append).architecture
+    assert arch.parameters == keras.saving.load_model(path).count_params()
+    assert "stored twice" in notes[0]
+
+
+class Conv1D(layers.Conv1D):
+    """A subclass with a setting of its own."""
+
+    def get_config(self):
+        return super().get_config() | {"standardised": True}
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: Conv1D(2, 1), "standardised=True"),
+        (lambda: layers.AlphaDropout(0.1, noise_shape=(None, 1, 3)), "noise_shape"),
+        (lambda: layers.Activation("relu", dtype="int32"), "dtype int32"),
+    ],
+)
+def test_settings_that_keras_saves_and_no_function_reads(make, words, tmp_path):
+    one_layer(make(), path := tmp_path / "model.h5")
+    with pytest.raises(arctext.UnsupportedError, match=words):
+        arctext.load(path)
+
+
+def test_dropout_of_causal_attention_that_stays_on_at_inference(tmp_path):
+    model = one_layer(layers.MultiHeadAttention(2, 3, dropout=0.3), path := tmp_path / "m.h5", use_causal_mask=True)
+    assert "rate:0.3" in assert_as_keras(model, path).architecture.text
+    one_layer(layers.MultiHeadAttention(2, 3, dropout=0.3), path, training=True)
+    module, x = rebuilt(path), torch.randn(3, 4, 3)
+    assert not torch.equal(module(x), module(x))

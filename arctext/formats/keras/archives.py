@@ -47,6 +47,7 @@ def read_archive(path: StrPath, kinds: set[str]) -> tuple[Layer, int]:
     with h5py.File(weights, "r") as file:
         reading.fill_from_keras(model, file)
         reading.check_all_taken(file, _OF_TRAINING)
+    _tie_repeated(model)
     return model, _major(version)
 
 
@@ -72,6 +73,17 @@ def _check_kinds(model: Layer, known: set[str]) -> None:
         raise UnsupportedError(f"it has the Lambda layer {name[:80]!r}, and reading that would run its code")
     if unknown := [kind[:80] for kind in kinds if kind not in (*known, *MODELS, "InputLayer")]:
         raise UnsupportedError(f"it has layers that ArcText does not describe: {', '.join(unknown[:12])}")
+
+
+def _tie_repeated(model: Layer) -> None:
+    """A .keras file has a layer's weights where it first comes, and may not mark its later entries as shared."""
+    stored: dict[tuple[str, str], list[Layer]] = {}
+    for layer in model.walk():
+        namesakes = stored.setdefault((layer.kind, layer.name), [])
+        if layer.weights:
+            namesakes.append(layer)
+        elif len(namesakes) == 1:
+            layer.tie_to(namesakes[0])
 
 
 def _text(value: Any) -> str:
@@ -125,8 +137,7 @@ class _Reading:
         if "shared_object_id" in entry and (first := self.shared.setdefault(entry["shared_object_id"], layer)) != layer:
             if len(first.walk()) != len(layer.walk()):
                 raise ArcTextError(f"it is damaged: {layer} is shared with a model of other layers")
-            layer.weights, layer.layers, layer.made = first.weights, first.layers, first.made
-            layer.layouts = first.layouts
+            layer.tie_to(first)
         return layer
 
     def array(self, dataset: Any, layer: Layer) -> np.ndarray:

@@ -26,6 +26,10 @@ class Layer:
     def walk(self) -> list["Layer"]:
         return [self, *(inner for layer in self.layers for inner in layer.walk())]
 
+    def tie_to(self, first: "Layer") -> None:
+        """The two entries are one layer."""
+        self.weights, self.layers, self.made, self.layouts = first.weights, first.layers, first.made, first.layouts
+
     def setting(self, key: str) -> Any:
         self.read.add(key)
         return self.config.get(key)

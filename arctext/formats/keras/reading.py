@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,6 +36,8 @@ def read_keras(path: StrPath, sizes: Sequence[GivenSize], report: Callable[[str]
         kinds = dict.fromkeys(layer.kind for layer in model.walk())
         if left_out := [kind for kind in kinds if kind in AUGMENTING]:
             report(f"{', '.join(left_out)} act only in training, and are left out")
+        if twin := _stored_twice(model):
+            report(f"{twin} is stored twice with equal weights. As in Keras, they are read as two layers, not one")
         run = _Run(model, version)
         inputs = [_declared(layer, model, run.moves) for layer in _input_layers(model)]
         example = examples(completed(inputs, by_input(inputs, sizes)))
@@ -45,6 +48,20 @@ def read_keras(path: StrPath, sizes: Sequence[GivenSize], report: Callable[[str]
         for note in dict.fromkeys(run.notes):
             report(note)
         return captured
+
+
+def _stored_twice(model: Layer) -> Layer | None:
+    """An .h5 file may not tell a layer that two nested models share from a copy of it."""
+    firsts: dict[tuple[str, str], Layer] = {}
+    for layer in model.walk():
+        first = firsts.setdefault((layer.kind, layer.name), layer)
+        if (
+            layer.weights
+            and first.weights is not layer.weights
+            and all(map(np.array_equal, first.weights, layer.weights))
+        ):
+            return layer
+    return None
 
 
 def _input_layers(model: Layer) -> list[Layer]:
