@@ -31,12 +31,12 @@ _HARMLESS = frozenset(
         # How it is started, trained, stored and run
         "initializer_range initializer_factor init_std gradient_checkpointing use_cache output_past "
         "cache_implementation torchscript use_bfloat16 pretraining_tp quantization_config use_flash_attn "
-        "attention_softmax_in_fp32 layerdrop "
+        "attention_softmax_in_fp32 layerdrop num_logits_to_keep "
         # Sizes, which the weights have too, and limits on the input
         "vocab_size hidden_size num_hidden_layers intermediate_size projection_dim num_features num_channels in_chans "
-        "n_ctx n_positions max_position_embeddings max_sequence_length seq_length image_size "
+        "in_channels n_ctx n_positions max_position_embeddings max_sequence_length seq_length image_size "
         # What transformers reads for any model
-        "is_causal tie_word_embeddings "
+        "is_causal tie_word_embeddings ignore_keys_at_rope_validation attn_implementation "
         # Heads of the first releases, which no class of today has
         "pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers pooler_size_per_head pooler_type "
         "summary_activation summary_first_dropout summary_last_dropout summary_proj_to_labels summary_type "
@@ -47,16 +47,25 @@ _HARMLESS = frozenset(
 # What these models' publishers save beside the setting that counts, or as a record of what the class always does.
 _HARMLESS_BY_TYPE = {
     "bart": "normalize_embedding",
+    "codegen": "scale_attn_weights",
+    "ctrl": "attn_pdrop",
+    "decision_transformer": "n_embd",
     "distilbert": "tie_weights_",
+    "esm": "hidden_act",
+    "funnel": "type_vocab_size",
     "gemma": "hidden_activation",
     "gemma2": "hidden_act sliding_window_size",
-    "gpt_neox": "rotary_pct rotary_emb_base",
     "gptj": "rotary scale_attn_weights",
+    "groupvit_vision_model": "qkv_bias",
     "hubert": "hidden_dropout_prob",
+    "lxmert": "layer_norm_eps",
     "marian": "static_position_embeddings",
     "mbart": "normalize_before normalize_embedding add_final_layer_norm",
     "modernbert": "layer_norm_eps",
     "pegasus": "normalize_before add_final_layer_norm static_position_embeddings",
+    "pp_doclayout_v2": "layer_types",
+    "pp_doclayout_v3": "layer_types",
+    "switch_transformers": "feed_forward_proj",
     "wav2vec2": "hidden_dropout_prob",
 }
 
@@ -82,7 +91,7 @@ def check_settings(model: Any, place: Place, report: Callable[[str], None]) -> N
     foreign = {}
     for config in configs:
         for key, value in _undeclared(config).items():
-            if _is_restated(key, value, configs) or _is_read(key, model, config):
+            if _is_restated(key, value, configs) or _is_read(key, model, configs):
                 continue
             if key in _RETIRED or key in _settings_of_any_model():
                 raise ArcTextError(
@@ -117,21 +126,20 @@ def _is_restated(key: str, value: Any, configs: list[Any]) -> bool:
     return any(key in _declared(config) and getattr(config, key) == value for config in configs)
 
 
-def _is_read(key: str, model: Any, config: Any) -> bool:
+def _is_read(key: str, model: Any, configs: list[Any]) -> bool:
     from transformers import PreTrainedModel
 
     users = {type(x) for x in model.modules() if isinstance(x, PreTrainedModel)}
-    if any(key in _names_in(inspect.getfile(kind), "config") for kind in users):
-        return True
-    return key in _names_in(inspect.getfile(type(config)), "self")
+    return any(key in _names_in(inspect.getfile(kind)) for kind in (*users, *map(type, configs)))
 
 
 @functools.cache
-def _names_in(path: str, holder: str) -> set[str]:
-    """What a file of transformers asks its `holder` for: as an attribute, or by a string, as `getattr` does."""
+def _names_in(path: str) -> set[str]:
+    """What a file of transformers asks a configuration for: as an attribute, or by a string, as `getattr` does."""
+    holders = ("config", "self") if Path(path).name.startswith("configuration_") else ("config",)
     names = set()
     for node in ast.walk(ast.parse(Path(path).read_bytes())):
-        if isinstance(node, ast.Attribute) and ast.unparse(node.value).endswith(holder):
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value).endswith(holders):
             names.add(node.attr)
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             names.add(node.value)

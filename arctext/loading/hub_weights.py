@@ -88,7 +88,7 @@ def _checkpoint_files(config: Any, place: Place) -> list[str]:
 def _stored_dtypes(config: Any, place: Place) -> dict[str, torch.dtype]:
     from transformers.modeling_utils import load_state_dict
 
-    dtypes = {}
+    dtypes: dict[str, torch.dtype] = {}
     for path in _checkpoint_files(config, place):
         with open(path, "rb") as file:
             if file.read(len(_LFS_POINTER)) == _LFS_POINTER:

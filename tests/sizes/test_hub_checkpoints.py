@@ -89,6 +89,12 @@ def test_the_head_of_another_task_is_named(tmp_path):
     assert len(notes) == 1 and "does not use 4 of the tensors" in notes[0] and "bert.pooler" in notes[0]
 
 
+def test_a_frozen_norms_count_of_batches_is_harmless(tmp_path):
+    saved = bert(tmp_path)
+    store(tmp_path, {"embeddings.LayerNorm.num_batches_tracked": torch.tensor(3)})
+    torch.testing.assert_close(hub_model(str(tmp_path), True, True)(IDS)[0], saved(IDS)[0])
+
+
 def test_files_that_are_not_plain_weights_get_one_line(tmp_path):
     bert(tmp_path)
     (tmp_path / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")

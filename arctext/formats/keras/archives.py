@@ -16,7 +16,7 @@ from arctext import limits
 from arctext.errors import ArcTextError, UnsupportedError
 from arctext.files import StrPath
 from arctext.formats.keras.apart import read_apart
-from arctext.formats.keras.layers import MODELS, Layer, class_name
+from arctext.formats.keras.layer_tree import MODELS, Layer, class_name
 from arctext.formats.keras.weight_order import in_order
 
 # The layers within a layer, in the order of Keras's own list of its weights.

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext.errors import ArcTextError, UnsupportedError
-from arctext.formats.keras.layers import Layer
+from arctext.formats.keras.layer_tree import Layer
 from arctext.formats.keras.settings import check_all_read, check_is_from_keras, check_precision
 from arctext.formats.recording import parameter_of, tensor_of
 

@@ -15,7 +15,7 @@ from arctext.formats.declared import Declared, GivenSize, by_input, completed, e
 from arctext.formats.keras import sequence_layers  # noqa: F401 (it adds its layers to LAYERS)
 from arctext.formats.keras.archives import read_archive
 from arctext.formats.keras.calls import LAYERS, Call, Value, numbers
-from arctext.formats.keras.layers import MODELS, Layer
+from arctext.formats.keras.layer_tree import MODELS, Layer
 from arctext.formats.keras.plain_layers import AUGMENTING
 from arctext.formats.keras.settings import check_all_read, check_precision
 from arctext.formats.recording import label, naming_file, recorded
@@ -82,7 +82,7 @@ def _dtype_of(layer: Layer) -> torch.dtype:
 def _conformed(x: Value, start: Layer) -> Value:
     """A model casts what it is given to its input's type, and adds or drops a last axis of one."""
     check_all_read(start)
-    shape = numbers(start.config.get("batch_shape") or start.config.get("batch_input_shape")) or ()
+    shape = numbers(start.config.get("batch_shape") or start.config.get("batch_input_shape")) or []
     if shape and x.tensor.dim() == len(shape) + 1 and x.plain.shape[-1] == 1:
         x = Value(x.plain.squeeze(-1))
     elif x.tensor.dim() == len(shape) - 1 and shape[-1] == 1:

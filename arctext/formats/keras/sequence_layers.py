@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext.formats.keras.calls import Call, Value, layer_kinds, numbers
-from arctext.formats.keras.layers import Layer, class_name
+from arctext.formats.keras.layer_tree import Layer, class_name
 from arctext.graph.shapes import require
 
 _HIDDEN_SCORE = -1e9  # what Keras gives a score that a mask hides

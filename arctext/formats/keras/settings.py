@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from arctext.errors import UnsupportedError
-from arctext.formats.keras.layers import Layer
+from arctext.formats.keras.layer_tree import Layer
 
 _WEIGHTS = "kernel bias depthwise pointwise recurrent embeddings alpha beta gamma moving_mean moving_variance activity"
 # How a layer is named, started and trained, and the size of the first layer's input.

@@ -3,7 +3,7 @@
 import re
 
 from arctext.errors import UnsupportedError
-from arctext.formats.keras.layers import Layer
+from arctext.formats.keras.layer_tree import Layer
 
 _VARIABLES = (
     "kernel depthwise_kernel pointwise_kernel recurrent_kernel bias embeddings alpha "
