@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from arctext.api.names import architecture_of, checked_name, is_name, loading, opened, options_for
+from arctext.api.names import architecture_of, checked_name, is_name, loading, opened, options_for, protecting
 from arctext.architecture import Architecture
 from arctext.files import StrPath
 from arctext.formats import model_files
@@ -60,9 +60,10 @@ def export(arch: Architecture | StrPath, path: StrPath, weights: Weights = None)
         path: The .onnx file to write.
         weights: As for `build`.
     """
-    model_files.check_onnx_name(path, arch if is_name(arch) else None)
-    arch, weights = _with_weights(arch, weights)
-    model_files.export(arch, path, weights)
+    model_files.check_onnx_name(path)
+    with protecting(arch, weights):
+        arch, weights = _with_weights(arch, weights)
+        model_files.export(arch, path, weights)
 
 
 def diff(first: Architecture | StrPath, second: Architecture | StrPath, ignore: str | Iterable[str] = ()) -> Diff:
@@ -128,7 +129,8 @@ def draw(
     """
     from arctext.analysis import draw as drawing
 
-    return drawing.draw(architecture_of(subject) if is_name(subject) else subject, path, units=units)  # type: ignore[arg-type]
+    with protecting(subject):
+        return drawing.draw(architecture_of(subject) if is_name(subject) else subject, path, units=units)  # type: ignore[arg-type]
 
 
 def code(arch: Architecture | StrPath, *, blocks: bool = False) -> str:

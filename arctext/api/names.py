@@ -5,13 +5,13 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
-from arctext.files import StrPath
+from arctext.files import StrPath, note_read, protecting_inputs
 from arctext.formats.model_files import is_model_file
 from arctext.loading.network import contained, is_model, open_network
 from arctext.loading.request import InputNeededError, Network, Options, parse_input
@@ -71,6 +71,15 @@ def loading(*names: str) -> Iterator[None]:
             yield
     except InputNeededError as error:
         raise InputNeededError(f"{str(error).rstrip()}{_IN_PYTHON}") from None
+
+
+@contextmanager
+def protecting(*sources: object) -> Iterator[None]:
+    """Within this, no output replaces a file that is read for those of the sources that are names."""
+    names = list(filter(is_name, sources))
+    with protecting_inputs() if names else nullcontext():
+        note_read(*names)
+        yield
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import click
 from arctext.cells import Cell
 from arctext.cells.lists import CellTable, read_cells
 from arctext.cells.options import NETWORK_OPTIONS
-from arctext.cli.common import emit, note, output_option
+from arctext.cli.common import Output, emit, note, output_option
 from arctext.errors import ArcTextError
 from arctext.tables.rows import Row, write_rows
 
@@ -56,13 +56,6 @@ class Reading:
                 yield row, result
 
     def write(self, text: str, output: str | None) -> None:
-        if (
-            output
-            and os.path.exists(output)
-            and os.path.exists(self.table.source)
-            and os.path.samefile(output, self.table.source)
-        ):
-            raise ArcTextError(f"{output} is the input, whose rows would be lost: write to another file")
         if self.faults < len(self.table.rows):
             emit(text, output)
 
@@ -115,7 +108,9 @@ def hash_cells(
     show_default=True,
     help="The network's ArcText, the cell's text, or its native notation.",
 )
-@click.option("-o", "--output", type=click.Path(), help="A file; for several networks, a folder for a HASH.arc each.")
+@click.option(
+    "-o", "--output", type=Output(dir_okay=True), help="A file; for several networks, a folder for a HASH.arc each."
+)
 def describe(
     cells: str,
     columns: tuple[str, ...],

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import click
 
-from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options, note, output_option
+from arctext.cli.common import NETWORK_HELP, Output, check_options_apply, emit, model_options, note, output_option
 from arctext.errors import ArcTextError
+from arctext.files import allow_replacing, check_output
 from arctext.loading.network import Options, open_network
 
 
@@ -16,7 +17,7 @@ from arctext.loading.network import Options, open_network
 @click.option(
     "--weights",
     "checkpoint",
-    type=click.Path(dir_okay=False),
+    type=Output(),
     help="Also write the model's weights for that code, to a .safetensors or .pt file.",
 )
 @model_options
@@ -35,6 +36,7 @@ def command(
         with open(output, "rb") as file:
             if file.read(len(HEADER)) not in (HEADER.encode(), b""):
                 raise ArcTextError(f"{output} was not written by arctext code; --force replaces it")
+        allow_replacing(output)
     if checkpoint:
         from arctext.learned.checkpoints import check_checkpoint_name, write_checkpoint
 
@@ -46,6 +48,8 @@ def command(
     opened = open_network(network, replace(options, initialised=bool(checkpoint), pretrained=bool(checkpoint)))
     program = BlockProgram(opened.architecture) if by_blocks else None
     if checkpoint:
+        if output:
+            check_output(output)  # before the weights are written, so that a refusal changes nothing
         with redirect_stdout(sys.stderr):
             state = opened.weights(options)
         write_checkpoint(program.renamed(state) if program else state, checkpoint)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from arctext.cli import COMMAND_LINE
-from arctext.files import write_text
+from arctext.files import protecting_inputs, write_text
 from arctext.formats.model_files import is_model_file
 from arctext.loading.network import is_model
 from arctext.loading.request import Options, parse_input, parse_sizes
@@ -19,7 +19,20 @@ NETWORK_HELP = (
     "Naming a Python file or module runs its code."
 )
 
-output_option = click.option("-o", "--output", type=click.Path(dir_okay=False), help="Write here, not to stdout.")
+
+class Output(click.Path):
+    """A path to write. From here on, the command may replace no file that it reads."""
+
+    def __init__(self, dir_okay: bool = False) -> None:
+        super().__init__(dir_okay=dir_okay, readable=False)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if ctx:
+            ctx.find_root().with_resource(protecting_inputs())
+        return super().convert(value, param, ctx)
+
+
+output_option = click.option("-o", "--output", type=Output(), help="Write here, not to stdout.")
 
 
 def note(message: str) -> None:

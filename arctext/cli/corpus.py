@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from arctext.cli.common import NETWORK_HELP, emit, model_options, note
+from arctext.cli.common import NETWORK_HELP, Output, emit, model_options, note
 from arctext.errors import ArcTextError
 from arctext.loading.network import as_asked, open_network
 from arctext.loading.request import Options
@@ -236,7 +236,7 @@ def duplicates(corpus: Corpus, top: int | None, simplify: bool, inference: bool)
 
 
 @subcommand("export")
-@click.option("-o", "--output", required=True, metavar="FILE", help="A .jsonl, .csv or .parquet file.")
+@click.option("-o", "--output", required=True, type=Output(), metavar="FILE", help="A .jsonl, .csv or .parquet file.")
 @click.option("--text/--no-text", default=True, help="With each network's canonical text, or without.")
 @filters
 def export(corpus: Corpus, chosen: Command, output: str, text: bool) -> None:
@@ -260,7 +260,7 @@ def similar(corpus: Corpus, network: str, top: int, options: Options) -> None:
 
 
 @subcommand("map")
-@click.option("-o", "--output", required=True, metavar="FILE", help="A .png, .svg or .pdf file.")
+@click.option("-o", "--output", required=True, type=Output(), metavar="FILE", help="A .png, .svg or .pdf file.")
 @click.option("-m", "--metric", default="parameters", show_default=True, help="What the colour shows.")
 @click.option("--tsne", is_flag=True, help="Lay out by t-SNE, which is slower than PCA and keeps neighbours together.")
 @filters
@@ -276,7 +276,7 @@ def draw_map(corpus: Corpus, chosen: Command, output: str, metric: str, tsne: bo
 @click.option("--holdout", is_flag=True, help="Search a random half, and check each association on the other.")
 @click.option("--size", default=6, show_default=True, help="The most vertices in a motif.")
 @click.option("--min-support", type=click.FloatRange(0, 1), default=0.03, show_default=True, help="A share.")
-@click.option("-o", "--output", metavar="FILE", help="Draw them in a .svg, .png, .html or .dot file.")
+@click.option("-o", "--output", type=Output(), metavar="FILE", help="Draw them in a .svg, .png, .html or .dot file.")
 @top_option(12)
 @filters
 def motifs(
@@ -303,7 +303,7 @@ def motifs(
 @click.option("--lowest", is_flag=True, help="Low is good, as for an error or a latency.")
 @click.option("--explore", default=0.0, help="Rank by the prediction plus this many uncertainties.")
 @click.option("--folds", type=click.IntRange(0), default=5, show_default=True, help="0 skips cross-validation.")
-@click.option("--plot", metavar="FILE", help="Plot the cross-validation in a .png, .svg or .pdf file.")
+@click.option("--plot", type=Output(), metavar="FILE", help="Plot the cross-validation in a .png, .svg or .pdf file.")
 @top_option(20)
 @filters
 def predict(

@@ -1,6 +1,6 @@
 import click
 
-from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options
+from arctext.cli.common import NETWORK_HELP, Output, check_options_apply, emit, model_options
 from arctext.cli.diff import compared, ignore_option
 from arctext.errors import ArcTextError
 from arctext.loading.network import open_network
@@ -10,9 +10,7 @@ from arctext.loading.request import Options
 @click.command("draw", epilog=NETWORK_HELP)
 @click.argument("network")
 @click.argument("second", required=False)
-@click.option(
-    "-o", "--output", type=click.Path(dir_okay=False), help="A .svg, .png, .html or .dot file. Without it, print SVG."
-)
+@click.option("-o", "--output", type=Output(), help="A .svg, .png, .html or .dot file. Without it, print SVG.")
 @click.option("--cell", is_flag=True, help="NETWORK is a searched cell: its notation, or a file that holds it.")
 @click.option("--units", is_flag=True, help="A box for every unit, and no blocks.")
 @ignore_option

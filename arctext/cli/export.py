@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from arctext.cli.common import NETWORK_HELP, check_options_apply, model_options, note
+from arctext.cli.common import NETWORK_HELP, Output, check_options_apply, model_options, note
+from arctext.files import note_read
 from arctext.formats.model_files import check_onnx_name, export, is_model_file
 from arctext.loading.network import is_hub_model, open_network
 from arctext.loading.request import Network, Options
@@ -13,7 +14,7 @@ from arctext.loading.request import Network, Options
 
 @click.command("export", epilog=NETWORK_HELP)
 @click.argument("network")
-@click.option("-o", "--output", required=True, type=click.Path(dir_okay=False), help="The .onnx file to write.")
+@click.option("-o", "--output", required=True, type=Output(), help="The .onnx file to write.")
 @click.option(
     "--weights",
     "checkpoint",
@@ -27,7 +28,7 @@ def command(network: str, output: str, checkpoint: str | None, options: Options)
     Without --weights, a model or a model file gives the weights that it has, and a text gets random ones.
     """
     check_options_apply(options, network)
-    check_onnx_name(output, network)
+    check_onnx_name(output)
     opened = open_network(network, replace(options, initialised=True, pretrained=not checkpoint))
     with redirect_stdout(sys.stderr):
         weights = _weights(opened, checkpoint, options)
@@ -38,10 +39,13 @@ def command(network: str, output: str, checkpoint: str | None, options: Options)
 
 
 def _weights(opened: Network, checkpoint: str | None, options: Options) -> dict[str, Any] | None:
-    from arctext.learned.checkpoints import read_checkpoint
+    from arctext.learned.checkpoints import checkpoint_files, read_checkpoint
     from arctext.learned.matching import find_weights
 
-    state = read_checkpoint(checkpoint) if checkpoint else None
+    state = None
+    if checkpoint:
+        note_read(*checkpoint_files(checkpoint))
+        state = read_checkpoint(checkpoint)
     if opened.model is None:
         return state
     if state is not None:

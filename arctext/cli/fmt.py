@@ -6,9 +6,9 @@ import click
 from arctext.architecture import Architecture, parse
 from arctext.cli.common import NETWORK_HELP, emit, model_options, note, output_option
 from arctext.errors import ArcTextError
-from arctext.files import decode
+from arctext.files import allow_replacing, decode
 from arctext.formats.model_files import is_model_file
-from arctext.loading.network import is_model, open_network, read_stdin
+from arctext.loading.network import is_model, is_text, open_network, read_stdin
 from arctext.loading.request import InputSpec, Options
 
 
@@ -29,7 +29,10 @@ def command(
     if not check:
         if len(networks) > 1:
             raise click.UsageError("only --check takes several files")
-        return emit(_resized(networks[0], options, classes, guess).text, output)
+        text = _resized(networks[0], options, classes, guess).text
+        if output and is_text(networks[0]):
+            allow_replacing(output)
+        return emit(text, output)
     if options.inputs or classes or output:
         raise click.UsageError("--check does not go with --input, --classes or -o")
     untidy = [network for network in networks if not _is_canonical(network)]

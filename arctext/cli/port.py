@@ -1,13 +1,12 @@
-import os
 import sys
 from contextlib import redirect_stdout
 
 import click
 
-from arctext.cli.common import NETWORK_HELP, emit, model_options, note
+from arctext.cli.common import NETWORK_HELP, Output, emit, model_options, note
 from arctext.collector import heavy_imports
-from arctext.errors import ArcTextError, first_of
-from arctext.loading.network import is_hub_model
+from arctext.errors import first_of
+from arctext.files import check_output, note_read
 from arctext.loading.request import Options
 
 
@@ -21,7 +20,7 @@ from arctext.loading.request import Options
     "By default, the weights that SOURCE loads itself, or that the hub has for it.",
 )
 @click.option("--key", help="Which weights to take from a checkpoint that has several, such as state_dict_ema.")
-@click.option("-o", "--output", required=True, type=click.Path(dir_okay=False), help="A .safetensors or .pt file.")
+@click.option("-o", "--output", required=True, type=Output(), help="A .safetensors or .pt file.")
 @click.option(
     "--ignore",
     multiple=True,
@@ -60,11 +59,9 @@ def command(
     check_checkpoint_name(output)
     if key and not weights:
         raise click.UsageError("--key chooses within the checkpoint that --weights names")
-    read = [*map(str, checkpoint_files(weights)), source] if weights else [source]
-    if is_hub_model(source) and os.path.isdir(folder := os.path.expanduser(source.partition(":")[2])):
-        read += [os.path.join(folder, name) for name in os.listdir(folder)]
-    if os.path.exists(output) and any(os.path.exists(file) and os.path.samefile(file, output) for file in read):
-        raise ArcTextError(f"{output} is the checkpoint to read, which would be lost: write to another file")
+    if weights:
+        note_read(*checkpoint_files(weights))
+    check_output(output)  # before the long work too
     state = read_checkpoint(weights) if weights else {}
     ignore = (*ignore, "inference") if options.inference else ignore
     models, arguments, unloaded = open_sides(source, target, options, fetches=not weights)

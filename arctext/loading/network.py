@@ -11,7 +11,7 @@ from arctext import limits
 from arctext.architecture import Architecture, load, parse
 from arctext.collector import heavy_imports
 from arctext.errors import ArcTextError
-from arctext.files import decode, read_text
+from arctext.files import decode, note_read, read_text
 from arctext.formats.model_files import is_model_file
 from arctext.loading.request import HUB, InputNeededError, InputSpec, Network, Options
 from arctext.ops import BATCH, FLOAT, INT
@@ -26,6 +26,15 @@ def is_model(source: str) -> bool:
     if is_model_file(source):
         return False
     return bool(_MODEL.fullmatch(source)) and (source.lower().endswith(".py") or not os.path.isfile(source))
+
+
+def is_text(source: str) -> bool:
+    """Whether the source is ArcText itself, in a file or on stdin."""
+    return not (is_model(source) or is_model_file(source) or _is_json(source))
+
+
+def _is_json(source: str) -> bool:
+    return source.lower().endswith(".json")
 
 
 def read_stdin() -> bytes:
@@ -102,13 +111,13 @@ def _as_spelt(source: str, options: Options | None) -> Network:
     if source == "-":
         return Network(parse(decode(read_stdin(), "<stdin>"), "<stdin>"))
     if is_model_file(source):
+        note_read(source)
         with heavy_imports():
             from arctext.loading.open_file import open_file
 
         return open_file(source, options or Options())
     if not (is_model(source) and (match := _MODEL.fullmatch(source))):
-        is_json = source.lower().endswith(".json")
-        return Network(Architecture.from_json(read_text(source)) if is_json else load(source))
+        return Network(Architecture.from_json(read_text(source)) if _is_json(source) else load(source))
     if match["home"] and not os.path.isfile(match["home"]):
         raise ArcTextError(f"cannot read {match['home']}: No such file")
 

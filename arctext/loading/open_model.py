@@ -18,6 +18,7 @@ import torch
 from torch import nn
 
 from arctext.errors import ArcTextError, MisfitError, UnsupportedError, suggestion
+from arctext.files import files_read, note_read
 from arctext.loading.given_inputs import forward_parameters, with_arguments, with_inputs
 from arctext.loading.hub import hub_model
 from arctext.loading.hub_inputs import at_one_length, task_inputs, with_values
@@ -49,6 +50,7 @@ def open_model(home: str, expression: str | None, options: Options) -> Network:
     typed = f"{home}:{expression}" if expression else home
     if not options.initialised:  # otherwise an earlier model is still to be run, and needs its file's patches
         undo_patches()
+    note_read(*_strings_in(expression or ""))  # such as a checkpoint among a constructor's arguments
     with _as_a_script(home, options):
         if home.lower() == HUB:
             return _open_hub_model((expression or "").strip(), typed, options)
@@ -71,9 +73,16 @@ def open_model(home: str, expression: str | None, options: Options) -> Network:
         return _described(InputSearch(model, None, ast.Pass(), typed, options), options.inputs or (InputSpec(size),))
 
 
+def _strings_in(expression: str) -> list[str]:
+    return [text for _, text in re.findall(r"""(['"])(.+?)\1""", expression)]
+
+
 def _open_hub_model(name: str, typed: str, options: Options) -> Network:
     with _running(f"making {typed}"):
         model = hub_model(os.path.expanduser(name), options.initialised, options.pretrained)
+    for path in files_read():
+        if path.name == "config.json":  # the weights beside it are read by native code
+            note_read(*path.parent.glob("*.safetensors"))
     for setting in options.settings:
         _apply(model, setting)
     search = InputSearch(model, None, ast.Pass(), typed, options)

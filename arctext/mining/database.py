@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from arctext.errors import ArcTextError
-from arctext.files import StrPath
+from arctext.files import StrPath, note_read
 
 FORMAT = 1
 APPLICATION = int.from_bytes(b"ArcT")
@@ -38,6 +38,7 @@ class Database:
             raise ArcTextError(f"cannot open {path}: a corpus is a file in a folder that exists")
         if not (create or self.path.exists()):
             raise ArcTextError(f"there is no corpus at {path}: `arctext corpus add` makes one, and -c names it")
+        note_read(path)
         address = f"{file_uri(self.path.absolute())}?mode={'rwc' if create else 'rw'}"
         with self._explaining():
             self._connection = sqlite3.connect(address, WAIT_SECONDS, isolation_level=None, uri=True)

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from arctext.errors import ArcTextError
 from arctext.extras import needs_extra
-from arctext.files import StrPath, replacing
+from arctext.files import StrPath, check_output, replacing
 from arctext.mining.corpus import SIZES, Corpus
 from arctext.mining.query import summary
 from arctext.tables.rows import inert
@@ -22,8 +22,7 @@ def export(corpus: Corpus, path: StrPath, hashes: Sequence[str] | None = None, t
     """The suffix chooses the format. The file appears whole or not at all."""
     if (form := Path(path).suffix[1:].lower()) not in FORMATS:
         raise ArcTextError(f"cannot tell a format from {path}: the name must end in .{', .'.join(FORMATS)}")
-    if Path(path).exists() and Path(path).samefile(corpus.path):
-        raise ArcTextError(f"{path} is the corpus itself")
+    check_output(path, corpus.path)
     hashes = list(corpus) if hashes is None else hashes
     metrics = corpus.metric_names()
     rows = (network_record(corpus, x, metrics) | ({"text": corpus[x].text} if text else {}) for x in hashes)

@@ -8,7 +8,7 @@ import numpy as np
 
 from arctext.errors import ArcTextError
 from arctext.extras import needs_extra
-from arctext.files import StrPath, replacing
+from arctext.files import StrPath, check_output, replacing
 from arctext.mining.corpus import SIZES, Corpus
 from arctext.mining.query import hash_at, stored_sketches, summary
 
@@ -50,6 +50,7 @@ def plot_map(
 ) -> None:
     """The networks in two dimensions, like near like, coloured by a metric. t-SNE takes a sample of a large set."""
     format_of(path)
+    check_output(path, corpus.path)
     scores = corpus.scores(metric)
     if len(hashes) < 3:
         raise ArcTextError(f"a map needs at least 3 networks, not {len(hashes)}")

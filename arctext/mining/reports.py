@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from arctext.analysis.picture import Picture, dag_picture
-from arctext.files import StrPath
+from arctext.files import StrPath, check_output
 from arctext.mining.corpus import Corpus
 from arctext.mining.motif import occurrences
 from arctext.mining.motif_search import Finding, find_motifs, finding
@@ -67,6 +67,7 @@ def validate(corpus: Corpus, metric: str, folds: int, plot: StrPath | None) -> s
         from arctext.mining.plots import format_of, plot_validation
 
         format_of(plot)
+        check_output(plot, corpus.path)
     scores = corpus.scores(metric)
     values = np.array(list(scores.values()), float)
     predicted, spread, tau = cross_validate([corpus[digest] for digest in scores], values, folds)
