@@ -189,6 +189,12 @@ def test_a_parameter_is_learned_whatever_its_name(name, values, tmp_path):
     assert arctext.load(export(model, (x,), tmp_path / "model.onnx")) == arctext.describe(model, x)
 
 
+def test_a_parameter_that_is_taken_from_the_input_is_learned(tmp_path):
+    model, x = Policy("mean", torch.randn(4)), torch.randn(1, 4)
+    model.forward = lambda x: model.layer(x - model.mean)
+    assert arctext.load(export(model, (x,), tmp_path / "model.onnx")) == arctext.describe(model, x)
+
+
 class Buffers(nn.Module):
     """Each buffer is named as a parameter would be."""
 

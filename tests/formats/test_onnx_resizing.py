@@ -69,11 +69,18 @@ def test_a_factor_gives_onnxruntimes_size(factor, mode, size, tmp_path):
     assert error_between(runtime_outputs(path, [x]), rebuilt(path)(x)) < 1e-4
 
 
+def padded_like_a_unet(x):
+    doubled = F.interpolate(F.max_pool2d(x, 2), scale_factor=2)
+    return x + F.pad(doubled, (0, x.shape[3] - doubled.shape[3], 0, x.shape[2] - doubled.shape[2]))
+
+
 @pytest.mark.parametrize(
     ("function", "conditions"),
     [
         (lambda x: x + F.interpolate(F.max_pool2d(x, 2), x.shape[2:]), ("H>=2", "W>=2")),
         (lambda x: x + F.interpolate(F.max_pool2d(x, 2), x.shape[2:], mode="bilinear"), ("H>=2", "W>=2")),
+        (padded_like_a_unet, ("H>=2", "W>=2")),
+        (lambda x: x.flatten(2).softmax(2) + F.interpolate(x[:, :, :1, :1], x.shape[2:]).flatten(2), ("H>=1", "W>=1")),
         (lambda x: x * F.interpolate(F.avg_pool2d(x, 3, 3, 1), x.shape[2:], mode="bicubic"), ("H>=1", "W>=1")),
         (lambda x: F.interpolate(x, (14, 20)) + F.interpolate(x, (14, 20), mode="bilinear"), ("H>=1", "W>=1")),
     ],

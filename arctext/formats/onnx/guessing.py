@@ -5,23 +5,25 @@ is trained, and not the outputs.
 """
 
 import math
+from collections.abc import Container
 
 import numpy as np
 
-from arctext.formats.onnx.protos import Step
+from arctext.formats.onnx.protos import Program, Step
 
 _SAMPLE = 4096
 _GUARD = 1e-4  # a positive term up to this only keeps a value away from zero
 _FEW = 8  # so many numbers may be typed in as a parameter's first values
 
 
-def looks_learned(array: np.ndarray, uses: list[tuple[Step, int]], is_state: bool, raw: set[str]) -> bool:
-    """`is_state` says that it is a parameter or a buffer. `raw` are the values that no layer has touched yet."""
+def looks_learned(array: np.ndarray, uses: list[tuple[Step, int]], is_state: bool, standardised: set[str]) -> bool:
+    """`is_state` says that it is a parameter or a buffer. `standardised` is from `standardised_values`."""
     sample = array.flat[:_SAMPLE].astype(np.float64)
     if not np.isfinite(sample).all() or np.abs(sample).max() > 1e30:
         return False
     is_vector = sum(size > 1 for size in array.shape) <= 1
-    if is_vector and all(_standardises(step, position, raw) for step, position in uses):
+    is_fresh = np.isin(sample, (0, 1)).all()
+    if is_vector and not is_fresh and all(step.outputs and step.outputs[0] in standardised for step, _ in uses):
         return False
     if array.size == 1:
         if is_state:
@@ -35,9 +37,19 @@ def looks_learned(array: np.ndarray, uses: list[tuple[Step, int]], is_state: boo
     return not (_is_sinusoid(sample) or _is_progression(sample))
 
 
-def _standardises(step: Step, position: int, raw: set[str]) -> bool:
-    """As in (image - mean) / std."""
-    return step.op in ("Sub", "Div") and position == 1 and step.inputs[0] in raw
+def standardised_values(program: Program, layers: Container[int]) -> set[str]:
+    """Both results of each (image - mean) / std that comes before any layer. `layers` has the ids of those steps."""
+    after_layer: set[str] = set()
+    centred: set[str] = set()
+    found: set[str] = set()
+    for step in program.steps:
+        if id(step) in layers or not after_layer.isdisjoint(step.inputs):
+            after_layer.update(filter(None, step.outputs))
+        elif step.op == "Sub":
+            centred.update(step.outputs)
+        elif step.op == "Div" and not centred.isdisjoint(step.inputs[:1]):
+            found.update(step.inputs[:1], step.outputs)
+    return found
 
 
 def _is_short(sample: np.ndarray) -> bool:

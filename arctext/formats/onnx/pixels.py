@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from arctext import limits
 from arctext.graph.formulas import is_named, surely_at_least, surely_equal, value_of
-from arctext.graph.shapes import require
+from arctext.graph.shapes import is_one, require
 
 _TIE = 1e-6  # onnxruntime takes a point this near to the middle of two pixels to lie on it
 _PROBED_SIZE = 2**12  # the rounding of a constant ratio repeats at each power of two, so this stands for any size
@@ -127,7 +127,7 @@ def torch_pixels(side: Side, mode: str, vectorised: bool) -> Tensor:
 
 def same_pixels(side: Side, mode: str, coordinates: str, rounding: str) -> bool:
     """Whether both of torch's kernels take onnxruntime's pixels, at every size that the side can have."""
-    if side.is_idle:
+    if side.is_idle or is_one(side.size):
         return True
     if not side.is_named:
         return _same_at_one_size(side, mode, coordinates, rounding)

@@ -86,7 +86,8 @@ def _scaled_side(size: int, scale: Any) -> Side:
         ratio = Fraction(factor).limit_denominator(1000)
         largest = _largest_size_by_ratio(factor, ratio)
         require(largest >= _LARGE_SIDE, f"no formula gives the sizes that a scale of {factor:.7g} does: use --input")
-        require(size <= largest, f"beyond {largest}, float32 rounds the size that a scale of {factor:.7g} gives")
+        fits = largest == limits.NAMED_SIZE or size <= largest
+        require(fits, f"beyond {largest}, float32 rounds the size that a scale of {factor:.7g} gives")
     return Side(size, size * ratio.numerator // ratio.denominator, factor)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from arctext import limits
-from arctext.formats.onnx.guessing import looks_learned
+from arctext.formats.onnx.guessing import looks_learned, standardised_values
 from arctext.formats.onnx.protos import Program, Step
 from arctext.formats.onnx.writer import CONSTANT_PREFIX, PRODUCER
 
@@ -38,8 +38,11 @@ def settle_roles(program: Program, model: onnx.ModelProto, report: Callable[[str
     _store_filled_weights(program, by_script or model.producer_name == PRODUCER)
     _tie_transposed_tables(program)
     originals = _separate_uniform(program)
-    users, raw, guessed = program.users(), _raw_values(program), []
-    products = {step.outputs[0] for step in program.steps if _is_layer(step, program)}
+    users, guessed = program.users(), []
+    # A Gather may also pick an image's channels, or a size.
+    layers = {id(x) for x in program.steps if x.op in _WEIGHTS and (x.op != "Gather" or x.inputs[0] in program.stored)}
+    standardised = standardised_values(program, layers)
+    products = {step.outputs[0] for step in program.steps if _lacks_bias(step, program)}
     for name, array in program.stored.items():
         if array.dtype.kind != "f" or not array.size:
             continue
@@ -52,7 +55,7 @@ def settle_roles(program: Program, model: onnx.ModelProto, report: Callable[[str
             learned = True
         elif any(_passes_gradient(step, position) for step, position in uses):
             is_state = model.producer_name == PRODUCER or (by_script and not _MADE_UP_BY_TORCH.fullmatch(original))
-            learned = looks_learned(array, uses, is_state, raw)
+            learned = looks_learned(array, uses, is_state, standardised)
             if learned or is_state or array.size > 1:
                 guessed.append((original, learned))
         else:
@@ -75,7 +78,7 @@ def _passes_gradient(step: Step, position: int) -> bool:
     return step.op not in _WITHOUT_GRADIENT and not (position and step.op in _WITH_SETTINGS)
 
 
-def _is_layer(step: Step, program: Program) -> bool:
+def _lacks_bias(step: Step, program: Program) -> bool:
     return step.op in ("MatMul", "Conv", "ConvTranspose") and len(step.inputs) == 2 and step.inputs[1] in program.stored
 
 
@@ -83,20 +86,6 @@ def _is_bias(array: np.ndarray, step: Step, products: set[str]) -> bool:
     """A vector that is added to the result of a layer without a bias."""
     is_vector = array.ndim > 0 and array.size in array.shape
     return step.op == "Add" and is_vector and not products.isdisjoint(step.inputs)
-
-
-def _raw_values(program: Program) -> set[str]:
-    """The inputs, and what is computed from them before any layer."""
-    made = {name for step in program.steps for name in step.outputs}
-    raw = {name for step in program.steps for name in step.inputs if name and name not in made} - program.stored.keys()
-    touched: set[str] = set()
-    for step in program.steps:
-        is_layer = any(name not in raw for at, name in enumerate(step.inputs) if at in _WEIGHTS.get(step.op, ()))
-        if is_layer or not touched.isdisjoint(step.inputs):
-            touched.update(filter(None, step.outputs))
-        elif not raw.isdisjoint(step.inputs):
-            raw.update(filter(None, step.outputs))
-    return raw
 
 
 def _said_by_exporter(model: onnx.ModelProto) -> dict[str, bool]:

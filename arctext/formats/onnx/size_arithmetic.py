@@ -89,8 +89,11 @@ def _whole(values: Any) -> tuple[int, ...]:
     return tuple(map(int, np.ravel(values)))
 
 
-def _slice(x: np.ndarray, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> np.ndarray | None:
-    return x[int(starts[0]) : int(ends[0]) : 1 if steps is None else int(steps[0])] if x.ndim == 1 else None
+def _slice(x: np.ndarray, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> np.ndarray:
+    ranges = [slice(None)] * x.ndim
+    for at, (start, end) in enumerate(zip(_whole(starts), _whole(ends), strict=True)):
+        ranges[at if axes is None else int(axes[at])] = slice(start, end, 1 if steps is None else int(steps[at]))
+    return x[tuple(ranges)]
 
 
 def _product(x: np.ndarray, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Any:
