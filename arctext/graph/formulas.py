@@ -176,8 +176,11 @@ class Formula:
             return NotImplemented
         margin = add(constant(-strictly), add(self.terms, terms, -1), sign)
         holds = self.domain.value(margin) >= 0
-        self.domain.rely_on(Condition(margin if holds else add(constant(-1), margin, -1), ">="))
+        self._rely_on_margin(margin if holds else add(constant(-1), margin, -1))
         return holds
+
+    def _rely_on_margin(self, margin: Terms) -> None:
+        self.domain.rely_on(Condition(margin, ">="))
 
     def __gt__(self, other: Any) -> Any:
         return self._exceeds(other, 1, True)

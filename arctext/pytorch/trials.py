@@ -114,6 +114,11 @@ def relative_error(expected: Any, actual: Any, skips_nan: bool = False) -> float
     return worst
 
 
+def squeezed_error(expected: list[Tensor], actual: list[Tensor], skips_nan: bool = False) -> float:
+    """Axes of size 1 are overlooked, since `squeeze` drops a batch of one."""
+    return relative_error([x.squeeze() for x in expected], [x.squeeze() for x in actual], skips_nan)
+
+
 def least_error(difference: Callable[[torch.dtype], float]) -> float:
     """The difference in float32, or else in float64: a deep network can magnify rounding past the tolerance."""
     if (error := difference(torch.float32)) > TOLERANCE:

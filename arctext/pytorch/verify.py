@@ -1,7 +1,7 @@
 """`verify`: rebuilds a model from its text, carries the weights over, and compares outputs and gradients."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,6 +30,7 @@ from arctext.pytorch.trials import (
     relative_error,
     run,
     running,
+    squeezed_error,
 )
 from arctext.rules.simplifying.pipeline import simplify
 
@@ -73,8 +74,8 @@ def verify(
         arguments = example_arguments(example, input_size, kwargs, state.float_dtype, model)
         model = materialised(model, arguments) if state.is_lazy else model
         captured = capture(model, arguments.args, kwargs=arguments.kwargs, training=training)
-        sizes = captured.architecture.sizes_near(_odd_sizes(arguments.named_sizes()))
-        check = _Check(model, captured, arguments.at_sizes(sizes), training)
+        arguments = arguments.as_taken_by(captured.architecture)
+        check = _Check(model, captured, arguments, training)
         result = check.compare(torch.promote_types(state.float_dtype, torch.float32))
         # A deep network can magnify float32's rounding past the tolerances.
         if not result and state.float_dtype is not torch.float64:
@@ -105,16 +106,29 @@ class _Check:
     rebuilt: Any = None  # from the first comparison
 
     def __init__(self, model: Any, captured: Captured, arguments: Arguments, training: bool) -> None:
-        self.model, self.captured, self.arguments, self.training = model, captured, arguments, training
-        self.parsed = parse(captured.architecture.text)
+        self.model, self.captured, self.training = model, captured, training
+        arch, names = captured.architecture, arguments.named_sizes()
+        self.arguments = arguments.at_sizes(arch.sizes_near(_odd_sizes(names)))
+        self.example = arguments.at_sizes(arch.sizes_near(names))
+        self.parsed = parse(arch.text)
         self.learned = learned_tensors(captured)
 
-    def _inputs(self, dtype: torch.dtype) -> Arguments:
+    def _inputs(self, dtype: torch.dtype, batch: int = 0) -> Arguments:
         """Normal values, or ones between 0 and 1 for a model that takes probabilities, as some losses do."""
-        inputs = random_arguments(self.arguments, dtype)
+        inputs = random_arguments(self.arguments, dtype, batch)
         if "BinaryCrossEntropy" not in self.parsed.text:
             return inputs
         return inputs.replace_tensors(lambda x, path: x.sigmoid() if x.is_floating_point() else x)
+
+    def _harder_inputs(self, inputs: Arguments, dtype: torch.dtype) -> Iterator[tuple[str, Arguments]]:
+        yield from hard_arguments(inputs)
+        yield "a batch of one", self._inputs(dtype, 1)
+        tensors = self.example.tensors()
+        if all(not x.is_meta for x in tensors) and any(x.any() for x in tensors):  # a size alone stands for zeros
+            own = self.example.replace_tensors(lambda x, path: x.to("cpu", dtype if x.is_floating_point() else x.dtype))
+            yield "the example", own
+        elif self.example.batch_size() > 1:
+            yield "the example's batch size", self._inputs(dtype, self.example.batch_size())
 
     def _build(self, dtype: torch.dtype) -> torch.nn.Module:
         return build(self.parsed, held_weights(self.captured, copies=False)).to(dtype)
@@ -127,7 +141,7 @@ class _Check:
             expected, actual, gradient_error = self._with_gradients(rebuilt, inputs, Ramped if is_first else Steady)
             if is_first and (gradient_error or 0) > GRADIENT_TOLERANCE:  # the model may spell its ReLU by hand
                 gradient_error = self._with_gradients(rebuilt, inputs, Steady)[2]
-            trials = hard_arguments(inputs) if is_first else ()
+            trials = self._harder_inputs(inputs, dtype) if is_first else ()
             failed_on = [name for name, hard in trials if not self._agrees_on(rebuilt, hard)]
         return Verification(
             self.parsed, relative_error(expected, actual), True, gradient_error, tuple(dict.fromkeys(failed_on))
@@ -168,7 +182,7 @@ class _Check:
             actual = run(rebuilt, inputs, self.training)
         except ModelError:
             return expected is None
-        if (error := relative_error(expected, actual, skips_nan=True)) <= _HARD_TOLERANCE:
+        if (error := squeezed_error(expected, actual, skips_nan=True)) <= _HARD_TOLERANCE:
             return True
         with holding(self.model, None, self.learned):
             for tensor in self.learned:
@@ -240,6 +254,7 @@ def verify_simplified(
         torch.manual_seed(0)
         model = materialised(model, arguments) if ModelState(model).is_lazy else model
         captured = capture(model, arguments.args, kwargs=arguments.kwargs, training=training)
+        arguments = arguments.as_taken_by(captured.architecture)
         simple = simplified_with_weights(captured, inference)
         parsed = parse(simple.architecture.text)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from arctext.errors import UnsupportedError
+from arctext.graph.shapes import at_batch
 from arctext.ops import (
     DETACH,
     FLOAT,
@@ -15,7 +16,8 @@ from arctext.ops import (
 )
 from arctext.pytorch.bindings.registry import always, bind, binds
 from arctext.pytorch.capture.dtypes import dtype_of, torch_dtype
-from arctext.pytorch.capture.gradients import check_hook, depends_on_parameters
+from arctext.pytorch.capture.gradients import depends_on_parameters
+from arctext.pytorch.capture.hooks import check_hook
 from arctext.pytorch.capture.traced import Traced
 from arctext.pytorch.capture.tracer import Tracer
 
@@ -143,8 +145,8 @@ bind(lambda t, _x: torch.tensor(True), "_is_all_true")
 
 
 @binds("register_hook")
-def _register_hook(t: Tracer, _x: Tensor, hook: Any) -> Any:
-    check_hook(hook)
+def _register_hook(t: Tracer, x: Tensor, hook: Any) -> Any:
+    check_hook(hook, shape=[at_batch(size, 2) for size in x.shape])
     return torch.utils.hooks.RemovableHandle(torch.nn.Module()._backward_hooks)
 
 

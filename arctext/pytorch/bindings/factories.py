@@ -133,14 +133,27 @@ def _named_range(t: Tracer, start: Any, end: Any, step: Any, dtype: Any) -> Tens
     length = -((start - end) // step) if is_whole else math.ceil((end - start) / step)
     positions = t.wrap(t.make(POSITIONS, size=(length,))) if is_free((length,)) else torch.arange(length)
     with t:
-        return (positions * step + start).to(dtype or (torch.int64 if is_whole else torch.get_default_dtype()))
+        values = positions * step + start
+    if type(values) is Traced and not all(map(_is_exact, (start, step))):
+        t.note_approximation(t.node(values))
+    return convert(t, values, dtype or (torch.int64 if is_whole else torch.get_default_dtype()))
 
 
-@binds(torch.linspace, composite=True)
-def _linspace(start: Any, end: Any, steps: int, *, dtype: Any = None) -> Tensor:
-    start, end = (x.detach() if isinstance(x, Tensor) else x for x in (start, end))  # torch gives them no gradient
-    shares = torch.arange(steps) / torch.tensor(steps - 1).clamp_min(1)
-    return (start + shares * (end - start)).to(dtype or torch.get_default_dtype())
+def _is_exact(number: Any) -> bool:
+    """Whether its multiples need no rounding."""
+    if type(number) is float:
+        return (number * 256).is_integer()
+    return dtype_of(number) != FLOAT
+
+
+@binds(torch.linspace)
+def _linspace(t: Tracer, start: Any, end: Any, steps: int, *, dtype: Any = None) -> Tensor:
+    with t:
+        start, end = (x.detach() if isinstance(x, Tensor) else x for x in (start, end))  # torch gives them no gradient
+        shares = torch.arange(steps) / torch.tensor(steps - 1).clamp_min(1)
+        values = start + shares * (end - start)
+    t.note_approximation(t.node(values))
+    return convert(t, values, dtype or torch.get_default_dtype())
 
 
 @binds(torch.as_tensor, torch.asarray)

@@ -12,7 +12,17 @@ from torch import Tensor
 from arctext import limits, ops
 from arctext.errors import ShapeError, UnsupportedError
 from arctext.graph.formulas import Formula, is_named, terms_of, whole
-from arctext.graph.shapes import batched, broadcast, check_fixed, is_free, is_one, require, size_text, with_axis
+from arctext.graph.shapes import (
+    at_batch,
+    batched,
+    broadcast,
+    check_fixed,
+    is_free,
+    is_one,
+    require,
+    size_text,
+    with_axis,
+)
 from arctext.graph.spans import span
 from arctext.graph.terms import exact_quotient
 from arctext.ops import BATCH
@@ -77,6 +87,8 @@ def _unflatten(t: Tracer, x: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 def _squeeze(t: Tracer, x: Tensor, *dims: Any, dim: Any = None) -> Tensor:
     dims = dims if dim is None else (dim,)
     axes = {axis_of(axis, x.dim()) for axis in unpacked(dims)} if dims else range(x.dim())
+    if any(batched(size) and at_batch(size) == 1 for axis, size in enumerate(x.shape) if axis in axes):
+        t.memory.batch.note_squeezing()
     # For a named size, `>` notes that the axis stays only while it is longer than 1.
     return reshape(t, x, [size for axis, size in enumerate(x.shape) if axis not in axes or size > 1 or size < 1])
 

@@ -105,6 +105,9 @@ def _adaptive(op: Op, axes: int, t: Tracer, x: Tensor, output_size: Any, return_
 def _power_pool(
     axes: int, x: Tensor, norm_type: float, kernel_size: Any, stride: Any = None, ceil_mode: bool = False
 ) -> Tensor:
+    if math.isinf(norm_type):
+        sign = math.copysign(1, norm_type)
+        return sign * getattr(F, f"max_pool{axes}d")(sign * x.abs(), kernel_size, stride, 0, 1, ceil_mode)
     mean = getattr(F, f"avg_pool{axes}d")(x.pow(norm_type), kernel_size, stride or kernel_size, 0, ceil_mode)
     return (mean * math.prod(per_axis(kernel_size, axes))).pow(1 / norm_type)
 

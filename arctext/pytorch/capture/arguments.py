@@ -12,7 +12,7 @@ from arctext import limits
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError, UnsupportedError
 from arctext.graph.formulas import Formula
-from arctext.graph.shapes import at_batch, batched
+from arctext.graph.shapes import at_batch, batched, has_batch
 from arctext.graph.terms import NAME, NAMED_SIZE
 from arctext.ops import BATCH, BOOL, INT, forms
 from arctext.ops.forms import Key
@@ -124,10 +124,20 @@ class Arguments(NamedTuple):
 
         return self.replace_tensors(replace)
 
+    def without_batch(self) -> "Arguments":
+        """Every axis keeps the size that it has."""
+        return self.replace_tensors(lambda tensor, path: with_batch_axis(tensor, None))
+
+    def as_taken_by(self, arch: Architecture) -> "Arguments":
+        """The same arguments, without a batch if the text has none."""
+        return self if any(has_batch(node.shape) for node in arch.structure.inputs) else self.without_batch()
+
     def batch_size(self) -> int:
         for tensor in self.tensors():
             if (axis := batch_axis(tensor)) is not None:
                 return tensor.shape[axis]
+        if any(map(names_batch_axis, self.tensors())):
+            return 1
         raise ArcTextError("the example needs a tensor whose first axis is the batch")
 
     def at_batch(self, batch: int, create: Callable[[Tensor, tuple[int, ...], tuple[Key, ...]], Any]) -> "Arguments":

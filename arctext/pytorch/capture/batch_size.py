@@ -1,83 +1,79 @@
 """Notices when a model's code may take another path for a small batch, as `if x.shape[0] == 1` does.
 
 The tracer's batch is a large number. A model's code reads it as a `WatchedSize`, which works every operation out for
-small batches too. Where the answers differ, that batch size is doubted, and `small_batches` then tries it.
+small batches too. Where the answers differ, that batch size is doubted, and is then tried.
 """
 
-import dis
 import operator
 from collections.abc import Callable
-from functools import lru_cache
-from types import CodeType, FrameType, FunctionType
+from types import FrameType
 from typing import Any
 
 import torch
 
-from arctext.graph.formulas import is_named
-from arctext.graph.shapes import Shape, at_batch, batched
+from arctext.graph.formulas import is_named, value_of
+from arctext.graph.shapes import BATCH, Shape, at_batch, batched
 
 _NOT_A_MODEL = ("arctext.", "torch.")
 _ALWAYS_TRIED = (1, 2)
 _LARGEST_TRIED = 1024
 
 
+def is_models(frame: FrameType) -> bool:
+    """Whether the code is the model's own, and not torch's or ours."""
+    return not frame.f_globals.get("__name__", "").startswith(_NOT_A_MODEL)
+
+
+def plain_size(size: Any, batch: int) -> int:
+    """A size as a plain integer, at this batch size and at the trial values of any named sizes."""
+    return value_of(size) if batch == BATCH else at_batch(size, batch)
+
+
 class BatchWatch:
     def __init__(self, locate: Callable[[], str]) -> None:
-        self.was_read = False
+        self.is_watching = True  # or else the model reads the batch as a plain integer
+        self.replayed: int | None = None  # the batch size of the replay that is running
+        self.first_reader: str | None = None  # the place at which the model first read a free size
         self.doubts: dict[int, str] = {}  # each batch size, with the place that first set it apart
+        self.squeezed: str | None = None  # the place of a squeeze that would drop a batch of one
         self._locate = locate
-        self._needs_plain_sizes: dict[CodeType, bool] = {}
-        self._shapes: dict[Shape, torch.Size] = {}
+        self._shapes: dict[tuple[Shape, int | None], torch.Size] = {}
 
     def shape(self, sizes: Shape, reader: FrameType) -> torch.Size:
         """A shape as the code in that frame gets it."""
-        if reader.f_globals.get("__name__", "").startswith(_NOT_A_MODEL):
-            return torch.Size(sizes)
-        if reader.f_code not in self._needs_plain_sizes:
-            self._needs_plain_sizes[reader.f_code] = any(map(_asks_for_types, _reached(reader)))
-        if self._needs_plain_sizes[reader.f_code] and any(map(batched, sizes)):
-            self.doubt(1)  # `type(size) is int` must hold, so this reader gets the plain number
+        if not (self.replayed or is_models(reader)):
             return torch.Size(sizes)
         if is_named(sizes):  # to compare such a shape with others would add conditions
-            return torch.Size(map(self.watched, sizes))
-        if sizes not in self._shapes:
-            self._shapes[sizes] = torch.Size(map(self.watched, sizes))
-        return self._shapes[sizes]
+            self.note_reading()
+            return torch.Size(map(self._as_read, sizes))
+        if (sizes, self.replayed) not in self._shapes:
+            self._shapes[sizes, self.replayed] = torch.Size(map(self._as_read, sizes))
+        return self._shapes[sizes, self.replayed]
+
+    def _as_read(self, size: Any) -> Any:
+        return plain_size(size, self.replayed) if self.replayed else self.watched(size)
+
+    def note_reading(self) -> None:
+        if self.first_reader is None:
+            self.first_reader = self._locate()
+
+    def note_squeezing(self) -> None:
+        if self.squeezed is None:
+            self.squeezed = self._locate()
 
     def watched(self, size: Any) -> Any:
         if type(size) is not int or not batched(size):
             return size
-        self.was_read, watched = True, WatchedSize(size)
+        self.note_reading()
+        if not self.is_watching:
+            return size
+        watched = WatchedSize(size)
         watched.watch, watched.plain = self, size
         return watched
 
     def doubt(self, batch: int) -> None:
         if batch not in self.doubts:
             self.doubts[batch] = self._locate()
-
-
-def _reached(frame: FrameType) -> list[CodeType]:
-    """The frame's code, and that of the functions and methods that it names, that those name, and so on."""
-    owner = type(frame.f_locals.get("self"))
-    found = [(frame.f_code, frame.f_globals)]
-    seen = {frame.f_code}
-    for code, scope in found:
-        for name in code.co_names:
-            for function in scope.get(name), getattr(owner, name, None):
-                if type(function) is not FunctionType or function.__code__ in seen:
-                    continue
-                if not str(function.__module__).startswith(_NOT_A_MODEL):
-                    seen.add(function.__code__)
-                    found.append((function.__code__, function.__globals__))
-    return [code for code, _ in found]
-
-
-@lru_cache(maxsize=256)
-def _asks_for_types(code: CodeType) -> bool:
-    """Whether it calls the builtin `type` and names `int`."""
-    if "type" not in code.co_names:  # at once, since reading the instructions is slow
-        return False
-    return {"type", "int"} <= {x.argval for x in dis.get_instructions(code) if x.opname == "LOAD_GLOBAL"}
 
 
 class WatchedSize(int):
@@ -105,6 +101,8 @@ class WatchedSize(int):
 
     def computed(self, operation: Callable[[Any, Any], Any], other: Any) -> Any:
         other = without_watching(other)
+        if is_named([other]):
+            return NotImplemented  # the named size answers, as it does for a plain integer
         result = operation(self.plain, other)
         if type(other) in (int, float, bool):
             for batch in self._telling_batches(other, type(result) is bool):

@@ -4,22 +4,27 @@ The source of the calling line says whether it is such a check, and which answer
 """
 
 import ast
-import itertools
-import linecache
-import re
 import sys
 from collections.abc import Iterator
-from functools import lru_cache
 from types import FrameType
 from typing import Any
 
-from arctext.pytorch.capture.locate import is_users
+import torch
+
+from arctext.pytorch.capture.locate import calls_the_model, is_users
+from arctext.pytorch.capture.messages import is_reporter
+from arctext.pytorch.capture.source import (
+    FUNCTIONS,
+    Scope,
+    covers,
+    frame_scope,
+    is_in_place,
+    recent_spans,
+    resolve,
+    syntax,
+)
 
 _QUESTIONS = ("__bool__", "__contains__", "is_nonzero", "equal", "allclose")
-_REPORTS = re.compile(r"print|(\w+\.)*(warn|warn(ing)?_once)|(\w+\.)*_?(log|logger|logging)\.\w+", re.IGNORECASE)
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-
-Span = tuple[tuple[int, int], tuple[int, int]]  # the line and column of a start and of an end
 
 
 def passing_answer(func: Any, args: tuple[Any, ...]) -> Any:
@@ -35,25 +40,11 @@ def passing_answer(func: Any, args: tuple[Any, ...]) -> Any:
     if func.__name__ == "item":
         return args[0]  # whatever the test computes from it comes back here as a question
     # A jump has the place of the whole statement, so then the instruction before it tells the operand.
-    for span in _recent_spans(frames[0]):
+    for span in recent_spans(frames[0]):
         for operand, answer in _operands(test, wanted):
-            if _covers(operand, span):
+            if covers(operand, span):
                 return _answer(func.__name__, operand, answer)
     return None
-
-
-def is_writing_a_message(frame: FrameType) -> bool:
-    """Whether a string that the running line makes can only be shown, and so cannot choose a path."""
-    if frame.f_code.co_qualname.partition(".")[0] in ("check_shape", "check_axes", "check_sizes"):
-        return True  # a rebuilt module's own checks, which have no source file
-    match _statements_at(frame)[-1:]:
-        case [ast.Raise() | ast.Assert()]:
-            return True
-        case [ast.Expr(value=ast.Call(func=function))]:
-            return bool(_REPORTS.fullmatch(name := ast.unparse(function)) or re.search("assert|check", name))
-        case [ast.Assign(targets=[ast.Name(id=name)]) | ast.AugAssign(target=ast.Name(id=name))]:
-            return bool(re.search("msg|message|warn|err", name))
-    return False
 
 
 def _answer(question: str, operand: ast.expr, wanted: bool) -> bool | None:
@@ -66,22 +57,10 @@ def _answer(question: str, operand: ast.expr, wanted: bool) -> bool | None:
 
 def _model_frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_name != "run_model":
+    while frame and not calls_the_model(frame):
         if is_users(frame.f_code.co_filename):
             yield frame
         frame = frame.f_back
-
-
-def _recent_spans(frame: FrameType) -> Iterator[Span]:
-    """The places in the source of the running instruction and of the few before it, latest first."""
-    positions = list(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2 + 1))
-    for line, end_line, column, end_column in positions[:-12:-1]:
-        if not (line is None or end_line is None or column is None or end_column is None):
-            yield (line, column), (end_line, end_column)
-
-
-def _covers(node: ast.expr, span: Span) -> bool:
-    return (node.lineno, node.col_offset) <= span[0] and span[1] <= (node.end_lineno or 0, node.end_col_offset or 0)
 
 
 def _operands(test: ast.expr, wanted: bool) -> Iterator[tuple[ast.expr, bool]]:
@@ -95,18 +74,10 @@ def _operands(test: ast.expr, wanted: bool) -> Iterator[tuple[ast.expr, bool]]:
         yield test, wanted
 
 
-@lru_cache(maxsize=16)
-def _syntax(source: str) -> ast.AST:
-    try:
-        return ast.parse(source)
-    except SyntaxError:  # the file has changed since it was imported
-        return ast.Module([], [])
-
-
 def _statements_at(frame: FrameType) -> list[ast.stmt]:
     """The statements around the running line, outermost first."""
     found: list[ast.stmt] = []
-    pending = [_syntax("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))]
+    pending = [syntax(frame.f_code, frame.f_globals)]
     while pending:
         for child in ast.iter_child_nodes(pending.pop()):
             if isinstance(child, ast.ExceptHandler | ast.match_case):
@@ -123,19 +94,20 @@ def _check_at(frame: FrameType) -> tuple[ast.expr, bool, bool] | None:
     check = next((x for x in reversed(around) if isinstance(x, ast.If | ast.Assert)), None)
     if check is None or any(isinstance(x, ast.NamedExpr) for x in ast.walk(check.test)):
         return None
-    if not any(_covers(check.test, span) for span in _recent_spans(frame)):
+    if not any(covers(check.test, span) for span in recent_spans(frame)):
         return None
     if isinstance(check, ast.Assert):
         return check.test, True, True
     if _ends_in_raising(check.body) or _ends_in_raising(check.orelse):
         return check.test, not _ends_in_raising(check.body), True
-    function = next((x for x in reversed(around) if isinstance(x, _FUNCTIONS)), None)
+    function = next((x for x in reversed(around) if isinstance(x, FUNCTIONS)), None)
     if function is None:
         return None
     inside = {id(x) for branch in (*check.body, *check.orelse) for x in ast.walk(branch)}
     outside = {x.id for x in ast.walk(function) if isinstance(x, ast.Name) and id(x) not in inside}
     outside.update(name for x in ast.walk(function) if isinstance(x, ast.Global | ast.Nonlocal) for name in x.names)
-    if not all(_only_reports(statement, outside) for statement in (*check.body, *check.orelse)):
+    scope = frame_scope(frame)
+    if not all(_only_reports(statement, outside, scope) for statement in (*check.body, *check.orelse)):
         return None
     return check.test, False, any(isinstance(x, ast.Raise | ast.Assert) for x in ast.walk(check))
 
@@ -146,23 +118,38 @@ def _ends_in_raising(block: list[ast.stmt]) -> bool:
     return bool(block) and isinstance(block[-1], ast.Raise) and is_straight
 
 
-def _only_reports(statement: ast.stmt, outside: set[str]) -> bool:
+def _only_reports(statement: ast.stmt, outside: set[str], scope: Scope) -> bool:
     """`outside` are the names that the rest of the function uses, which a message may not be kept in."""
     match statement:
         case ast.If():
-            return all(_only_reports(x, outside) for x in (*statement.body, *statement.orelse))
+            return all(_only_reports(x, outside, scope) for x in (*statement.body, *statement.orelse))
         case ast.Expr(value=ast.Call(func=function)):
-            return bool(_REPORTS.fullmatch(ast.unparse(function))) and not _updates(statement)
+            return is_reporter(function, scope) and not _updates(statement, scope)
         case ast.Assign(targets=[ast.Name(id=name)]):
-            return name not in outside and not _updates(statement)
+            return name not in outside and not _updates(statement, scope)
         case ast.AugAssign(target=ast.Name(id=name), value=ast.JoinedStr() | ast.Constant(value=str())):
             return name not in outside
     return isinstance(statement, ast.Raise | ast.Assert | ast.Pass)
 
 
-def _updates(statement: ast.stmt) -> bool:
-    """Whether it binds a name on the way, or calls an in-place method such as `clamp_`."""
-    return any(isinstance(x, ast.NamedExpr) or getattr(x, "attr", "").endswith("_") for x in ast.walk(statement))
+def _updates(statement: ast.stmt, scope: Scope) -> bool:
+    """Whether it binds a name on the way, or makes a call that may change a tensor or the model."""
+    for node in ast.walk(statement):
+        if isinstance(node, ast.NamedExpr) or (isinstance(node, ast.Call) and _may_update(node, scope)):
+            return True
+    return False
+
+
+def _may_update(call: ast.Call, scope: Scope) -> bool:
+    if is_reporter(call.func, scope):
+        return False
+    if is_in_place(call):
+        return True
+    function = resolve(call.func, scope)
+    if isinstance(getattr(function, "__self__", None), list | dict | set):
+        return function.__name__ not in ("get", "keys", "values", "items")
+    code = getattr(function, "__code__", None)
+    return isinstance(function, torch.nn.Module) or function is setattr or bool(code and is_users(code.co_filename))
 
 
 def _catches(frame: FrameType) -> bool:

@@ -16,7 +16,7 @@ from typing import Any
 from arctext.pytorch.capture import numbers
 from arctext.pytorch.capture.locate import is_users
 from arctext.pytorch.capture.numbers import Real, Symbolic
-from arctext.pytorch.capture.stand_ins import stand_in
+from arctext.pytorch.capture.stand_ins import stand_in_for_this_thread
 
 _COMPARES_IDENTITY = re.compile(r"\bis\s+(not\s+)?(int|float)\b")  # no stand-in could pass that
 
@@ -92,6 +92,6 @@ class Conversions:
         for scope, name in noticed:
             real, replacement = _STAND_INS[name]
             if scope.get(name, getattr(builtins, name, None)) is real:
-                stand_in(self._undo, scope, name, replacement)
+                stand_in_for_this_thread(self._undo, scope, name, replacement)
                 is_new = True
         return is_new

@@ -1,12 +1,13 @@
 """Runs a model's real `forward` on tensors without data, and makes the record canonical."""
 
 import copy
+import itertools
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.distributions import Distribution
@@ -18,16 +19,18 @@ from arctext.errors import ArcTextError, MisfitError, ShapeError, UnsupportedErr
 from arctext.graph.formulas import USUAL_SIDE
 from arctext.graph.node import NodeError
 from arctext.learned.captured import Captured
-from arctext.ops import BATCH, CONSTANT, INPUT, OUTPUT, Node, forms, make, topological
+from arctext.ops import BATCH, CONSTANT, INPUT, OUTPUT, RESHAPE, Node, forms, make, topological
 from arctext.ops.forms import Key
 from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
 from arctext.pytorch.capture.custom_functions import following_custom_functions
 from arctext.pytorch.capture.dtypes import dtype_of
 from arctext.pytorch.capture.experts import grouping_experts
-from arctext.pytorch.capture.gradients import check_hook
+from arctext.pytorch.capture.hooks import check_hook
 from arctext.pytorch.capture.locate import model_error
 from arctext.pytorch.capture.modes import inner_network
+from arctext.pytorch.capture.replay import Diverged, Log, Replay
 from arctext.pytorch.capture.sequences import checking_steps
+from arctext.pytorch.capture.stand_ins import switched_off_in_this_thread
 from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.capture.stochastic_depth import recognising_stochastic_depth
 from arctext.pytorch.capture.traced import Contents
@@ -35,6 +38,13 @@ from arctext.pytorch.capture.tracer import Tracer
 
 # Describing borrows the model and a few global names, so only one thread does it at a time.
 BORROWING = threading.RLock()
+_MOST_DOUBTS = 8
+
+
+class Record(NamedTuple):
+    inputs: list[Node]
+    output: Node
+    doubts: dict[int, str]  # the batch sizes at which the model makes other calls, each with a place to blame
 
 
 @collector_paused()
@@ -66,21 +76,65 @@ def capture(
 
 
 def _captured(model: Any, arguments: Arguments, tracer: Tracer) -> Captured:
-    captured = _settled(*_record(model, arguments, tracer), arguments, tracer)
-    if doubts := tracer.memory.batch.doubts:
-        from arctext.pytorch.capture.small_batches import check_small_batches  # not at the top: it builds modules
+    """A model that squeezes its batch of one away may be a network for that one sample only."""
+    try:
+        return _at_every_batch(model, arguments, tracer)
+    except ArcTextError as error:
+        if tracer.memory.batch.squeezed is None or arguments.batch_size() != 1:
+            raise
+        tracer.restart()
+        try:
+            return _at_every_batch(model, arguments.without_batch(), tracer)
+        except ArcTextError:
+            raise error from None
+
+
+def _at_every_batch(model: Any, arguments: Arguments, tracer: Tracer) -> Captured:
+    inputs, output, doubts = _record_as_with_integers(model, arguments, tracer)
+    captured = _settled(inputs, output, arguments, tracer)
+    if BATCH in doubts:  # it is too large to be run
+        doubts[2] = doubts.pop(BATCH)
+    if tracer.memory.batch.squeezed is not None:
+        doubts[1] = tracer.memory.batch.squeezed
+    if doubts or tracer.memory.layout_reader is not None:
+        from arctext.pytorch.capture.small_batches import Comparison  # not at the top: it builds modules
 
         capture_at = partial(_at_one_batch_size, tracer.training)
-        check_small_batches(model, arguments, captured, tracer.training, doubts, capture_at)
+        comparison = Comparison(model, arguments, captured, tracer.training, tracer.trial_sizes(), capture_at)
+        comparison.check_batches(doubts)
+        if tracer.memory.layout_reader is not None:
+            comparison.check_layouts(tracer.memory.layout_reader)
     return captured
 
 
-def _at_one_batch_size(training: bool, model: Any, arguments: Arguments, batch: int) -> Captured:
+def _record_as_with_integers(model: Any, arguments: Arguments, tracer: Tracer) -> Record:
+    """The batch size is watched, unless the model's code tells a watched size from a plain one."""
+    watch = tracer.memory.batch
+    try:
+        record = _record(model, arguments, tracer)
+        if BATCH not in record.doubts:
+            return record
+    except ArcTextError:
+        if watch.first_reader is None:
+            raise
+    tracer.restart()
+    tracer.memory.batch.is_watching = False
+    tracer.memory.batch.doubts = watch.doubts
+    return _record(model, arguments, tracer)
+
+
+def _at_one_batch_size(
+    training: bool, model: Any, arguments: Arguments, batch: int, layout_flips: Sequence[bool] = ()
+) -> Captured:
+    """The results lose their axes of size 1, since `squeeze` drops a batch of one."""
     tracer = Tracer(ModelState(model), training)
+    tracer.memory.batch.is_watching = False
+    tracer.memory.layout_flips = itertools.cycle(layout_flips)
     with tracer.state.borrowed(training, traced=True):
         _enter_mode(tracer)
         inputs, output = run_model(model, arguments, tracer, batch)
-    return _settled(inputs, output, arguments, tracer)
+    results = [make(RESHAPE, x, size=tuple([n for n in x.shape if n != 1])) for x in output.inputs]
+    return _settled(inputs, make(OUTPUT, *results, **output.attrs), arguments, tracer)
 
 
 def _settled(inputs: list[Node], output: Node, arguments: Arguments, tracer: Tracer) -> Captured:
@@ -121,7 +175,7 @@ def materialised(model: torch.nn.Module, arguments: Arguments) -> torch.nn.Modul
     return model
 
 
-def _record(model: Any, arguments: Arguments, tracer: Tracer) -> tuple[list[Node], Node]:
+def _record(model: Any, arguments: Arguments, tracer: Tracer) -> Record:
     state = tracer.state
     with state.borrowed(tracer.training, traced=True):
         _enter_mode(tracer)
@@ -135,13 +189,41 @@ def _record(model: Any, arguments: Arguments, tracer: Tracer) -> tuple[list[Node
         may_keep_state = not tracer.training and (state.changed() or tracer.overwrote_real_tensors())
         if may_keep_state and differs_again(BATCH, inputs):
             raise UnsupportedError("cannot describe the model: it keeps state, so no two calls compute the same")
+        log = tracer.log
         moved_statistics = tracer.training and tracer.overwrote_real_tensors()  # a second call would start from them
-        if not moved_statistics and tracer.fixed.leaks.are_possible():
-            if differs_again(3 * BATCH):
-                raise UnsupportedError("cannot describe the model: it computes with the batch size as a number")
-        elif not (tracer.training or may_keep_state):
+        may_leak = not moved_statistics and tracer.fixed.leaks.are_possible()
+        if may_leak and differs_again(3 * BATCH):
+            raise UnsupportedError("cannot describe the model: it computes with the batch size as a number")
+        if tracer.memory.batch.first_reader is not None:
+            return Record(inputs, output, _diverging_batches(model, arguments, tracer, log))
+        if not (may_leak or tracer.training or may_keep_state):
             state.skip_restoring()
-    return inputs, output
+    return Record(inputs, output, {})
+
+
+def _diverging_batches(model: Any, arguments: Arguments, tracer: Tracer, log: Log) -> dict[int, str]:
+    """Replays the run at its own batch size, at the example's, at one, and at those that the code sets apart."""
+    watch = tracer.memory.batch
+    batches = dict.fromkeys([BATCH, 1, arguments.batch_size(), *sorted(watch.doubts)[:_MOST_DOUBTS]])
+    with recognising_stochastic_depth(tracer.state.modules), _as_called():
+        diverging = [batch for batch in batches if not _repeats(model, arguments, tracer, log, batch)]
+    return {batch: watch.doubts.get(batch, watch.first_reader or "") for batch in diverging}
+
+
+def _repeats(model: Any, arguments: Arguments, tracer: Tracer, log: Log, batch: int) -> bool:
+    inputs = iter(log.inputs)
+    args, kwargs = arguments.replace_tensors(lambda tensor, path: next(inputs))
+    outputs: list[torch.Tensor] = []
+    tracer.memory.batch.replayed = batch
+    try:
+        with Replay(log, batch) as replay:
+            result = model(*args, **kwargs)
+        form = result_form(result, outputs)
+    except (Exception, SystemExit, Diverged):
+        return False
+    finally:
+        tracer.memory.batch.replayed = None
+    return replay.is_complete() and form == log.form and replay.is_same(log.outputs, outputs)
 
 
 def _enter_mode(tracer: Tracer) -> None:
@@ -158,16 +240,18 @@ def run_model(
     model: Any, arguments: Arguments, tracer: Tracer, batch: int, earlier: list[Node] | None = None
 ) -> tuple[list[Node], Node]:
     inputs: list[Node] = []
+    tracer.log = log = Log()
 
     def stand_in(tensor: torch.Tensor, shape: tuple[int, ...], path: tuple[Key, ...]) -> torch.Tensor:
         shape = tracer.input_shape(tensor, shape)
         inputs.append(earlier[len(inputs)] if earlier else make(INPUT, size=shape, at=path, dtype=dtype_of(tensor)))
-        return tracer.memory.tensor(Contents(inputs[-1], True), tensor.dtype)
+        log.inputs.append(tracer.memory.tensor(Contents(inputs[-1], True), tensor.dtype))
+        return log.inputs[-1]
 
     args, kwargs = arguments.at_batch(batch, stand_in)
     tracer.input_dtypes = {tensor.dtype for tensor in arguments.tensors()}
     try:
-        with recognising_stochastic_depth(tracer.state.modules), checking_steps(arguments, tracer), _as_called(tracer):
+        with recognising_stochastic_depth(tracer.state.modules), checking_steps(arguments, tracer), _tracing(tracer):
             result = model(*args, **kwargs)
     except (Exception, SystemExit) as error:
         if tracer.memory.refusal:
@@ -175,30 +259,32 @@ def run_model(
         raise _failure(error, tracer) from error
     if tracer.memory.refusal:
         raise tracer.memory.refusal
-    tensors: list[torch.Tensor] = []
-    form = forms.form_text(result_form(result, tensors))
+    tensors = log.outputs
+    log.form = result_form(result, tensors)
     if not tensors:
         raise UnsupportedError("cannot describe the result: it holds no tensor")
     if any(tensor.is_complex() for tensor in tensors):
         raise UnsupportedError("cannot describe the result: it is complex; return torch.view_as_real of it")
-    return inputs, make(OUTPUT, *map(tracer.node, tensors), form=form)
+    return inputs, make(OUTPUT, *map(tracer.node, tensors), form=forms.form_text(log.form))
 
 
 @contextmanager
-def _as_called(tracer: Tracer) -> Iterator[None]:
-    """Records with gradients on, as in a user's call, so that `no_grad` inside the model shows."""
-    with ExitStack() as undo:
-        undo.enter_context(torch.inference_mode(False))
-        undo.enter_context(torch.enable_grad())
-        undo.enter_context(following_custom_functions(tracer))
-        undo.enter_context(grouping_experts())
-        # A distribution's checks of its arguments change no result.
-        undo.callback(Distribution.set_default_validate_args, Distribution._validate_args)
-        Distribution.set_default_validate_args(False)
-        undo.callback(setattr, tracer, "follows_gradients", False)
+def _as_called() -> Iterator[None]:
+    """Gradients are on, as in a user's call, so that `no_grad` inside the model shows."""
+    unchecked = switched_off_in_this_thread(Distribution, "_validate_args")  # the checks change no result
+    with torch.inference_mode(False), torch.enable_grad(), grouping_experts(), unchecked:
+        yield
+
+
+@contextmanager
+def _tracing(tracer: Tracer) -> Iterator[None]:
+    with _as_called(), following_custom_functions(tracer):
         tracer.follows_gradients = tracer.asked_for_gradients = True
-        with tracer:
-            yield
+        try:
+            with tracer:
+                yield
+        finally:
+            tracer.follows_gradients = False
 
 
 def _check_hooks(state: ModelState) -> None:
@@ -206,10 +292,11 @@ def _check_hooks(state: ModelState) -> None:
         for module in state.modules:
             if module._backward_pre_hooks or module._backward_hooks:
                 for hook in (*module._backward_pre_hooks.values(), *module._backward_hooks.values()):
-                    check_hook(hook, f" on {state.module_names[id(module)] or 'the model'}")
+                    where = f" on {state.module_names[id(module)] or 'the model'}"
+                    check_hook(hook, where, module=module, is_early=hook in module._backward_pre_hooks.values())
         for parameter in filter(attrgetter("_backward_hooks"), state.parameters):
             for hook in (parameter._backward_hooks or {}).values():
-                check_hook(hook, f" on {state.tensor_names[id(parameter)]}")
+                check_hook(hook, f" on {state.tensor_names[id(parameter)]}", shape=parameter.shape)
     except UnsupportedError as error:
         raise UnsupportedError(f"cannot describe the model: {error}") from None
 

@@ -33,10 +33,11 @@ def _named(names: str) -> set[Op]:
     return {ops.OPS[name] for name in names.split()}
 
 
-_STEEP = _named(
-    "Sin Cos Tan Sinc Floor Ceil Round Trunc Frac Sign FloorDiv Remainder Fmod Less LessEqual Greater GreaterEqual "
-    "Equal NotEqual SearchSorted Log1p Asin Acos Atanh Acosh Erfinv BinaryCrossEntropy"
+JUMPING = _named(
+    "Floor Ceil Round Trunc Frac Sign FloorDiv Remainder Fmod Less LessEqual Greater GreaterEqual Equal NotEqual "
+    "SearchSorted"
 )
+_STEEP = JUMPING | _named("Sin Cos Tan Sinc Log1p Asin Acos Atanh Acosh Erfinv BinaryCrossEntropy")
 _SINGULAR_AT_ZERO = _named("Log Log2 Log10 Sqrt Rsqrt Reciprocal XLogY")
 AMPLIFYING = _STEEP | _SINGULAR_AT_ZERO | {DIV, ops.POW, ops.CAST}
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from arctext.pytorch.capture.stand_ins import stand_in
+from arctext.pytorch.capture.stand_ins import stand_in_for_this_thread
 
 _GROUPED = "grouped_mm_experts_forward"
 
@@ -20,7 +20,7 @@ def grouping_experts() -> Iterator[None]:
             # "batched_mm" picks each token's weights by indexing, which has a text of its own.
             kept, grouped = {"batched_mm": library.get("batched_mm_experts_forward")}, library[_GROUPED]
             choices = vars(library["ALL_EXPERTS_FUNCTIONS"])
-            stand_in(undo, choices, "get_interface", lambda name, *_: kept.get(name) or grouped)
+            stand_in_for_this_thread(undo, choices, "get_interface", lambda name, *_: kept.get(name) or grouped)
             # Unless it is being compiled, it saves memory by working on a number of rows that depends on the batch.
-            stand_in(undo, library, "is_torchdynamo_compiling", lambda: True)
+            stand_in_for_this_thread(undo, library, "is_torchdynamo_compiling", lambda: True)
         yield

@@ -1,16 +1,9 @@
-"""What a model does to its gradients without changing its values: `no_grad`, writes behind autograd's back, hooks.
+"""What a model does to its gradients without changing its values: `no_grad`, and writes behind autograd's back.
 
 While recording, two marks stand for these. `settle_gradients` turns the marks that matter into `Detach` nodes.
 """
 
-import dis
-from collections.abc import Callable
-from functools import partial
-from itertools import pairwise
-from typing import Any
-
 from arctext import ops
-from arctext.errors import UnsupportedError
 from arctext.graph.fields import flag
 from arctext.graph.node import NodeError
 from arctext.graph.sorting import topological
@@ -25,7 +18,6 @@ _MOVING = {ops.RESHAPE, ops.PERMUTE, ops.SLICE, ops.EXPAND, ops.CONCAT, ops.SLIC
 # What a backward pass does not read. A lookup reads only its positions.
 _READING_NO_OPERAND = _MOVING | {ops.ADD, ops.SUB, ops.EMBEDDING, ops.INDEX, ops.SUM, ops.MEAN, OVERWRITTEN}
 _READING_NO_RESULT = _READING_NO_OPERAND | {ops.MUL, ops.INPUT, ops.PARAMETER, ops.MATMUL, ops.CLAMP, ops.CONSTANT}
-_RETURNING_NOTHING = {"append", "setattr", "print", "__setitem__", "update"}
 
 
 def has_parameters(node: Node) -> bool:
@@ -92,25 +84,3 @@ def _check_unread(write: Node, carrier: Node, readers: list[Node]) -> None:
     if is_result_read or any(reader.op not in _READING_NO_OPERAND for reader in readers):
         cause = "it overwrites a tensor through .data or under no_grad, and the backward pass would read the new values"
         raise NodeError(cause, write.origin)
-
-
-def check_hook(hook: Callable[..., Any], where: str = "") -> None:
-    """A backward hook may watch gradients. One that may return another is refused, since calling it could do harm."""
-    while isinstance(hook, partial) or hasattr(hook, "hook"):
-        hook = hook.func if isinstance(hook, partial) else hook.hook
-    if code := getattr(hook, "__code__", None) or getattr(type(hook).__call__, "__code__", None):
-        steps = list(dis.get_instructions(code))
-        returns = [
-            step if step.opname == "RETURN_CONST" else before
-            for before, step in pairwise(steps)
-            if "RETURN_" in step.opname
-        ]
-        returns_nothing = all(step.opname.endswith("_CONST") and step.argval is None for step in returns)
-        only_records = (
-            code.co_name == "<lambda>" and steps[-2].opname == "CALL" and _RETURNING_NOTHING & {*code.co_names}
-        )
-        if returns_nothing or only_records:
-            return
-    elif getattr(hook, "__name__", "") in _RETURNING_NOTHING:
-        return
-    raise UnsupportedError(f"a backward hook{where} may change the gradient, which a text cannot say")

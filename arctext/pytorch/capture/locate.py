@@ -2,6 +2,7 @@
 
 import linecache
 import os
+import site
 import sys
 import sysconfig
 import traceback
@@ -14,22 +15,44 @@ import arctext
 from arctext.errors import ArcTextError
 
 _NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(arctext.__file__) + os.sep, "<frozen")
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+def _prefixes(*folders: str) -> tuple[str, ...]:
+    return tuple({os.path.join(form, "") for folder in folders for form in (folder, os.path.realpath(folder))})
+
+
+_STANDARD_LIBRARY = _prefixes(sysconfig.get_path("stdlib"))
+_PACKAGES = _prefixes(
+    sysconfig.get_path("purelib"),
+    sysconfig.get_path("platlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+)
 
 
 class ModelError(ArcTextError):
     """The user's own code raised an exception."""
 
 
+def is_in_packages(filename: str) -> bool:
+    """Whether a file lies where this Python installs libraries."""
+    return filename.startswith(_PACKAGES)
+
+
 def is_installed(filename: str) -> bool:
     """Whether a file belongs to Python, to arctext or to a library."""
-    return "-packages" + os.sep in filename or not is_users(filename)
+    return is_in_packages(filename) or not is_users(filename)
 
 
 def is_users(filename: str) -> bool:
     """A model from a library counts as the user's, but torch's own layers do not."""
-    standard = filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename
+    standard = filename.startswith(_STANDARD_LIBRARY) and not is_in_packages(filename)
     return not (standard or filename.startswith(_NOT_THE_USERS))
+
+
+def calls_the_model(frame: FrameType) -> bool:
+    """What lies beyond this frame called us, and is no part of the model."""
+    return frame.f_code.co_name == "run_model" and frame.f_code.co_filename.startswith(_NOT_THE_USERS)
 
 
 def place(frames: Iterable[tuple[FrameType, int]], module_names: Mapping[int, str]) -> str:
@@ -37,7 +60,7 @@ def place(frames: Iterable[tuple[FrameType, int]], module_names: Mapping[int, st
     module = line = ""
     for frame, number in frames:
         filename = frame.f_code.co_filename
-        if frame.f_code.co_name == "run_model":  # what lies beyond called us, and is no part of the model
+        if calls_the_model(frame):
             break
         owner = frame.f_locals.get("self")
         if not module and isinstance(owner, torch.nn.Module):

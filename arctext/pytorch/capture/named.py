@@ -19,7 +19,6 @@ from arctext.pytorch.capture.conversions import Conversions
 from arctext.pytorch.capture.locate import ModelError
 from arctext.pytorch.capture.numbers import Real, Symbolic
 from arctext.pytorch.capture.state import ModelState
-from arctext.pytorch.capture.traced import Traced
 from arctext.pytorch.capture.tracer import Tracer
 from arctext.pytorch.capture.type_questions import answering_type_questions
 
@@ -31,11 +30,6 @@ _TRIALS = [(331, 16), (320, 64), (448, 224), (331, 0), (256, 0), (224, 0), (384,
 _TRIALS += [(32, 0), (7, 2), (8, 0), (1031, 18), (1024, 0), (16001, 32)]
 _OPERATIONS = {operator.add: ops.ADD, operator.sub: ops.SUB, operator.mul: ops.MUL, operator.truediv: ops.DIV}
 _OPERATIONS[operator.pow] = ops.POW
-_SIZE_READERS = {
-    torch.numel: Traced.numel,
-    torch.Tensor.numel: Traced.numel,
-    torch.Tensor.size: Traced.size,
-}
 
 
 class FixedSizeError(UnsupportedError):
@@ -49,6 +43,8 @@ class _Watched(Conditions):
         super().__init__(values)
         self.formula_type = Symbolic
         self.tracer: Tracer | None = tracer
+        self.strings: list[tuple[Symbolic | Real, str]] = []  # each size that was written out, and where
+        self.place = ""  # of a decision that is taken after the run
 
     def add(self, condition: Condition) -> None:
         super().add(condition)
@@ -58,7 +54,18 @@ class _Watched(Conditions):
                     f"cannot describe the model for any {name}: its code holds for one value only. It requires that "
                     f"value, or uses {name} as a plain number, as a loop over it does. Give a number in place of {name}"
                 )
-                raise self.tracer.memory.refuse(FixedSizeError(f"{cause}\n{self.tracer.place()}".rstrip()))
+                place = self.place or self.tracer.place()
+                raise self.tracer.memory.refuse(FixedSizeError(f"{cause}\n{place}".rstrip()))
+
+    def refuse(self, cause: str) -> None:
+        if self.tracer:
+            message = f"cannot describe the model at named sizes: {cause}\n{self.tracer.place()}"
+            raise self.tracer.memory.refuse(UnsupportedError(message.rstrip()))
+
+    def note_string(self, size: Any) -> None:
+        """A string that is no message ties the text to one size, unless the run ends in an error anyway."""
+        if self.tracer:
+            self.strings.append((size, self.tracer.place()))
 
     def is_narrow(self) -> bool:
         return any(greatest and greatest < 2 * least for least, greatest, _ in map(self.extent, self.values))
@@ -69,14 +76,27 @@ class NamedTracer(Tracer):
 
     def __init__(self, state: ModelState, training: bool, values: Mapping[str, int]) -> None:
         super().__init__(state, training)
+        self._trial_sizes = values
         self.domain = _Watched(values, self)
 
+    def restart(self) -> None:
+        super().restart()
+        self.domain = _Watched(self._trial_sizes, self)
+
+    def trial_sizes(self) -> dict[str, int]:
+        return dict(self._trial_sizes)
+
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if func in _SIZE_READERS and isinstance(args[0], Traced):
-            return _SIZE_READERS[func](*args, **kwargs or {})
         if func not in BINDINGS:  # a function that we cannot record may still make a table for one size
             args, kwargs = _fixed(args), {name: _fixed(value) for name, value in (kwargs or {}).items()}
         return super().__torch_function__(func, types, args, kwargs)
+
+    def settle(self, output: Node) -> None:
+        for size, place in self.domain.strings:
+            self.domain.place = place
+            size.fixed()
+        self.domain.place = ""
+        super().settle(output)
 
     def input_shape(self, example: torch.Tensor, shape: Shape) -> Shape:
         names = named_axes(example)
@@ -92,7 +112,10 @@ class NamedTracer(Tracer):
             value = self.make(ops.SIZE, value=value)
         elif type(value) is Real:
             operation, operands = (operator.truediv, value.ratio) if value.ratio else (value.operation, value.operands)
+            is_exact = value.is_rounded_once()
             value = self.make(_OPERATIONS[operation], *[self.node(x, FLOAT) for x in operands])
+            if not is_exact:
+                self.note_approximation(value)
         return super().node(value, kind)
 
     def make(self, op: Op, *inputs: Node, **attrs: Any) -> Node:

@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 
-from arctext.graph.conditions import RECORDING, Conditions
+from arctext.graph.conditions import RECORDING
 from arctext.graph.formulas import Condition, Formula, terms_of, value_of
-from arctext.graph.terms import add, exact_quotient
-from arctext.pytorch.capture.checks import is_writing_a_message
+from arctext.graph.terms import BATCH, Terms, add, exact_quotient
+from arctext.pytorch.capture.messages import is_writing_a_message
 
 _EXACT_DENOMINATOR = 2**16  # a float holds a size times such a fraction without rounding
 _OURS = ("arctext.architecture", "arctext.graph.", "arctext.ops.", "arctext.rules.", "arctext.pytorch.")
@@ -39,6 +39,38 @@ def _report_conversion() -> None:
 def _asked_by_model(size: "Symbolic") -> bool:
     """For a special method of `size`: whether the model's own code called it. Then either answer is a decision."""
     return size.domain.mode is RECORDING and not sys._getframe(2).f_globals.get("__name__", "").startswith(_OURS)
+
+
+def _is_compared_by_model() -> bool:
+    frame: Any = sys._getframe()
+    while frame.f_globals.get("__name__") in (__name__, Formula.__module__):
+        frame = frame.f_back
+    return not frame.f_globals.get("__name__", "").startswith(_OURS)
+
+
+def _written_out(number: "Symbolic | Real", domain: Any, spec: str, frame: FrameType) -> str | None:
+    """What a model's code gets for a string of the number, which may be the key of a table. None for a message."""
+    is_ours = frame.f_globals.get("__name__", "").startswith(_OURS)
+    if domain.mode is not RECORDING or is_ours or is_writing_a_message(frame):
+        return None
+    domain.note_string(number)
+    return format(number.value, spec)
+
+
+def _hold_at_every_batch(domain: Any, condition: Condition) -> None:
+    """A decision on `B * each + rest` was taken at a large batch. It holds at all if it does so at a batch of one."""
+    shares = [(product, round(coefficient / BATCH)) for product, coefficient in condition.terms]
+    each: Terms = tuple([term for term in shares if term[1]])
+    rest = add(condition.terms, each, -BATCH)
+    if not (each and rest):
+        return
+    sign = 1 if domain.value(each) >= 0 else -1
+    margin = add((), add(each, rest), sign)
+    if condition.relation != ">=":
+        margin = add(margin, terms_of(-1) or ())
+    if domain.value(margin) < 0:
+        domain.refuse("its code compares the batch size with a named size, so no one graph is the network")
+    domain.rely_on(Condition(margin, ">="))
 
 
 def _at_one_size(operation: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
@@ -67,7 +99,7 @@ class _Number:
 
 
 class Symbolic(Formula, _Number, _SymInt):
-    domain: Conditions
+    domain: Any  # the conditions that `named` watches
     __class__ = property(lambda self: int)  # for a model's `isinstance(size, int)`
 
     def fixed(self) -> int:
@@ -91,8 +123,15 @@ class Symbolic(Formula, _Number, _SymInt):
             return _compared(operator.ne, self, other)
         difference = add(self.terms, terms, -1)
         differs = self.domain.value(difference) != 0
-        self.domain.rely_on(Condition(difference, "!=" if differs else "=="))
+        condition = Condition(difference, "!=" if differs else "==")
+        _hold_at_every_batch(self.domain, condition)
+        self.domain.rely_on(condition)
         return differs
+
+    def _rely_on_margin(self, margin: Terms) -> None:
+        if self.domain.mode is RECORDING and _is_compared_by_model():
+            _hold_at_every_batch(self.domain, Condition(margin, ">="))
+        Formula._rely_on_margin(self, margin)
 
     def __eq__(self, other: object) -> bool:
         if not _asked_by_model(self):
@@ -110,9 +149,7 @@ class Symbolic(Formula, _Number, _SymInt):
         return hash(self.fixed()) if _asked_by_model(self) else hash(self.terms)  # it may look the size up in a table
 
     def __format__(self, spec: str = "") -> str:
-        if _asked_by_model(self) and not is_writing_a_message(sys._getframe(1)):  # it may be the key of a table
-            return format(self.fixed(), spec)
-        return Formula.__repr__(self)
+        return _written_out(self, self.domain, spec, sys._getframe(1)) or Formula.__repr__(self)
 
     __str__ = __repr__ = __format__
 
@@ -137,6 +174,20 @@ class Real(_Number, _SymFloat):
 
     def __init__(self, operation: Any, operands: tuple[Any, ...], ratio: Ratio | None) -> None:
         self.operation, self.operands, self.ratio = operation, operands, ratio
+
+    @property
+    def value(self) -> float:
+        """At the trial sizes."""
+        return self.operation(*[x.value if type(x) in (Symbolic, Real) else x for x in self.operands])
+
+    @property
+    def domain(self) -> Any:
+        return next(x.domain for x in self.operands if type(x) in (Symbolic, Real))
+
+    def is_rounded_once(self) -> bool:
+        """If so, float32 arithmetic gives the number that Python hands to torch."""
+        is_root = self.operation is operator.pow and type(self.operands[1]) is float and self.operands[1] == 0.5
+        return bool(self.ratio or (is_root and _ratio(self.operands[0])))
 
     def fixed(self) -> float:
         """Its value, which ties the text to the sizes that give it."""
@@ -176,11 +227,11 @@ class Real(_Number, _SymFloat):
     def __hash__(self) -> int:
         return hash(self.fixed())
 
-    def __repr__(self) -> str:
-        return f"<{self.operation.__name__} of {' and '.join(map(repr, self.operands))}>"
+    def __format__(self, spec: str = "") -> str:
+        written = _written_out(self, self.domain, spec, sys._getframe(1))
+        return written or f"<{self.operation.__name__} of {' and '.join(map(repr, self.operands))}>"
 
-    def __format__(self, spec: str) -> str:
-        return repr(self)
+    __str__ = __repr__ = __format__
 
     def __deepcopy__(self, memo: Any) -> "Real":
         return self

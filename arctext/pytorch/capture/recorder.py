@@ -32,6 +32,7 @@ from arctext.ops import (
     make,
 )
 from arctext.pytorch.capture.aliases import find_aliases, storage_groups, view_of
+from arctext.pytorch.capture.approximations import check_approximations
 from arctext.pytorch.capture.digits import AMPLIFYING, keep_digits, rounds_to_whole
 from arctext.pytorch.capture.dtypes import dtype_of
 from arctext.pytorch.capture.fixed import FixedValues
@@ -68,6 +69,7 @@ class Recorder:
 
         self.follows_gradients = False  # only within `forward`, and not within a custom Function's
         self.detaches = True
+        self._approximations: dict[Node, str] = {}  # each with the place that computes it
         self._unseen_writes: list[Node] = []  # those through `.data`, which autograd does not notice
 
     def is_live(self, value: Any) -> bool:
@@ -163,6 +165,10 @@ class Recorder:
         node.origin = self.origin
         self.operations.add(op)
         return node
+
+    def note_approximation(self, node: Node) -> None:
+        """The text may give this node another last bit than the model does."""
+        self._approximations[node] = self.place()
 
     def untracked(self, node: Node) -> Node:
         """The node's value, from which no gradient flows back."""
@@ -306,6 +312,8 @@ class Recorder:
     def settle(self, output: Node) -> None:
         """Finishes a record, with what shows only in the whole graph."""
         self.memory.check_known(output)
+        if self._approximations:
+            check_approximations(output, self._approximations)
         if not self.operations.isdisjoint((UNTRACKED, OVERWRITTEN)):
             settle_gradients(output, self._unseen_writes)
         numbers = self.fixed.leaks.scalars | self.fixed.leaks.extremes

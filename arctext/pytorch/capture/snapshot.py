@@ -15,6 +15,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from arctext.pytorch.capture.locate import is_in_packages
+
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.Size, nn.Parameter})
 # The dicts in which every module keeps its parameters, buffers, submodules and hooks.
 _TABLES = {name for name, value in vars(nn.Module()).items() if isinstance(value, dict)}
@@ -198,7 +200,7 @@ def is_foreign(module_name: str | None) -> bool:
     """Whether code belongs to Python or to an installed library, whose globals serve more than this model."""
     name = module_name or ""
     filename = getattr(sys.modules.get(name), "__file__", None) or ""
-    return "-packages" in filename or name.partition(".")[0] in sys.stdlib_module_names
+    return is_in_packages(filename) or name.partition(".")[0] in sys.stdlib_module_names
 
 
 @lru_cache(maxsize=1024)

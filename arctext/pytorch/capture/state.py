@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from arctext.errors import UnsupportedError
 from arctext.pytorch.capture.modes import overrides_train, switches_mode
 from arctext.pytorch.capture.snapshot import Snapshot
-from arctext.pytorch.capture.stand_ins import stand_in
+from arctext.pytorch.capture.stand_ins import stand_in_for_this_thread
 
 Tensor = torch.Tensor
 
@@ -154,11 +154,11 @@ class ModelState:
             undo.enter_context(torch.no_grad())
             if "torch._dynamo" in sys.modules:
                 undo.enter_context(torch.compiler.set_stance("force_eager"))
-            undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
-            torch.backends.mha.set_fastpath_enabled(False)  # its checks read a padding mask's values
+            # The fused path's checks read a padding mask's values.
+            stand_in_for_this_thread(undo, vars(torch.backends.mha), "get_fastpath_enabled", lambda: False)
             for name, flag in _TRACING_FLAGS:
                 if hasattr(library := sys.modules.get(name), flag):
-                    stand_in(undo, vars(library), flag, lambda *args: True)
+                    stand_in_for_this_thread(undo, vars(library), flag, lambda *args: True)
             yield
 
     def _set_attributes_back(self, wrappers: list[nn.Module]) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, Self
 
 import torch
@@ -29,7 +29,7 @@ from arctext.ops import (
     topological,
 )
 from arctext.ops.movement import slice_ranges
-from arctext.pytorch.capture.batch_size import BatchWatch
+from arctext.pytorch.capture.batch_size import BatchWatch, is_models
 
 # When a result shares its operand's memory. A write to one that is "unknown" makes the other unknown too.
 Sharing = Literal["always", "if viewable", "if contiguous", "unknown"]
@@ -98,6 +98,11 @@ class Traced(torch.Tensor):
     def __len__(self) -> int:
         return int(self.memory.batch.shape(self.sizes, sys._getframe(1))[0]) if self.sizes else super().__len__()
 
+    def is_contiguous(self, memory_format: Any = torch.contiguous_format) -> bool:
+        with torch._C.DisableTorchFunction():
+            answer = super().is_contiguous(memory_format=memory_format)
+        return self.memory.layout_answer(answer) if is_models(sys._getframe(1)) else answer
+
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
@@ -118,6 +123,14 @@ class Traced(torch.Tensor):
         return f"<tensor being described, {self.contents.node!r}>"
 
 
+# The torch functions that would read the placeholders, or would go unnoticed.
+SIZE_READERS: dict[Any, Callable[..., Any]] = {
+    torch.numel: Traced.numel,
+    torch.Tensor.numel: Traced.numel,
+    torch.Tensor.size: Traced.size,
+}
+
+
 class Pair(Traced):
     """A complex tensor, which is followed as two traced ones."""
 
@@ -134,6 +147,14 @@ class Memory:
         self.locate = locate
         self.batch = BatchWatch(locate)
         self.refusal: ArcTextError | None = None
+        self.layout_reader: str | None = None  # the place at which the model first asked `is_contiguous`
+        self.layout_flips: Iterator[bool] = iter(())  # for each such question, whether it gets the other answer
+
+    def layout_answer(self, guess: bool) -> bool:
+        """A tensor without data has no layout, so it must be shown afterwards that the answer did not matter."""
+        if self.layout_reader is None:
+            self.layout_reader = self.locate()
+        return guess != next(self.layout_flips, False)
 
     def refuse(self, error: ArcTextError) -> ArcTextError:
         """Keeps the first refusal, in case the model's code swallows it."""

@@ -24,8 +24,9 @@ from arctext.pytorch.capture.checks import passing_answer
 from arctext.pytorch.capture.dtypes import torch_dtype
 from arctext.pytorch.capture.fixed import NoValuesError
 from arctext.pytorch.capture.recorder import Recorder
+from arctext.pytorch.capture.replay import Log
 from arctext.pytorch.capture.state import ModelState
-from arctext.pytorch.capture.traced import Pair, Traced
+from arctext.pytorch.capture.traced import SIZE_READERS, Pair, Traced
 
 Tensor = torch.Tensor
 
@@ -64,18 +65,39 @@ class Tracer(Recorder, TorchFunctionMode):
         Recorder.__init__(self, state, training)
         TorchFunctionMode.__init__(self)
         self.calls = 0
+        self.log = Log()  # of the latest run
         self.asked_for_gradients = True  # by the code's last switch; torch also turns them off within a Function
+
+    def restart(self) -> None:
+        """Forgets everything that was recorded."""
+        Tracer.__init__(self, self.state, self.training)
+
+    def trial_sizes(self) -> dict[str, int]:
+        """The value at which each named size is recorded."""
+        return {}
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         binding = BINDINGS.get(func) or HELPERS.get(func.__name__)
         if binding is METADATA:
             if func is _SWITCH_GRADIENTS:
                 self.asked_for_gradients = args[0]
+            elif func in SIZE_READERS and isinstance(args[0], Traced):
+                self.memory.batch.note_reading()
+                func = SIZE_READERS[func]
             return func(*args, **kwargs) if kwargs else func(*args)
         kwargs = kwargs or {}
-        if self.memory.batch.was_read:
+        if self.memory.batch.first_reader is not None:
             args = without_watching(args)
             kwargs = kwargs and dict(zip(kwargs, without_watching(tuple(kwargs.values()))))
+        calls = self.log.calls
+        count = len(calls)
+        result = self._call(func, binding, args, kwargs)
+        if list in map(type, args):  # the model may go on to change it
+            args = tuple([tuple(x) if type(x) is list else x for x in args])
+        calls[count:] = [(func, args, kwargs, torch.is_grad_enabled(), result)]  # in place of those that it made itself
+        return result
+
+    def _call(self, func: Any, binding: Binding | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if func in MAKING_COMPLEX or (
             (self.has_complex or "dtype" in kwargs) and _is_complex((*args, *kwargs.values()))
         ):
@@ -136,7 +158,7 @@ class Tracer(Recorder, TorchFunctionMode):
 
     def _note_calling_module(self) -> None:
         """Sets `origin`. The outer of a module call's two frames is read, since it has far fewer variables."""
-        frame: Any = sys._getframe(2)
+        frame: Any = sys._getframe(3)
         while frame and frame.f_code is not _MODULE_CALL:
             frame = frame.f_back
         name = self.state.module_names.get(id(frame.f_locals["self"]), "") if frame else ""

@@ -10,7 +10,7 @@ from torch import nn
 
 from arctext.pytorch.capture.numbers import Real, Symbolic
 from arctext.pytorch.capture.snapshot import is_foreign
-from arctext.pytorch.capture.stand_ins import stand_in
+from arctext.pytorch.capture.stand_ins import stand_in_for_this_thread
 
 _PLAIN_TYPES: dict[type, type] = {Symbolic: int, Real: float}
 _ASKING_FOR_THE_TRUTH = ("arctext", "torch", "builtins")
@@ -19,7 +19,7 @@ _ASKING_FOR_THE_TRUTH = ("arctext", "torch", "builtins")
 class _LikeType(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         found = type(*args, **kwargs)
-        return _PLAIN_TYPES.get(found, found)
+        return cls if found is type or found is _LikeType else _PLAIN_TYPES.get(found, found)
 
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, type)
@@ -53,5 +53,5 @@ def answering_type_questions(modules: list[nn.Module]) -> Iterator[None]:
                 type(scope) is dict and str(scope.get("__name__")).partition(".")[0] not in _ASKING_FOR_THE_TRUTH
             )
             if scope and is_models and "type" not in scope:
-                stand_in(undo, scope, "type", _Type)
+                stand_in_for_this_thread(undo, scope, "type", _Type)
         yield

@@ -130,9 +130,13 @@ class FlatWriter:
             head, *keys = node.attrs["at"]
             argument = parameters[head] if isinstance(head, int) else f"named[{head!r}]"
             self.names[node] = argument + "".join(f"[{key!r}]" for key in keys)
-        sized, axis = next((node, axis) for node in inputs for axis, size in enumerate(node.shape) if batched(size))
-        multiple = sized.shape[axis] // BATCH
-        self.statements.append(f"batch = {self.names[sized]}.shape[{axis}]" + f" // {multiple}" * (multiple > 1))
+        batch_axes = [(node, axis) for node in inputs for axis, size in enumerate(node.shape) if batched(size)]
+        if batch_axes:
+            sized, axis = batch_axes[0]
+            multiple = sized.shape[axis] // BATCH
+            self.statements.append(f"batch = {self.names[sized]}.shape[{axis}]" + f" // {multiple}" * (multiple > 1))
+        else:
+            self.statements.append("batch = 1")
         if conditions := "".join(node.attrs["holds"] for node in inputs):
             self._named_sizes(inputs, conditions.split(","))
         else:
