@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from hashlib import sha224
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from arctext import limits
@@ -43,11 +44,13 @@ class Structure(NamedTuple):
 class Architecture:
     """A network up to sameness. Two are equal when their texts are.
 
-    It holds no weights. If it was described from a model, reports label its units with the modules' names, which a
-    pickle keeps and a text does not.
+    It holds no weights. If it was described from a model, it has the modules' names, which label reports, and the
+    values of arguments such as `causal=True`. A pickle keeps those, and a text does not.
     """
 
     text: str
+    # The `repr` of each described argument that holds no tensor, by its path. It is no part of the text or its hash.
+    fixed_arguments: Mapping[tuple[int | str, ...], str] = MappingProxyType({})
     _modules: tuple[str, ...] = ()  # from a pickle: the module of each of `nodes`
 
     def __init__(self, units: Iterable[ArcUnit]) -> None:
@@ -196,7 +199,10 @@ class Architecture:
 
     def __reduce__(self) -> tuple[Any, ...]:
         modules = tuple([node.origin.module for node in self.nodes]) if "structure" in self.__dict__ else self._modules
-        return Architecture.from_canonical, (self.text,), {"_modules": modules} if any(modules) else None
+        beside: dict[str, Any] = {"_modules": modules} if any(modules) else {}
+        if self.fixed_arguments:
+            beside["fixed_arguments"] = dict(self.fixed_arguments)
+        return Architecture.from_canonical, (self.text,), beside or None
 
 
 def _domain_of(inputs: list[Node]) -> Any:

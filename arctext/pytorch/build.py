@@ -19,8 +19,8 @@ from arctext.files import StrPath
 from arctext.graph.shapes import at_batch
 from arctext.learned.carrying import carried, fitted
 from arctext.learned.slots import TEXT_KEY, load_weights, weight_shapes
-from arctext.pytorch.capture.arguments import Arguments
 from arctext.pytorch.codegen.program import module_source
+from arctext.pytorch.codegen.runtime import check_arguments
 from arctext.pytorch.uninitialised import SkipInitialising, without_weights
 
 
@@ -62,15 +62,12 @@ class _Rebuilt(nn.Module):
     """Lets a generated module be pickled, and be called as the original was."""
 
     architecture: Architecture
-    _positional: int
-    _takes_keywords: bool
+    _inputs: tuple[str, ...] | None  # the parameters of a `forward` that does not check for other arguments itself
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # An argument without tensors, such as a flag, was fixed when the model was described.
-        while len(args) > self._positional and not Arguments(args[-1:], {}).tensors():
-            args = args[:-1]
-        if kwargs and not self._takes_keywords:
-            kwargs = {name: value for name, value in kwargs.items() if Arguments((value,), {}).tensors()}
+        if self._inputs is not None and (kwargs or len(args) > len(self._inputs)):
+            described = {(key,): None for numbered in enumerate(self._inputs) for key in numbered}
+            check_arguments(dict(enumerate(args)) | kwargs, described)  # type: ignore[arg-type]
         return super().__call__(*args, **kwargs)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -82,24 +79,27 @@ class _Rebuilt(nn.Module):
         return super().load_state_dict(carried(state_dict, self.architecture), strict, assign)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return unfilled_network, (self.architecture.text,), self.__getstate__()
+        return unfilled_network, (self.architecture.text, dict(self.architecture.fixed_arguments)), self.__getstate__()
+
+
+def _network_class(arch: Architecture) -> type[nn.Module]:
+    return _cached_class(arch, tuple(arch.fixed_arguments.items()))
 
 
 @lru_cache(maxsize=16)
-def _network_class(arch: Architecture) -> type[nn.Module]:
+def _cached_class(arch: Architecture, fixed_arguments: tuple[Any, ...]) -> type[nn.Module]:
     scope: dict[str, Any] = {}
     exec(compile(module_source(arch), f"<arctext {arch.hash[:12]}>", "exec"), scope)  # our own source: see `site`
-    parameters = inspect.signature(scope["Network"].forward).parameters
-    named = "named" in parameters
-    members = {
-        "architecture": Architecture.from_canonical(arch.text),
-        "_positional": len(parameters) - 1 - named,
-        "_takes_keywords": named,
-    }
+    parameters = tuple(inspect.signature(scope["Network"].forward).parameters)[1:]
+    kept = Architecture.from_canonical(arch.text)
+    kept.fixed_arguments = dict(fixed_arguments)
+    members = {"architecture": kept, "_inputs": None if "named" in parameters else parameters}
     return type("Network", (_Rebuilt, scope["Network"]), members)
 
 
-def unfilled_network(text: str) -> nn.Module:
+def unfilled_network(text: str, fixed_arguments: Mapping[Any, str] | None = None) -> nn.Module:
     """Saved modules name this function, so it must stay here under this name."""
-    network = _network_class(parse(text))
+    arch = parse(text)
+    arch.fixed_arguments = fixed_arguments or {}
+    network = _network_class(arch)
     return network.__new__(network)

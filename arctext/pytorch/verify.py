@@ -111,6 +111,7 @@ class _Check:
         self.arguments = arguments.at_sizes(arch.sizes_near(_odd_sizes(names)))
         self.example = arguments.at_sizes(arch.sizes_near(names))
         self.parsed = parse(arch.text)
+        self.parsed.fixed_arguments = arch.fixed_arguments
         self.learned = learned_tensors(captured)
 
     def _inputs(self, dtype: torch.dtype, batch: int = 0) -> Arguments:
@@ -257,6 +258,7 @@ def verify_simplified(
         arguments = arguments.as_taken_by(captured.architecture)
         simple = simplified_with_weights(captured, inference)
         parsed = parse(simple.architecture.text)
+        parsed.fixed_arguments = captured.architecture.fixed_arguments
 
         def difference(dtype: torch.dtype) -> float:
             inputs = random_arguments(arguments, dtype)

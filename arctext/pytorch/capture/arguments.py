@@ -1,9 +1,11 @@
 """A model's example arguments, and the tensors inside arguments and results."""
 
+import ast
 import dataclasses
 import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -232,6 +234,9 @@ def arguments_for(arch: Architecture, batch: int = 2) -> Arguments:
         names = {at: str(size) for at, size in enumerate(node.shape) if isinstance(size, Formula)}
         branch[last] = with_named_axes(with_batch_axis(zeros, axis), names) if names else with_batch_axis(zeros, axis)
     count = 1 + max((key for key in tree if isinstance(key, int)), default=-1)
+    for index in set(range(count)).difference(tree):
+        with suppress(ValueError, SyntaxError):  # a value that is no literal is left out
+            tree[index] = ast.literal_eval(arch.fixed_arguments.get((index,), "None"))
     return Arguments(tuple(map(tree.get, range(count))), {k: value for k, value in tree.items() if isinstance(k, str)})
 
 

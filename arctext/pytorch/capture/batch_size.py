@@ -15,6 +15,8 @@ from arctext.graph.formulas import is_named, value_of
 from arctext.graph.shapes import BATCH, Shape, at_batch, batched
 
 _NOT_A_MODEL = ("arctext.", "torch.")
+# These do nothing to a batch size that a `WatchedSize` would miss, so they are spared the time of a replay.
+_FULLY_WATCHED = ("timm.models.", "timm.layers.", "torchvision.models.", "torchvision.ops.")
 _ALWAYS_TRIED = (1, 2)
 _LARGEST_TRIED = 1024
 
@@ -34,6 +36,7 @@ class BatchWatch:
         self.is_watching = True  # or else the model reads the batch as a plain integer
         self.replayed: int | None = None  # the batch size of the replay that is running
         self.first_reader: str | None = None  # the place at which the model first read a free size
+        self.may_miss_uses = False  # whether a reader may use a size in a way that no stand-in notices
         self.doubts: dict[int, str] = {}  # each batch size, with the place that first set it apart
         self.squeezed: str | None = None  # the place of a squeeze that would drop a batch of one
         self._locate = locate
@@ -41,8 +44,12 @@ class BatchWatch:
 
     def shape(self, sizes: Shape, reader: FrameType) -> torch.Size:
         """A shape as the code in that frame gets it."""
-        if not (self.replayed or is_models(reader)):
-            return torch.Size(sizes)
+        if not self.replayed:
+            module = reader.f_globals.get("__name__", "")
+            if module.startswith(_NOT_A_MODEL):
+                return torch.Size(sizes)
+            if not module.startswith(_FULLY_WATCHED):
+                self.may_miss_uses = True
         if is_named(sizes):  # to compare such a shape with others would add conditions
             self.note_reading()
             return torch.Size(map(self._as_read, sizes))

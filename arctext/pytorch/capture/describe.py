@@ -25,6 +25,7 @@ from arctext.pytorch.capture.arguments import Arguments, InputSize, example_argu
 from arctext.pytorch.capture.custom_functions import following_custom_functions
 from arctext.pytorch.capture.dtypes import dtype_of
 from arctext.pytorch.capture.experts import grouping_experts
+from arctext.pytorch.capture.fixed_arguments import fixed_arguments
 from arctext.pytorch.capture.hooks import check_hook
 from arctext.pytorch.capture.locate import model_error
 from arctext.pytorch.capture.modes import inner_network
@@ -92,6 +93,7 @@ def _captured(model: Any, arguments: Arguments, tracer: Tracer) -> Captured:
 def _at_every_batch(model: Any, arguments: Arguments, tracer: Tracer) -> Captured:
     inputs, output, doubts = _record_as_with_integers(model, arguments, tracer)
     captured = _settled(inputs, output, arguments, tracer)
+    captured.architecture.fixed_arguments = fixed_arguments(model, arguments)
     if BATCH in doubts:  # it is too large to be run
         doubts[2] = doubts.pop(BATCH)
     if tracer.memory.batch.squeezed is not None:
@@ -115,7 +117,7 @@ def _record_as_with_integers(model: Any, arguments: Arguments, tracer: Tracer) -
         if BATCH not in record.doubts:
             return record
     except ArcTextError:
-        if watch.first_reader is None:
+        if watch.first_reader is None or not watch.may_miss_uses:
             raise
     tracer.restart()
     tracer.memory.batch.is_watching = False
@@ -194,20 +196,22 @@ def _record(model: Any, arguments: Arguments, tracer: Tracer) -> Record:
         may_leak = not moved_statistics and tracer.fixed.leaks.are_possible()
         if may_leak and differs_again(3 * BATCH):
             raise UnsupportedError("cannot describe the model: it computes with the batch size as a number")
-        if tracer.memory.batch.first_reader is not None:
-            return Record(inputs, output, _diverging_batches(model, arguments, tracer, log))
-        if not (may_leak or tracer.training or may_keep_state):
+        doubts = _diverging_batches(model, arguments, tracer, log)
+        may_have_changed = doubts or tracer.memory.batch.doubts or may_leak or may_keep_state
+        if not (may_have_changed or tracer.training):
             state.skip_restoring()
-    return Record(inputs, output, {})
+    return Record(inputs, output, doubts)
 
 
 def _diverging_batches(model: Any, arguments: Arguments, tracer: Tracer, log: Log) -> dict[int, str]:
-    """Replays the run at its own batch size, at the example's, at one, and at those that the code sets apart."""
+    """Replays the run at a batch of one, at the example's, at those that the code sets apart, and at its own."""
     watch = tracer.memory.batch
-    batches = dict.fromkeys([BATCH, 1, arguments.batch_size(), *sorted(watch.doubts)[:_MOST_DOUBTS]])
+    if watch.first_reader is None or not (watch.may_miss_uses or watch.doubts):
+        return {}
+    batches = [1, arguments.batch_size(), *sorted(watch.doubts)[:_MOST_DOUBTS], BATCH]
     with recognising_stochastic_depth(tracer.state.modules), _as_called():
-        diverging = [batch for batch in batches if not _repeats(model, arguments, tracer, log, batch)]
-    return {batch: watch.doubts.get(batch, watch.first_reader or "") for batch in diverging}
+        diverging = [batch for batch in dict.fromkeys(batches) if not _repeats(model, arguments, tracer, log, batch)]
+    return {batch: watch.doubts.get(batch, watch.first_reader) for batch in diverging}
 
 
 def _repeats(model: Any, arguments: Arguments, tracer: Tracer, log: Log, batch: int) -> bool:

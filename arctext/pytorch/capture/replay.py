@@ -4,6 +4,7 @@ Python can read a size in ways that no stand-in notices, as `1.0 * n` and `type(
 that. It makes no nodes and gives each call its recorded result, so it costs a small part of a recording.
 """
 
+import operator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,28 +52,28 @@ class Replay(TorchFunctionMode):
             return func(*args, **kwargs or {})
         if self._pending:
             function, operands, options, had_gradients, result = self._pending.pop()
-            is_same_call = function == func and had_gradients is torch.is_grad_enabled()
-            if is_same_call and self._are_same(operands, args) and self._has_options(options, kwargs):
-                return result
+            if function == func and had_gradients is torch.is_grad_enabled():
+                if func is torch._assert:  # its message may quote a size
+                    return result
+                if self._are_same(operands, args) and (not (options or kwargs) or self._has_options(options, kwargs)):
+                    return result
         self._has_diverged = True
         raise Diverged
 
     def _has_options(self, recorded: dict[str, Any], given: dict[str, Any] | None) -> bool:
-        if not (recorded and given):
-            return not (recorded or given)
+        given = given or {}
         return recorded.keys() == given.keys() and self._are_same(recorded.values(), given.values())
 
     def _are_same(self, recorded: Any, given: Any) -> bool:
         if len(recorded) != len(given):
             return False
-        for old, new in zip(recorded, given):  # noqa: SIM110 (a loop is faster)
-            if old is not new and not self.is_same(old, new):
-                return False
-        return True
+        return all(map(operator.is_, recorded, given)) or all(map(self.is_same, recorded, given))
 
     def is_same(self, recorded: Any, given: Any) -> bool:
         """Whether `given` is what the recorded value comes to at this batch and at the trial sizes."""
         kind = type(recorded)
+        if recorded is given:
+            return True
         if kind in _SEQUENCES:
             return type(given) in _SEQUENCES and self._are_same(recorded, given)
         if kind is WatchedSize:

@@ -83,6 +83,7 @@ class Tracer(Recorder, TorchFunctionMode):
                 self.asked_for_gradients = args[0]
             elif func in SIZE_READERS and isinstance(args[0], Traced):
                 self.memory.batch.note_reading()
+                self.memory.batch.may_miss_uses = True
                 func = SIZE_READERS[func]
             return func(*args, **kwargs) if kwargs else func(*args)
         kwargs = kwargs or {}
@@ -92,9 +93,11 @@ class Tracer(Recorder, TorchFunctionMode):
         calls = self.log.calls
         count = len(calls)
         result = self._call(func, binding, args, kwargs)
-        if list in map(type, args):  # the model may go on to change it
-            args = tuple([tuple(x) if type(x) is list else x for x in args])
-        calls[count:] = [(func, args, kwargs, torch.is_grad_enabled(), result)]  # in place of those that it made itself
+        if len(calls) > count:
+            del calls[count:]  # those that the binding made itself
+        if args and type(args[0]) is list:  # the model may go on to add to it
+            args = (tuple(args[0]), *args[1:])
+        calls.append((func, args, kwargs, torch.is_grad_enabled(), result))
         return result
 
     def _call(self, func: Any, binding: Binding | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

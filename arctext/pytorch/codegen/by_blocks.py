@@ -116,7 +116,7 @@ class BlockProgram:
 
     def _file(self, arch: Architecture) -> str:
         output = arch.structure.output
-        ends = FlatWriter(arch.structure.inputs)
+        ends = FlatWriter(arch.structure.inputs, arch.fixed_arguments)
         names, before = dict(ends.names), list(ends.statements)
         for number, node in enumerate([x for x in names if not names[x].isidentifier() and x.users], 1):
             before.append(f"input{number} = {names[node]}")

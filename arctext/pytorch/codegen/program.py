@@ -4,9 +4,11 @@ import ast
 import heapq
 import re
 import textwrap
+from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
+from arctext import limits
 from arctext.analysis.labels import shape_text
 from arctext.architecture import Architecture
 from arctext.graph.formulas import Formula
@@ -43,7 +45,7 @@ def module_source(arch: Architecture, readable: bool = False) -> str:
 
     `readable` adds sizes and paragraphs, and breaks long lines. It changes no statement.
     """
-    writer = FlatWriter(arch.nodes)
+    writer = FlatWriter(arch.nodes, arch.fixed_arguments)
     if readable:
         for lines in writer.setup, writer.statements, writer.records:
             lines[:] = map(laid_out, lines)
@@ -63,6 +65,8 @@ def module_source(arch: Architecture, readable: bool = False) -> str:
 def file_source(arch: Architecture, definitions: list[str]) -> str:
     """The definitions, after the imports and helpers that they use."""
     network = "".join(definitions)
+    if "check_arguments(" in network:
+        network += _HELPERS["check_arguments"]  # it calls another helper
     parts = [*(source for name, source in sorted(_HELPERS.items()) if f"{name}(" in network), *definitions]
     body = "\n\n".join(parts)
     imports = "\n".join(line for use, line in _IMPORTS.items() if re.search(rf"(?<![\w.]){re.escape(use)}", body))
@@ -85,7 +89,8 @@ def _annotate(statements: list[str], written: list[tuple[int, Node]]) -> None:
 class FlatWriter:
     """Writes one statement a node. A variable is reused once its value is dead, which also frees the tensor."""
 
-    def __init__(self, nodes: list[Node]) -> None:
+    def __init__(self, nodes: list[Node], fixed_arguments: Mapping[tuple[Any, ...], str]) -> None:
+        self.fixed_arguments = fixed_arguments
         self.setup: list[str] = []
         self.records: list[str] = []
         self.statements: list[str] = []
@@ -130,6 +135,7 @@ class FlatWriter:
             head, *keys = node.attrs["at"]
             argument = parameters[head] if isinstance(head, int) else f"named[{head!r}]"
             self.names[node] = argument + "".join(f"[{key!r}]" for key in keys)
+        parameters += self._other_arguments([node.attrs["at"] for node in inputs], parameters)
         batch_axes = [(node, axis) for node in inputs for axis, size in enumerate(node.shape) if batched(size)]
         if batch_axes:
             sized, axis = batch_axes[0]
@@ -141,7 +147,22 @@ class FlatWriter:
             self._named_sizes(inputs, conditions.split(","))
         else:
             self.statements += [f"check_shape({self.names[node]}, {literal(node.shape)})" for node in inputs]
-        return parameters + ["**named"] * any(isinstance(head, str) for head in heads)
+        return parameters
+
+    def _other_arguments(self, paths: list[tuple[Any, ...]], positional: list[str]) -> list[str]:
+        """Checks whatever `forward` would take and not read, and returns the further parameters that it needs."""
+        if not self.fixed_arguments and set(paths) == {(index,) for index in range(len(paths))}:
+            return []
+        described: dict[tuple[Any, ...], str | None] = dict.fromkeys(paths)
+        branches = dict.fromkeys(path[:depth] for path in paths for depth in range(1, len(path) + 1))
+        for *branch, key in branches:
+            for earlier in range(min(key, limits.ARGUMENTS)) if isinstance(key, int) else ():
+                if (*branch, earlier) not in branches:  # something must fill the place
+                    described[(*branch, earlier)] = "None"
+        described.update(self.fixed_arguments)
+        given = ", ".join([*positional, "*others"])
+        self.statements.append(f"check_arguments(dict(enumerate([{given}])) | named, {described!r})")
+        return ["*others", "**named"]
 
     def _named_sizes(self, inputs: list[Node], conditions: list[str]) -> None:
         """Reads each named size from the first axis that has it, and checks the other axes and the conditions."""

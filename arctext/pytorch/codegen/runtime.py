@@ -26,6 +26,28 @@ def check_sizes(holds: bool, condition: str, /, **sizes: int) -> None:
         raise ValueError(f"this network was described for sizes with {condition}, not for {given}")
 
 
+def spelling(value: object) -> str:
+    """Equal for equal arguments, such as 2 and 2.0."""
+    return repr(value).removesuffix(".0")
+
+
+def check_arguments(given: object, described: dict[tuple, str | None], path: tuple = ()) -> None:
+    """`described` has None for each input, and the spelling of each argument that was fixed."""
+    name = ".".join(map(str, path))
+    if path in described:
+        if described[path] is not None and described[path] != spelling(given):
+            raise ValueError(f"this network was described with argument {name}={described[path]}, not {given!r:.60}")
+    elif not path or any(known[: len(path)] == path for known in described):
+        items = given.items() if hasattr(given, "items") else enumerate(given)  # type: ignore[arg-type, var-annotated]
+        for key, value in items:
+            check_arguments(value, described, (*path, key))
+    else:
+        raise ValueError(
+            f"this network does not know the value that argument {name} was described with, and cannot change it. "
+            "Leave the argument out, or give None if a tensor follows it"
+        )
+
+
 def table(runs: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     """Fixed values from their runs: `v` alone, `v*n` repeated, `a..b` counting by one."""
     values: list[float] = []
