@@ -54,6 +54,7 @@ def command(
         from arctext.learned.pairing import MismatchError
         from arctext.learned.port import port_state
         from arctext.loading.porting import check_loaded, open_sides
+        from arctext.loading.script.confinement import confined
         from arctext.pytorch.trials import TOLERANCE
 
     check_checkpoint_name(output)
@@ -76,7 +77,7 @@ def command(
             check_loaded(source, models[0], unloaded, options)
     try:
         with redirect_stdout(sys.stderr):
-            ported, report = port_state(models[0], models[1], state, arguments, options.training, ignore)
+            ported, report = confined(lambda: port_state(*models, state, arguments, options.training, ignore))
     except MismatchError as error:
         emit(error.diff.text(), None)
         note(f"{source} and {target} are different networks, so nothing was written")

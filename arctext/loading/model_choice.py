@@ -37,7 +37,7 @@ class ModelFile:
         instances = self._instances()
         if usual := [name for name in instances if plain_name(name).lower() in USUAL_NAMES]:
             return self._one_instance(usual, instances, roots)
-        models = [name for name in roots if not _is_accessory(name, getattr(self.module, name))]
+        models = [name for name in roots if not _is_accessory(getattr(self.module, name))]
         for skip in ledger.skips:
             if self._may_make_the_model(skip):
                 raise self.unreachable(skip, models or roots)
@@ -98,7 +98,7 @@ class ModelFile:
         found: dict[int, tuple[str, nn.Module]] = {}
         for name, value in sorted(variables.items(), key=lambda item: plain_name(item[0]).lower() not in USUAL_NAMES):
             is_usual = plain_name(name).lower() in USUAL_NAMES
-            if isinstance(value, nn.Module) and (is_usual or (_learns(value) and not is_loss(type(value).__name__))):
+            if isinstance(value, nn.Module) and (is_usual or (_learns(value) and not is_loss(type(value)))):
                 found.setdefault(id(value), (name, value))
         parts = {id(part) for _, value in found.values() for part in value.modules() if part is not value}
         return [name for key, (name, _) in found.items() if key not in parts]
@@ -138,7 +138,7 @@ class ModelFile:
             kinds = {type(part).__name__ for part in module.modules()}
             is_whole = kinds & (classes.keys() - blocks) or (classes.keys().isdisjoint(roots) and len(kinds) > 1)
             name = type(module).__name__
-            if is_whole and id(module) not in parts and name not in blocks and not is_loss(name):
+            if is_whole and id(module) not in parts and name not in blocks and not is_loss(type(module)):
                 models[repr(module)] = module, line
         if len(models) > 1:
             lines = " and line ".join(dict.fromkeys(str(line) for _, line in models.values()))
@@ -235,6 +235,8 @@ def _returns_module(function: ast.FunctionDef, scope: dict[str, Any], known: dic
     def is_module(node: ast.AST | None) -> bool:
         if not isinstance(node, ast.Call):
             return False
+        if is_loss(look_up(node.func, scope)):
+            return False
         if makes_module(look_up(node.func, scope)) or getattr(node.func, "id", None) in known:
             return True
         return isinstance(node.func, ast.Attribute) and is_module(node.func.value)  # Net().eval()
@@ -249,9 +251,9 @@ def _returns_module(function: ast.FunctionDef, scope: dict[str, Any], known: dic
     return any(is_module(value) or getattr(value, "id", None) in made for value in returned)
 
 
-def _is_accessory(name: str, value: Any) -> bool:
+def _is_accessory(value: Any) -> bool:
     """A loss, or a class such as a home-made activation that has nothing to learn."""
-    if is_loss(name):
+    if is_loss(value):
         return True
     if not isinstance(value, type) or required_parameters(value):
         return False

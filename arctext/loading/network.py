@@ -3,8 +3,9 @@
 import os
 import re
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 
 from arctext import limits
@@ -19,6 +20,7 @@ from arctext.ops import BATCH, FLOAT, INT
 _MODEL = re.compile(
     r"(?P<home>(?!hf:).+?\.py)(?::(?P<name>.+))?|(?P<module>[A-Za-z_][\w.]+):(?P<member>.+)", re.I | re.S
 )
+_ONE_PROJECT = threading.RLock()  # a project's folders and modules are the whole process's
 
 
 def is_model(source: str) -> bool:
@@ -50,10 +52,10 @@ def contained(*sources: str) -> Iterator[None]:
 
     import torch
 
+    from arctext.loading.script.confinement import is_confined
     from arctext.loading.script.project import leave_project
-    from arctext.pytorch.capture.describe import BORROWING
 
-    with BORROWING, torch.random.fork_rng(devices=[]):
+    with nullcontext() if is_confined() else _ONE_PROJECT, torch.random.fork_rng(devices=[]):
         path = list(sys.path)
         try:
             yield

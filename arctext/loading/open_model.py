@@ -8,6 +8,7 @@ import os
 import re
 import shlex
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
 from dataclasses import replace
@@ -26,9 +27,10 @@ from arctext.loading.input_size import InputSearch
 from arctext.loading.model_choice import ModelFile
 from arctext.loading.own_weights import fresh_parameters, noting_loaded
 from arctext.loading.request import HUB, ZOOS, InputSpec, Network, Options
+from arctext.loading.script.confinement import confined, is_refusal
 from arctext.loading.script.effects import effects_of
 from arctext.loading.script.fixed_values import doubt_in_text
-from arctext.loading.script.guards import Stopped, guarded
+from arctext.loading.script.guards import REFUSED, Stopped, guarded
 from arctext.loading.script.ledger import Place, ledger
 from arctext.loading.script.leftovers import forget_registered_models, undo_patches
 from arctext.loading.script.needs import obstacle, obstacle_to_model
@@ -56,7 +58,7 @@ def open_model(home: str, expression: str | None, options: Options) -> Network:
             return _open_hub_model((expression or "").strip(), typed, options)
         if home.lower() not in ZOOS:
             with noting_loaded() as loaded:
-                network = _open_file(home, expression and expression.strip(), typed, options)
+                network = confined(lambda: _open_file(home, expression and expression.strip(), typed, options), home)
             is_unfetched = options.pretrained and ledger.lacks_pretrained
             if is_unfetched and network.model is not None and fresh_parameters(network.model, loaded):
                 raise ArcTextError(
@@ -133,6 +135,12 @@ def _open_file(home: str, expression: str | None, typed: str, options: Options) 
             _apply(model, setting)
         if skip := obstacle_to_model(model):
             raise file.unreachable(skip)
+        for parameter in model.parameters() if options.pretrained else ():
+            if skip := ledger.unloaded.get(parameter):
+                raise ArcTextError(
+                    f"the weights of {home} may depend on a checkpoint that was not loaded:\n{skip.explained()}\n"
+                    "Give the checkpoint with --weights, or in Python give the module itself."
+                )
     search = InputSearch(model, module, making, typed, options)
     with _running("describing"), guarded(watching_tensors=False) if ledger.trees else nullcontext():
         try:
@@ -177,6 +185,10 @@ def _described(search: InputSearch, inputs: tuple[InputSpec, ...]) -> Network:
         raise
     except ModelError as error:
         cause = error.__cause__
+        if cause and is_refusal(cause):
+            lines = [x for x in traceback.extract_tb(cause.__traceback__) if x.filename in ledger.trees]
+            where = "".join(f"\n  at {x.filename}:{x.lineno}\n    {x.line}" for x in lines[-1:])
+            raise ArcTextError(f"describing was stopped, because it {REFUSED} ({cause}){where}") from None
         if isinstance(cause, AttributeError) and isinstance(cause.obj or model, nn.Module):
             name = cause.name or str(cause).rpartition(" ")[2].strip("'")
             raise ModelError(f"{error}\nIf a training script sets it, add --set {name}=VALUE.") from None

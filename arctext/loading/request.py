@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from arctext import limits
@@ -107,9 +108,11 @@ class Network:
             raise ArcTextError("a text holds no weights; name the model that it describes")
 
         from arctext.learned.extraction import weights
+        from arctext.loading.script.confinement import confined
 
         args, kwargs = self.arguments
-        return weights(
+        extract = partial(
+            weights,
             self.model,
             args,
             kwargs=kwargs,
@@ -117,6 +120,7 @@ class Network:
             simplify=options.simplify,
             inference=options.inference,
         )
+        return confined(extract)
 
 
 def parse_input(text: str) -> InputSpec:

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from arctext.extras import needs_extra
 from arctext.formats.model_files import is_onnx_file
+from arctext.loading.network import is_model
 from arctext.loading.request import Network, Options
+from arctext.loading.script.confinement import confined
 from arctext.pytorch.build import build
 from arctext.pytorch.capture.arguments import Arguments, arguments_for
 from arctext.pytorch.verify import Verification, verify, verify_simplified
@@ -12,6 +14,12 @@ from arctext.pytorch.verify import Verification, verify, verify_simplified
 
 def verify_network(name: str, network: Network, options: Options) -> Verification:
     """A text is built first, and that module is checked. An ONNX file's module is also compared with onnxruntime."""
+    if is_model(name):
+        return confined(lambda: _verified(name, network, options), name)
+    return _verified(name, network, options)
+
+
+def _verified(name: str, network: Network, options: Options) -> Verification:
     arch = network.architecture
     model = build(arch) if network.model is None else network.model
     args, kwargs = network.arguments or arguments_for(arch)

@@ -110,6 +110,20 @@ def test_a_mask_made_from_weights_that_are_not_fetched_is_an_error(project):
     assert "which are not fetched" in describe("pruned.py:model", "--input", "6", status=2).stderr
 
 
+def test_a_zoos_buffer_that_waits_for_a_missing_checkpoint_is_an_error(project):
+    layer = """
+    class Router(nn.Linear):
+        __module__ = "transformers.models.routing"
+        def forward(self, x): return super().forward(x) + self.correction
+    model = Router(6, 2)
+    model.register_buffer("correction", {})
+    model.load_state_dict(torch.load("missing.pt"))
+    """
+    project(waiting=layer.format("torch.zeros(2)"), computed=layer.format("torch.arange(2.0)"))
+    assert "a buffer or a mask" in describe("waiting.py", "--input", "6", status=2).stderr
+    assert "Constant" in describe("computed.py", "--input", "6").stdout
+
+
 def test_an_unseeded_mask_and_a_model_of_your_own_are_described(project):
     project(unseeded=[NET, DATA, "model = Net(mask=torch.rand(6))"], seeded=[NET, SEED, DATA])
     assert "Constant" in describe("unseeded.py", "--input", "6").stdout

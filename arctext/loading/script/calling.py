@@ -8,7 +8,6 @@ import gc
 import importlib
 import os
 import random
-import re
 import sys
 from abc import abstractmethod
 from collections import deque
@@ -20,7 +19,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from arctext.loading.script.ledger import ANY_KEY, Place, is_own, ledger
+from arctext.loading.script.ledger import ANY_KEY, SETTINGS, Place, is_own, ledger
 from arctext.loading.script.libraries import (
     WRITING_MODE,
     Callee,
@@ -28,6 +27,7 @@ from arctext.loading.script.libraries import (
     harm_of_making,
     is_module_class,
     makes_module,
+    method_callee,
 )
 from arctext.loading.script.objects import (
     PROTOCOL,
@@ -38,9 +38,11 @@ from arctext.loading.script.objects import (
     learned_statistics,
     variables_of,
 )
+from arctext.loading.script.stale_files import ANYTHING, pattern_of, written_by_command
 from arctext.loading.script.values import (
     ITEMS,
     UNKNOWN,
+    Absent,
     Bound,
     Closure,
     Made,
@@ -50,19 +52,23 @@ from arctext.loading.script.values import (
     anything_in,
     existing,
     real_parts,
+    words_in,
 )  # fmt: skip
 from arctext.pytorch.capture.modes import switches_mode
 
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
-_CHANGES_A_CONTAINER = re.compile(r"append\w*|extend\w*|insert|update|pop\w*|remove|clear|setdefault|add|sort|reverse")
+_READS_A_CONTAINER = (
+    "get", "items", "keys", "values", "copy", "count", "index", "union", "intersection", "difference", "issubset",
+    "issuperset", "isdisjoint", "most_common", "_asdict", "_replace", "__getitem__", "__contains__", "__len__",
+)  # fmt: skip
 _RETURNS_THE_MODULE = ("train", "eval", "to", "cuda", "cpu", "float", "requires_grad_", "zero_grad", "share_memory")
-_GIVES_SUBMODULES = re.compile(r"(named_)?(modules|children|buffers)|get_(submodule|buffer|\w+_embeddings|classifier)")
-_ONLY_READS = re.compile(
-    r"(named_)?parameters|(load_)?state_dict|forward\w*|generate|get\w*|is_?\w+|to_\w+|num_\w+|items|keys|values|copy"
-    r"|parse_\w*args|format\w*|dump\w*|clone"
-)
+_GIVES_SUBMODULES = (
+    "modules", "children", "buffers", "named_modules", "named_children", "named_buffers", "get_submodule",
+    "get_buffer", "get_input_embeddings", "get_output_embeddings", "get_classifier",
+)  # fmt: skip
 _GIVES_SOMETHING_NEW = ("deepcopy", "len", "str", "repr", "print", "isinstance", "hasattr", "sum", "int", "float")
+_OPENERS = ("open", "File", "ZipFile", "memmap")
 _READ_EXACTLY = (getattr, hasattr, setattr, delattr, vars, type, importlib.import_module)
 
 
@@ -89,10 +95,9 @@ class Calls(Objects):
             return {UNKNOWN}
         if methods := self.own_methods({function}, "__call__"):
             return self.call(methods, arguments, spot)
-        name = getattr(getattr(spot, "func", None), "id", "")
         if isinstance(function, Made):  # such as a `partial`, which calls what it holds
             self._call_back(function.everything(), arguments.everything(), spot)
-        return self._call_library(Callee("", name), arguments, spot)
+        return self._call_library(Callee(getattr(function, "library", ""), "__call__"), arguments, spot)
 
     def _call_real(self, target: Any, arguments: Arguments, spot: ast.AST) -> Values:
         self.effects.harm = self.effects.harm or harm_of_making(target)
@@ -102,7 +107,7 @@ class Calls(Objects):
             self.effects.runs_module = True
             return {UNKNOWN}
         name, first = getattr(target, "__name__", ""), (arguments.positional or [set()])[0]
-        networks = {x for x in first if isinstance(getattr(x, "target", None), nn.Module)}
+        networks = {x for x in first if _is_network(x)}
         if networks and target is getattr(nn.Module, name, None):  # as in `nn.Module.add_module(model, ...)`
             return self.call({Member(x, name) for x in networks}, arguments, spot)
         if isinstance(target, FunctionType):
@@ -174,7 +179,10 @@ class Calls(Objects):
         given = arguments.everything()
         target = owner.target if isinstance(owner, Real) else None
         if isinstance(target, _CONTAINERS) or getattr(owner, "kind", None) == "container":
-            if _CHANGES_A_CONTAINER.fullmatch(name):
+            callee = Callee("pathlib", name) if target is None else method_callee(target, name)
+            if target is None:  # it may be a path, as from `folder / name`
+                self._note_files(callee, given | {owner}, spot)
+            if name not in _READS_A_CONTAINER and callee.may_change_its_object:
                 self.store({owner}, ANY_KEY, given | self.items(given))
             first = [getattr(x, "target", None) for x in (arguments.positional or [set()])[0]]
             key = first[0] if name == "get" and len(first) == 1 and isinstance(first[0], str) else ANY_KEY
@@ -187,16 +195,18 @@ class Calls(Objects):
                 return {owner}
             held = {x for x in anything_in({owner}) if name in dir(x.target)} if owner.kind == "library" else set()
             results = self.call(self.attribute(held, name), arguments, spot)
-            return results | self._call_library(Callee("", name), arguments, spot, {owner})
-        callee = Callee("" if owner == UNKNOWN else type(target).__module__, name)
+            return results | self._call_library(Callee(owner.library, name), arguments, spot, {owner})
+        if isinstance(owner, Absent):
+            return self._call_library(Callee(owner.name, name), arguments, spot)
+        callee = Callee("", name) if owner == UNKNOWN or target is None else method_callee(target, name)
         if isinstance(owner, Real) and owner != UNKNOWN and not is_inert(target):
             self.effects.reads_inside.append(target)
-            looks = _ONLY_READS.fullmatch(name) or not Callee("", name).may_change_arguments
-            if name.endswith("_") if isinstance(target, torch.Tensor) else not looks:
+            if name.endswith("_") if isinstance(target, torch.Tensor) else callee.may_change_its_object:
                 self.change_all({owner})
         return self._call_library(callee, arguments, spot, {owner})
 
     def _call_on_module(self, module: nn.Module, name: str, arguments: Arguments, spot: ast.AST) -> Values:
+        self.effects.handled.append(module)
         if name == "train" and not switches_mode(type(module).train):
             self.effects.harm = "trains"
         if name in _RETURNS_THE_MODULE:
@@ -205,15 +215,16 @@ class Calls(Objects):
         if name == "apply":
             self.call(arguments.everything(), Arguments([inside], {}), spot)
             return {Real(module)}
-        if _GIVES_SUBMODULES.fullmatch(name):
+        if name in _GIVES_SUBMODULES:
             self.effects.reads += [Place(x, ANY_KEY) for x in module.modules()]
             if name.startswith("get_"):
                 return inside
             return {self.container(spot, {self.container(spot, inside, "pairs")} if "named" in name else inside)}
-        if name.endswith("state_dict"):
+        if name in ("state_dict", "load_state_dict"):
             return self._call_on_state(module, name, arguments, spot)
-        self.effects.writes_files |= Callee("", name).writes_files
-        if not _ONLY_READS.fullmatch(name) and Callee("", name).may_change_arguments:
+        callee = method_callee(module, name)
+        self._note_files(callee, arguments.everything(), spot)
+        if callee.may_change_its_object:
             self.change_all({Real(module)})
             self.store({Real(module)}, ANY_KEY, arguments.everything())
         return {UNKNOWN}
@@ -226,6 +237,8 @@ class Calls(Objects):
             self.effects.takes_state = True
             return {self.container(spot, fixed, "library")}
         self.effects.sets_up = True
+        if not self.is_dormant:
+            self.effects.refilled.append(module)
         if not (self.is_dormant or self.effects.takes_state):
             self.effects.loaded.append(module)
         given = arguments.everything()
@@ -236,28 +249,45 @@ class Calls(Objects):
     def _call_library(self, callee: Callee, arguments: Arguments, spot: ast.AST, owner: Values | None = None) -> Values:
         effects, given = self.effects, arguments.everything()
         effects.reads_inside += [*existing(given), *([os.environ] if callee.name == "getenv" else [])]
-        words = {x.target for x in given if isinstance(getattr(x, "target", None), str)}
-        modes = set(filter(WRITING_MODE.fullmatch, words)) if callee.name in ("open", "File") else set()
-        if modes or callee.writes_files or callee.name == "connect":
-            effects.writes_files = True
-            effects.file_names |= words - modes
+        self._note_files(callee, given | (owner or set()), spot)
         effects.calls_strangers |= bool(callee.module) and not callee.is_familiar
-        effects.sets_up |= callee.changes_settings and bool(callee.module)
-        effects.seeds |= "seed" in callee.name
+        effects.sets_up |= callee.seems_to_set_up or (callee.reads_a_checkpoint and any(map(_is_network, given)))
+        changes_settings = callee.may_change_settings(is_result_used=bool(owner) or spot not in self._unused_results)
+        effects.seeds |= "seed" in callee.name or (changes_settings and bool(callee.module))
         self.change_all({x for x in given if isinstance(getattr(x, "target", None), _GENERATORS)})
         if (package := sys.modules.get(callee.package)) and not callee.is_standard:
-            effects.reads.append(Place(package, "its settings"))
-            if callee.changes_settings and (callee.package not in ("torch", "numpy") or "default_dt" in callee.name):
-                effects.writes.append(Place(package, "its settings"))
+            effects.reads.append(Place(package, SETTINGS))
+            if changes_settings:
+                effects.writes.append(Place(package, SETTINGS))
         if callee.may_change_arguments:
             self.change_all(given)
+        self.change_all(arguments.named.get("out", set()))
         results = self._call_back(given, given, spot) | self.call_special(given, PROTOCOL, set())
-        if callee.name in _GIVES_SOMETHING_NEW:
+        if callee.is_standard and callee.name in _GIVES_SOMETHING_NEW:
             return {UNKNOWN}
         if callee.package in ("builtins", "itertools", "tqdm", "collections"):  # as `list`, `zip` and `next` do
             items = self.items(given) | results | set().union(*arguments.named.values())
             return {self.container(spot, items), *(items if callee.name in ("next", "min", "max") else ())}
-        return {self.container(spot, given | results | (owner or set()), "library")}
+        return {self.container(spot, given | results | (owner or set()), "library", _library_of_result(callee))}
+
+    def _note_files(self, callee: Callee, given: Values, spot: ast.AST) -> None:
+        """What a library's call may do to files, if it is given these values."""
+        effects = self.effects
+        effects.reads_checkpoint |= callee.reads_a_checkpoint and not self.is_dormant
+        if callee.starts_a_program:
+            commands = getattr(spot, "args", [])[:1]
+            files, folders = written_by_command(pattern_of(commands[0]) if commands else ANYTHING)
+            effects.written.update(files)
+            effects.folders.update(folders)
+        elif callee.may_change_any_file:
+            effects.written.add(ANYTHING)
+        elif callee.makes_folders:
+            effects.folders |= _folders_in(given)
+        elif callee.writes_files or (callee.name in _OPENERS and any(map(WRITING_MODE.fullmatch, words_in(given)))):
+            effects.writes_files = True
+            effects.written |= {word for word in words_in(given) if word.strip("./")}
+        elif not callee.is_familiar and callee.may_change_arguments:
+            effects.written |= {word for word in words_in(given) if _may_be_a_path(word)}
 
     def _call_back(self, candidates: Values, given: Values, spot: ast.AST) -> Values:
         """A library that is handed one of the project's functions may call it, with anything else that it got."""
@@ -270,6 +300,28 @@ class Calls(Objects):
         results = self.call(functions, Arguments([], {ITEMS: others | held}), spot)
         self._in_progress.remove(spot)
         return results
+
+
+def _library_of_result(callee: Callee) -> str:
+    """The module whose tables hold for the methods of what a call returns. A wrapper's are anybody's."""
+    is_wrapper = callee.package in ("functools", "contextlib", "importlib", "pickle", "_pickle", "copy")
+    return "" if is_wrapper else callee.module
+
+
+def _folders_in(given: Values) -> set[str]:
+    """A path that is joined from parts may be any folder within one of them."""
+    words = words_in(given)
+    if all(isinstance(x, Real) and x != UNKNOWN for x in given) and words:
+        return words
+    return {os.path.join(word, ANYTHING) for word in words} or {ANYTHING}
+
+
+def _may_be_a_path(word: str) -> bool:
+    return bool(word.strip("./*")) and (bool(os.path.splitext(word)[1]) or os.path.exists(word))
+
+
+def _is_network(value: Any) -> bool:
+    return isinstance(getattr(value, "target", None), nn.Module)
 
 
 def _is_own_function(value: Any) -> bool:

@@ -1,8 +1,8 @@
 """Looks at every function that the project's own code calls, before it is called.
 
-Python announces its own file operations to `guards`, but a library written in C or Rust writes unannounced. So the
-project's code is compiled with `f(x)` as `checked(f)(x)`. That also holds after loading, for a `forward` or a
-`__del__`.
+Python announces its own file operations to `guards`, but a library written in C or Rust reads and writes unannounced,
+and not every system can refuse that. So the project's code is compiled with `f(x)` as `checked(f)(x)`. That also holds
+after loading, for a `forward` or a `__del__`.
 """
 
 import ast
@@ -12,35 +12,37 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from fnmatch import fnmatch
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 from unittest.mock import MagicMock
 
+import numpy as np
 from torch import nn
 
-from arctext.loading.script.doubts import is_initialising, stale_draw
-from arctext.loading.script.guards import Stopped, project_line, stop_if_in_doubt
+from arctext.files import note_read
+from arctext.loading.script.confinement import is_protected, is_refusal
+from arctext.loading.script.doubts import sets_a_parameter, stale_draw
+from arctext.loading.script.guards import REFUSED, WRITES, Stopped, project_line, staleness, stop_if_in_doubt
 from arctext.loading.script.ledger import ledger
 from arctext.loading.script.leftovers import before_registering
-from arctext.loading.script.libraries import WRITING_MODE, Callee, callee_of, harm_of_making
+from arctext.loading.script.libraries import TRACKERS, WRITING_MODE, Callee, callee_of, functions, harm_of_making
 
 CHECK_NAME = "__arctext_checked__"
 ONLY_TRIES = "only tries the model out"
 
 _LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator)
-_FILE_PACKAGES = ("os", "posix", "nt", "shutil", "pathlib")
-_MAKES_FOLDERS = ("mkdir", "makedirs")
-_FINDS_FOLDERS = ("exists", "isdir", "is_dir")
-_LISTS_FOLDERS = ("listdir", "scandir", "iterdir", "glob", "iglob", "rglob")
-_CHANGES_FILES = re.compile(
-    r"remove|unlink|rmdir|removedirs|rmtree|rename|replace|move|copy\w*|touch|symlink\w*|chmod|write_(text|bytes)"
+_FINDS_FILES = ("exists", "lexists", "isdir", "is_dir", "isfile", "is_file", "getsize", "stat")
+_LISTS_FOLDERS = functions(
+    posix="listdir scandir", nt="listdir scandir", os="walk", glob="glob iglob", pathlib="iterdir glob rglob walk"
 )
-_OUTLIVES = {("atexit", "register"), ("signal", "signal"), ("weakref", "finalize")}
-_STARTS_THREADS = ("start_new_thread", "to_thread", "run_in_executor", "spawn")
+_OUTLIVES = functions(atexit="register", weakref="finalize")
+_STARTS_THREADS = functions(_thread="start_new_thread", asyncio="to_thread run_in_executor", torch="spawn")
+_REGISTERS = functions(timm="register_model register_model_deprecations", torchvision="register_model")
+# The parts of torch that take paths. Some others look at their caller's frame, and so must be called directly.
+_TORCH_WITH_FILES = ("torch.serialization", "torch.jit._serialization", "torch.package", "torch.export")
 _WRITES_UNSEEN = ("ctypes", "_ctypes", "cffi", "_cffi_backend", "dbm", "shelve", "lmdb", "tables", "zarr", "duckdb")
 _DRAWING_MODULES = ("random", "numpy.random", "scipy.stats")
-_TRACKERS = ("wandb", "mlflow", "tensorboardX", "comet_ml", "neptune")
 _FILE_NAME = re.compile(r"[^\n]*\w\.[a-z]\w{0,11}")
 
 # The modules that were compiled so. They outlive the ledger, since `port` runs one file's model after loading another.
@@ -74,8 +76,8 @@ def checked(function: Any) -> Any:
         return partial(_noting_call, function, caller.f_lineno) if caller.f_code.co_name == "<module>" else function
     if harm := harm_of_making(function):
         raise Stopped(harm)
-    callee = callee_of(function)
-    if ledger.stale_generators and callee.module.startswith(_DRAWING_MODULES) and is_initialising():
+    callee = _callee(function)
+    if ledger.stale_generators and callee.module.startswith(_DRAWING_MODULES) and sets_a_parameter(sys._getframe(1)):
         return partial(_drawing_parameters, function)
     stand_in = None if callee.module in checked_modules else _stand_in(callee)
     owner = getattr(function, "__self__", None)
@@ -85,37 +87,42 @@ def checked(function: Any) -> Any:
     return partial(stand_in, function)
 
 
+def _callee(function: Any) -> Callee:
+    """A class of the project's that inherits its constructor stands for the library's class."""
+    if isinstance(function, type) and function.__module__ in checked_modules and not issubclass(function, nn.Module):
+        return callee_of(next(base for base in function.__mro__ if "__init__" in vars(base)))
+    return callee_of(function)
+
+
 @lru_cache(maxsize=4096)
 def _stand_in(callee: Callee) -> Callable[..., Any] | None:
     """What is called in a library function's place. It gets that function first, and then the arguments."""
     package, name = callee.package, callee.name
-    if package in _WRITES_UNSEEN or name == "_exit":
+    if package in _WRITES_UNSEEN or (callee.is_standard and name == "_exit"):
         return partial(_stopping, f"calls {package}, whose effects cannot be followed")
-    if name in _STARTS_THREADS:
+    if callee.is_among(_STARTS_THREADS):
         return partial(_stopping, "starts a thread or a process")
-    if (package, name) in _OUTLIVES:
+    if callee.is_among(_OUTLIVES):
         return lambda function, first=None, *args, **kwargs: first  # as a decorator, it must return its function
-    if package in _TRACKERS or name == "SummaryWriter":
+    if callee.is_in(TRACKERS):
         return _tracker
-    if package in _FILE_PACKAGES and name in _MAKES_FOLDERS:
+    if callee.makes_folders:
         return _not_making_folder
-    if callee.is_standard and name in _FINDS_FOLDERS:
-        return _finding_folder
-    if callee.is_standard and name in _LISTS_FOLDERS:
+    if callee.is_standard and name in _FINDS_FILES:
+        return _finding_file
+    if callee.is_among(_LISTS_FOLDERS):
         return _listing_folder
-    if package in _FILE_PACKAGES and _CHANGES_FILES.fullmatch(name):
+    if callee.only_writes_files:
         return _not_writing
-    if callee.is_standard:  # Python announces any other write that it makes
-        if name == "open" and package not in ("os", "posix", "nt"):
-            return _opening
-        return _minding_files if callee.reads_files and package not in ("builtins", "sys", "inspect") else None
-    if name.startswith("export") or name.endswith("Writer"):
-        return partial(_stopping, "writes files")
-    if callee.writes_files and package != "yaml":  # which writes to a file that is open already
-        return _not_writing
-    if name.startswith("register_model"):
+    if callee.is_standard:  # Python announces all else that it does to files
+        return _opening if name == "open" and package not in ("os", "posix", "nt") else None
+    if callee.writes_files:
+        return partial(_stopping, WRITES)
+    if callee.is_among(_REGISTERS):
         return _registering
-    return _minding_files if callee.reads_files or not callee.is_familiar else None
+    if package == "torch" and not (callee.reads_files or callee.is_in(_TORCH_WITH_FILES)):
+        return None
+    return _minding_files
 
 
 def _stopping(reason: str, /, *args: Any, **kwargs: Any) -> None:
@@ -142,7 +149,8 @@ def _drawing_parameters(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A parameter's first values are not in the text, so a stale generator may give them."""
     stop_if_in_doubt(stale_draw())
     result = function(*args, **kwargs)
-    stale_draw()
+    if isinstance(result, np.ndarray) and result.dtype.kind == "f":  # anything else may be a size
+        stale_draw()
     return result
 
 
@@ -155,40 +163,65 @@ def _paths(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list
     """Whatever may be a path among a call's arguments, made absolute."""
     given = function.args if isinstance(function, partial) else ()
     values = (getattr(function, "__self__", None), *given, *args, *kwargs.values())
-    return [os.path.abspath(x) for x in values if isinstance(x, str | os.PathLike)]
+    words = (os.fsdecode(x) for x in values if isinstance(x, str | os.PathLike))
+    return [os.path.abspath(word) for word in words if word and "\0" not in word]
 
 
-def _not_writing(function: Any, /, *args: Any, **kwargs: Any) -> None:
-    paths = _paths(function, args, kwargs)
-    for path in paths[1:] if callee_of(function).name.startswith("copy") else paths:
-        ledger.unwritten.setdefault(path, f"line {project_line()[1]}")
+def _this_line() -> str:
+    return f"line {project_line()[1]}"
+
+
+def _not_writing(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    callee, paths = callee_of(function), _paths(function, args, kwargs)
+    if callee.package == "pandas" and not paths:  # then it returns the text
+        return function(*args, **kwargs)
+    if callee.name in ("copy", "copy2") and len(paths) == 2 and os.path.isdir(paths[1]):
+        paths = [os.path.join(paths[1], os.path.basename(paths[0]))]
+    elif callee.name.startswith("copy"):
+        paths = paths[1:]
+    elif callee.name in ("write_text", "write_bytes"):
+        paths = paths[:1]
+    if callee.package == "numpy":  # which adds a suffix that is lacking
+        paths += [path + suffix for path in paths for suffix in (".npy", ".npz")]
+    ledger.stale_files.add_paths(paths, _this_line())
+    return None
 
 
 def _not_making_folder(function: Any, /, *args: Any, **kwargs: Any) -> None:
-    ledger.unmade_folders.update(_paths(function, args, kwargs))
+    ledger.stale_files.add_folders(_paths(function, args, kwargs), _this_line(), surely=True)
 
 
-def _finding_folder(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    paths = _paths(function, args, kwargs)
-    return not ledger.unmade_folders.isdisjoint(paths) or _minding_files(function, *args, **kwargs)
+def _finding_file(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    paths, stale = _paths(function, args, kwargs), ledger.stale_files
+    for path in map(os.path.realpath, paths):
+        if path in stale.made_folders:
+            return function(Path.cwd()) if not inspect.ismethod(function) else function.__func__(Path.cwd())
+        if maker := not os.path.exists(path) and stale.maker_of(path):
+            raise Stopped(f"looks for {os.path.basename(path)}, which {maker} would have written")
+    _check_is_current(paths)
+    return function(*args, **kwargs)
 
 
 def _listing_folder(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A listing would miss a file that was not written."""
+    """A listing would miss a file or a folder that was not made."""
+    callee = callee_of(function)
     folder = next(iter(_paths(function, args, kwargs)), os.getcwd())
-    if "glob" not in function.__name__:
-        pattern = os.path.join(folder, "*")
+    if callee.package == "glob":
+        pattern = os.path.join(kwargs.get("root_dir") or "", *args[:1], kwargs.get("pathname", ""))
+    elif callee.name in ("walk", "rglob"):
+        pattern = os.path.join(folder, "**")
+    elif callee.name == "glob":
+        pattern = os.path.join(folder, *args[:1], kwargs.get("pattern", ""))
     else:
-        pattern = os.path.join(folder, *args[:1]) if inspect.ismethod(function) else folder
-    _check_is_current([path for path in ledger.unwritten if fnmatch(os.path.abspath(path), pattern)])
+        pattern = os.path.join(folder, "*")
+    if writer := ledger.stale_files.changer_of_listing(os.path.realpath(pattern)):
+        raise Stopped(f"lists a folder, in which {writer} would have written")
     return function(*args, **kwargs)
 
 
 def _check_is_current(paths: list[str]) -> None:
-    for path in paths:
-        name = os.path.basename(path)
-        if writer := ledger.unwritten.get(path) or ledger.unwritten.get(name):
-            raise Stopped(f"reads {name}, which {writer} would have written")
+    for reason in filter(None, map(staleness, paths)):
+        raise Stopped(reason)
 
 
 def _mode_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
@@ -203,20 +236,30 @@ def _opening(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     paths = _paths(function, args[: not is_method], {"file": kwargs.get("file")})
     mode = _mode_in(args[not is_method :], kwargs)
     if mode and "+" not in mode:
-        _not_writing(None, *paths)
+        ledger.stale_files.add_paths(paths, _this_line())
         return builtins.open(os.devnull, "wb") if "b" in mode else builtins.open(os.devnull, "w", encoding="utf-8")
     _check_is_current(paths)
     return function(*args, **kwargs)
 
 
 def _minding_files(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A library may read a file that is up to date. It is not given one for any other purpose."""
-    callee = callee_of(function)
-    paths = _paths(function, args, kwargs)
-    if callee.reads_files:
-        _check_is_current(paths)
-    if any(map(_FILE_NAME.fullmatch, paths)) and not callee.is_standard:
-        is_path = any(isinstance(x, os.PathLike) or (isinstance(x, str) and os.path.isfile(x)) for x in args)
-        if _mode_in(args[1:], kwargs) or (not callee.reads_files and (is_path or not isinstance(function, type))):
-            raise Stopped(f"gives a file to {callee.package}, which may write to it")
-    return function(*args, **kwargs)
+    """A library may be given a file that is up to date, if it is known to read it or cannot write to it unseen."""
+    callee, paths = _callee(function), _paths(function, args, kwargs)
+    files = [path for path in paths if os.path.isfile(path)]
+    _check_is_current(files)
+    note_read(*files)
+    for folder in filter(os.path.isdir, paths):  # such as a model's, whose weights native code reads
+        note_read(*Path(folder).glob("*.safetensors"))
+    named = files + list(filter(_FILE_NAME.fullmatch, paths))
+    if named and _mode_in(args[1:], kwargs):
+        ledger.stale_files.add_paths(named, _this_line())
+        raise Stopped(WRITES)
+    if not (callee.reads_files or all(map(is_protected, named))) and callee.has_native_code:
+        raise Stopped(f"gives a file to {callee.package}, which may write to it")
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        if not is_refusal(error):
+            raise
+        ledger.stale_files.add_paths(named, _this_line())
+        raise Stopped(REFUSED) from None  # which the script's own handlers let through

@@ -5,12 +5,13 @@ until a mask or a width is made from such a value. So a doubt passes from a tens
 no Python number may be taken from a doubtful tensor or generator.
 """
 
-import linecache
+import ast
 import random
 import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from arctext.loading.script.ledger import Skip, ledger
+from arctext.loading.script.libraries import ZOOS, Callee
+from arctext.loading.script.syntax_trees import look_up
 from arctext.pytorch.capture.state import written_by
 
 GENERATORS = ("torch", "numpy", "random")
@@ -27,12 +30,12 @@ _STATE_READERS: dict[str, Callable[[], Any]] = {
     "random": random.getstate,
 }
 _IGNORES_VALUES = re.compile(r"(zeros|ones|empty|full)_like|new_(zeros|ones|empty|full)|__get__")
-_READS_ONLY_THE_FIRST = re.compile(r"to|\w+_as")
+_READS_ONLY_THE_FIRST = re.compile(r"to|(type|view|reshape|expand)_as")
 _REVEALS_VALUES = re.compile(
     r"item|tolist|numpy|__(array|bool|int|float|index)__|nonzero|argwhere|masked_select|unique"
 )
-_INITIALISER = re.compile(r"init\w*(weight|param)|(weight|param)\w*init|reset_param|trunc\w*_normal")
-_SETS_A_PARAMETER = re.compile(r"Parameter\(|\.(weight|bias)\.data( =|\.copy_)")
+_INITIALISING_MODULES = ("torch.nn.init", "timm.layers.weight_init", "transformers.initialization")
+_INITIALISERS = ("reset_parameters", "_reset_parameters", "init_weights", "_init_weights")  # in torch and the zoos
 
 
 def storage_of(value: Any) -> torch.UntypedStorage | None:
@@ -53,14 +56,37 @@ def _doubt_in(values: Any) -> Skip | None:
     return next(filter(None, map(ledger.doubtful_memory.get, storages)), None)
 
 
-def is_initialising() -> bool:
-    """Whether the running code gives parameters their first values, judging by its name or by the project's line."""
-    for frame, line in traceback.walk_stack(sys._getframe(1)):
-        code = frame.f_code
-        if frame.f_globals.get("__name__") == "torch.nn.init" or _INITIALISER.search(code.co_name):
+def _is_initialising() -> bool:
+    """Whether a known library is giving parameters their first values."""
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        if frame.f_code.co_filename in ledger.trees:
+            return False
+        running = Callee(str(frame.f_globals.get("__name__")), frame.f_code.co_name)
+        if running.is_in(_INITIALISING_MODULES) or (running.is_in(("torch", *ZOOS)) and running.name in _INITIALISERS):
             return True
-        if code.co_filename in ledger.trees:
-            return bool(_SETS_A_PARAMETER.search(linecache.getline(code.co_filename, line)))
+    return False
+
+
+def sets_a_parameter(frame: FrameType) -> bool:
+    """Whether the project's statement that runs in a frame puts its result nowhere but in a parameter."""
+    tree = ledger.trees.get(frame.f_code.co_filename)
+    scope = frame.f_globals | dict(frame.f_locals)
+    for node in ast.walk(tree) if tree else ():
+        if isinstance(node, ast.Assign | ast.Expr) and node.lineno <= frame.f_lineno <= (node.end_lineno or 0):
+            function = getattr(node.value, "func", node)
+            if isinstance(node, ast.Expr):
+                return _is_part_of_a_parameter(function, scope)
+            is_new = look_up(function, scope) is torch.nn.Parameter
+            return is_new or all(_is_part_of_a_parameter(target, scope) for target in node.targets)
+    return False
+
+
+def _is_part_of_a_parameter(node: ast.AST, scope: dict[str, Any]) -> bool:
+    """As `layer.weight.data` and `layer.weight.copy_` are."""
+    while isinstance(node, ast.Attribute):
+        node = node.value
+        if isinstance(look_up(node, scope), torch.nn.Parameter):
+            return True
     return False
 
 
@@ -79,7 +105,7 @@ def follow(
     if not skip:
         return result, None
     doubt([*tree_leaves(result), written_by(func, args, kwargs)], skip)
-    return result, skip if _reveals(name, args, result) and not is_initialising() else None
+    return result, skip if _reveals(name, args, result) and not _is_initialising() else None
 
 
 def _reveals(name: str, args: tuple[Any, ...], result: Any) -> bool:

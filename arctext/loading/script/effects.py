@@ -8,6 +8,7 @@ import ast
 import builtins
 import importlib
 import importlib.util
+import os
 import sys
 from contextlib import suppress
 from types import FunctionType
@@ -16,8 +17,20 @@ from typing import Any
 from arctext.loading.script.calling import Calls
 from arctext.loading.script.ledger import ANY_KEY, Place, ledger
 from arctext.loading.script.objects import Arguments, Effects
+from arctext.loading.script.stale_files import ANYTHING, pattern_of
 from arctext.loading.script.syntax_trees import Function, called_name, local_names, parameters_of
-from arctext.loading.script.values import ITEMS, UNKNOWN, Closure, Frame, Real, Super, Values, anything_in
+from arctext.loading.script.values import (
+    ITEMS,
+    UNKNOWN,
+    Absent,
+    Closure,
+    Frame,
+    Member,
+    Real,
+    Super,
+    Values,
+    anything_in,
+)
 
 _MOST_CALLS = 20_000
 _DEEPEST_CALL = 25
@@ -81,6 +94,10 @@ class _Reader(Calls):
         return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ANY_KEY
 
     # Statements
+
+    def _Expr(self, node: ast.Expr, frame: Frame) -> None:
+        self._unused_results.add(node.value)
+        self.visit(node.value, frame)
 
     def _Assign(self, node: ast.Assign, frame: Frame) -> None:
         first = node.targets[0]
@@ -177,7 +194,8 @@ class _Reader(Calls):
         for alias in node.names:
             values = self.attribute(self._module(path, frame), alias.name)
             submodule = self._module(f"{path}.{alias.name}" if node.module else path + alias.name, frame)
-            self._bind_here(alias.asname or alias.name, values if UNKNOWN in submodule else submodule, frame)
+            is_submodule = all(isinstance(x, Real) and x != UNKNOWN for x in submodule)
+            self._bind_here(alias.asname or alias.name, submodule if is_submodule else values, frame)
 
     def _bind_here(self, name: str, values: Values, frame: Frame) -> None:
         if frame.outer or frame.names:
@@ -190,6 +208,8 @@ class _Reader(Calls):
             top = name.partition(".")[0]
             if name not in sys.modules and (top in ("torchvision", "timm") or (self.importing and _is_project(top))):
                 importlib.import_module(name)
+            if name not in sys.modules and not _is_project(top):
+                return {Absent(name)}
             return {Real(sys.modules[name])}
         return {UNKNOWN}
 
@@ -209,7 +229,9 @@ class _Reader(Calls):
         values = self.stored_in(scope, name)
         if name in scope:
             return values | self.real(scope[name])
-        return values or self.real(getattr(builtins, name, NotImplemented))
+        if values or hasattr(builtins, name) or self.stored_in(scope, "*") or ledger.changer(Place(scope, name)):
+            return values or self.real(getattr(builtins, name, NotImplemented))
+        return {Member(Absent("builtins"), "")}  # no line defines it, so a call of it only fails
 
     def _Attribute(self, node: ast.Attribute, frame: Frame) -> Values:
         return self.attribute(self.visit(node.value, frame), node.attr)
@@ -246,9 +268,20 @@ class _Reader(Calls):
 
     def _BinOp(self, node: ast.BinOp | ast.Compare | ast.FormattedValue, frame: Frame) -> Values:
         operands = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
-        return {self.container(node, self.items(self._visit_all(operands, frame)))}
+        values = self._visit_all(operands, frame)
+        words = {x for x in values if isinstance(getattr(x, "target", None), str | os.PathLike)}
+        return {self.container(node, self.items(values) | words | self._spelt(node))}
 
     _Compare = _FormattedValue = _BinOp
+
+    def _JoinedStr(self, node: ast.JoinedStr, frame: Frame) -> Values:
+        self._visit_all(node.values, frame)
+        return {self.container(node, self._spelt(node))}
+
+    def _spelt(self, node: ast.AST) -> Values:
+        """A string of which a part is known, as a pattern. It may be a file's name."""
+        pattern = pattern_of(node)
+        return self.real(sys.intern(pattern)) if pattern.strip(ANYTHING) else set()
 
     def _BoolOp(self, node: ast.BoolOp, frame: Frame) -> Values:
         return self._visit_all(node.values, frame)
@@ -263,9 +296,9 @@ class _Reader(Calls):
 
     def _Call(self, node: ast.Call, frame: Frame) -> Values:
         name = called_name(node)
-        if name == "super":
+        if name == "super" and isinstance(node.func, ast.Name):
             return {Super(receiver) for receiver in frame.receiver}
-        if name == "globals":
+        if name == "globals" and isinstance(node.func, ast.Name):
             return {Real(frame.scope)}
         if name in ("backward", "fit") and isinstance(node.func, ast.Attribute):
             self.effects.harm = "trains"
@@ -284,6 +317,7 @@ class _Reader(Calls):
             )
         if Real(exec) in functions or Real(eval) in functions:
             self._evaluated(frame, statements=Real(exec) in functions)
+        self._spelt(node)  # as by `format`
         return self.call(functions, arguments, node)
 
     def _evaluated(self, frame: Frame, statements: bool) -> None:

@@ -11,10 +11,9 @@ from arctext.errors import ArcTextError
 from arctext.loading.script.doubts import doubt, storage_of
 from arctext.loading.script.effects import effects_of_calling
 from arctext.loading.script.ledger import ANY_KEY, Skip, is_own, ledger
-from arctext.loading.script.libraries import Callee
+from arctext.loading.script.libraries import ZOOS, Callee, callee_of
 from arctext.loading.script.objects import Effects, learned_statistics
 
-_ZOOS = ("torchvision.", "timm.", "transformers.")  # their constructors compute the tables that their checkpoints hold
 _MANY_STEPS = 10**6
 
 
@@ -31,14 +30,32 @@ def doubt_models(skip: Skip, effects: Effects) -> None:
     for model in () if is_own_checkpoint else effects.loaded:
         doubt_checkpoint(model, skip)
     ledger.takes_state |= effects.takes_state
+    _note_unloaded(skip, effects)
+
+
+def _note_unloaded(skip: Skip, effects: Effects) -> None:
+    """A line that reads a checkpoint may copy it into any network that it uses, by whatever means."""
+    used = [*effects.handled, *effects.reads_inside, *(place.owner for place in effects.reads)]
+    for model in {*effects.refilled, *(x for x in used if effects.reads_checkpoint and isinstance(x, nn.Module))}:
+        ledger.unloaded.update(dict.fromkeys(model.parameters(), skip))
 
 
 def doubt_checkpoint(model: nn.Module, skip: Skip) -> None:
     """A checkpoint from elsewhere was not loaded, and it may hold other values for any buffer that is saved."""
     doubt(_learned(model), skip)
     for module in model.modules():
-        if not type(module).__module__.startswith(_ZOOS):
-            doubt(_saved_buffers(module), skip)
+        buffers = _saved_buffers(module)
+        if callee_of(type(module)).is_in(ZOOS):  # their constructors compute the tables that their checkpoints hold
+            buffers = list(filter(_is_placeholder, buffers))
+        doubt(buffers, skip)
+
+
+def _is_placeholder(buffer: torch.Tensor | None) -> bool:
+    """Zeros or ones that wait for a checkpoint's values, as in a frozen BatchNorm."""
+    if buffer is None or buffer.is_meta or not buffer.is_floating_point():
+        return False
+    with torch._C.DisableTorchFunction():  # this look is not the script's
+        return bool((buffer == 0).all() or (buffer == 1).all())
 
 
 def _learned(model: nn.Module) -> list[torch.Tensor]:

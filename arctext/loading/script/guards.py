@@ -7,6 +7,7 @@ import argparse
 import io
 import logging
 import os
+import signal
 import sys
 import threading
 import time
@@ -23,9 +24,12 @@ import torch
 from arctext.errors import ArcTextError
 from arctext.loading.script.doubts import follow, stale_draw
 from arctext.loading.script.fixed_values import doubt_checkpoint
+from arctext.loading.script.folders import is_installed
 from arctext.loading.script.ledger import Place, Skip, ledger
-from arctext.pytorch.capture.locate import is_installed
 from arctext.pytorch.on_cpu import OnCpu
+
+WRITES = "writes files"
+REFUSED = "writes files, or may not read one"
 
 _AUDITED = {
     "socket.connect": "uses the network", "socket.getaddrinfo": "uses the network", "urllib.Request": "downloads",
@@ -34,6 +38,8 @@ _AUDITED = {
     "os.rename": "moves files", "shutil.rmtree": "removes files", "os.truncate": "writes files",
     "os.link": "writes files", "os.symlink": "writes files", "os.rmdir": "removes files", "os.chmod": "changes files",
     "os.exec": "starts a program", "os.posix_spawn": "starts a program", "sqlite3.connect": "opens a database",
+    "os.utime": "changes files", "os.chown": "changes files", "os.setxattr": "changes files",
+    "os.removexattr": "changes files",
 }  # fmt: skip
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _RUNNER = f"{__package__}.runner"  # whatever called it is no part of the script
@@ -56,7 +62,8 @@ def _stop(reason: str) -> None:
         if code.co_filename in ledger.trees or frame.f_globals.get("__name__") == _RUNNER:
             break
         # A library may do as it likes while it is imported, and Python may cache its bytecode.
-        if code.co_name == "set_data" or (code.co_name == "<module>" and _is_being_imported(frame)):
+        is_caching = code.co_name == "set_data" and code.co_filename.startswith("<frozen importlib")
+        if is_caching or (code.co_name == "<module>" and _is_being_imported(frame)):
             return
     raise Stopped(reason)
 
@@ -74,8 +81,26 @@ def project_line() -> tuple[str, int]:
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     if event in _AUDITED:
         _stop(_AUDITED[event])
-    elif event == "open" and args[2] & _WRITING and not isinstance(args[0], int) and args[0] != os.devnull:
-        _stop("writes files")
+    elif event == "open" and not isinstance(args[0], int) and getattr(_state, "active", False):
+        path = os.fsdecode(args[0])
+        if not args[2] & _WRITING:
+            _stop_if_stale(path)
+        elif path != os.devnull:
+            _stop(WRITES)
+
+
+def _stop_if_stale(path: str) -> None:
+    if reason := staleness(path):
+        _stop(reason)
+
+
+def staleness(path: str) -> str | None:
+    """Why a file must not be read, if it is out of date."""
+    stale = ledger.stale_files
+    if not (stale.paths or stale.names) or path in ledger.trees:  # those are only read again to quote them
+        return None
+    writer = stale.writer_of(os.path.realpath(path))
+    return writer and f"reads {os.path.basename(path)}, which {writer} would have written"
 
 
 @cache
@@ -151,7 +176,11 @@ def _uncompiled(original: Callable[..., Any], code: Any = None, *args: Any, **kw
 
 def _unless_empty(original: Callable[..., Any], module: Any, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
     if state_dict:
-        return original(module, state_dict, *args, **kwargs)
+        result = original(module, state_dict, *args, **kwargs)
+        for name, parameter in module.named_parameters():
+            if name in state_dict:
+                ledger.unloaded.pop(parameter, None)
+        return result
     _not_pretrained(original, module)
     return original(module, {}, strict=False)
 
@@ -189,10 +218,11 @@ _REPLACEMENTS: list[tuple[Any, str, Callable[..., Any]]] = [
     (torch.optim.Optimizer, "__init__", _stopping("sets up training")),
     (torch.utils.data.DataLoader, "__init__", _stopping("loads data")),
     ("torchvision.datasets.vision.VisionDataset", "__init__", _stopping("loads data")),
-    (torch, "save", _stopping("writes files")),
-    (torch.jit.ScriptModule, "save", _stopping("writes files")),
-    ("safetensors.torch", "serialize_file", _stopping("writes files")),
-    ("safetensors.numpy", "serialize_file", _stopping("writes files")),
+    (torch, "save", _stopping(WRITES)),
+    (torch.jit.ScriptModule, "save", _stopping(WRITES)),
+    ("safetensors.torch", "serialize_file", _stopping(WRITES)),
+    ("safetensors.numpy", "serialize_file", _stopping(WRITES)),
+    (signal, "signal", lambda *args: signal.SIG_DFL),  # it would outlive the script
     (time, "sleep", _stopping("waits")),
 ]
 

@@ -14,10 +14,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from arctext.loading.script.stale_files import StaleFiles
 from arctext.loading.script.syntax_trees import Function
 from arctext.pytorch.capture.snapshot import is_plain_object
 
 ANY_KEY: Any = object()  # stands for every attribute or item of an object
+SETTINGS = "its settings"  # stands for the state of a library, as a key of its package
 IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, range, os.PathLike, torch.dtype, torch.device)
 
 
@@ -60,8 +62,9 @@ class Ledger:
     lacks_pretrained: bool = False  # it asked for published weights, and got none
     # What a skipped statement would have put in a place, as `Effects` sees it, by the id of the owner and the key.
     would_hold: dict[tuple[int, Any], set[Any]] = field(default_factory=dict)
-    unwritten: dict[str, str] = field(default_factory=dict)  # by path, or name alone: the line that would write it
-    unmade_folders: set[str] = field(default_factory=set)
+    stale_files: StaleFiles = field(default_factory=StaleFiles)
+    # The parameters that a skipped line would have filled from a checkpoint, and that nothing has filled since.
+    unloaded: dict[torch.Tensor, Skip] = field(default_factory=dict)
     functions: dict[tuple[str, int], list[Function]] = field(default_factory=dict)  # by file and first line
     trees: dict[str, ast.Module] = field(default_factory=dict)  # each file of the project that has been run
     module_names: set[str] = field(default_factory=set)

@@ -1,45 +1,171 @@
-"""What a call into a library does, as far as its package and its name tell."""
+"""What a call into a library does. Only these exact tables vouch for one: any other may change all that it is given.
 
+A table has modules, each standing for all that is in it, and functions, as a package with their names.
+"""
+
+import inspect
 import re
 import sys
+import threading
 from functools import partial
+from importlib.machinery import ExtensionFileLoader
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
-# Their functions change an argument only where the name says so. Any other library may do anything.
-_FAMILIAR = {
-    "torch", "torchvision", "timm", "transformers", "safetensors", "numpy", "scipy", "sklearn", "pandas", "einops",
-    "matplotlib", "PIL", "tqdm", "yaml", "onnx", "joblib", "h5py", "cv2", "tensorboardX", "wandb",
+Functions = frozenset[tuple[str, str]]
+
+
+def functions(**names_by_package: str) -> Functions:
+    return frozenset((package, name) for package, names in names_by_package.items() for name in names.split())
+
+
+ZOOS = ("torchvision", "timm", "transformers")
+TRACKERS = ("wandb", "mlflow", "tensorboardX", "comet_ml", "neptune", "torch.utils.tensorboard")
+_DATA_LIBRARIES = (
+    "safetensors", "numpy", "scipy", "sklearn", "pandas", "einops", "matplotlib", "PIL", "tqdm", "yaml", "onnx",
+    "joblib", "h5py", "cv2",
+)  # fmt: skip
+_FAMILIAR = {"torch", *ZOOS, *_DATA_LIBRARIES, "tensorboardX", "wandb"}
+
+# These and the standard library only read their arguments, except for the functions in `_CHANGERS`.
+_READING_MODULES = (
+    *_DATA_LIBRARIES, *TRACKERS,
+    "torch._C", "torch._tensor", "torch.amp", "torch.autograd", "torch.cuda", "torch.distributed.distributed_c10d",
+    "torch.distributions", "torch.export", "torch.functional", "torch.hub", "torch.jit", "torch.linalg",
+    "torch.nn.functional", "torch.nn.modules", "torch.nn.parallel", "torch.nn.parameter", "torch.nn.utils.clip_grad",
+    "torch.nn.utils.rnn", "torch.onnx", "torch.optim", "torch.profiler", "torch.random", "torch.serialization",
+    "torch.utils.data", "torch.utils.flop_counter",
+    "torchvision.datasets", "torchvision.io", "torchvision.transforms", "torchvision.utils",
+    "timm.data", "timm.loss", "timm.optim", "timm.scheduler", "timm.utils.checkpoint_saver", "timm.utils.metrics",
+    "timm.utils.model_ema", "timm.utils.summary",
+    "transformers.data", "transformers.optimization", "transformers.trainer", "transformers.training_args",
+    "torchinfo", "torchsummary", "torchsummaryX", "torchstat", "torchview", "torchviz", "thop", "ptflops", "calflops",
+    "fvcore.nn", "torchmetrics", "rich", "loguru",
+)  # fmt: skip
+_LIGHTNING = "fit validate test predict log log_dict save_checkpoint save_hyperparameters"
+_READERS = functions(
+    lightning=_LIGHTNING,
+    pytorch_lightning=_LIGHTNING,
+    accelerate="backward print log gather gather_for_metrics save save_model save_state",
+    fvcore="FlopCountAnalysis flop_count flop_count_table parameter_count parameter_count_table",
+    timm="create_model load_checkpoint resume_checkpoint get_state_dict unwrap_model",
+    transformers="from_pretrained from_config",
+)
+_CHANGERS = functions(
+    builtins="setattr delattr exec eval update append extend insert pop remove clear setdefault sort reverse add "
+    "__setattr__ __delattr__ __setitem__ __delitem__",
+    _operator="setitem delitem iadd iconcat ior imul call",
+    random="shuffle",
+    _heapq="heapify heappush heappop heappushpop heapreplace",
+    _bisect="insort insort_left insort_right",
+    argparse="parse_args parse_known_args parse_intermixed_args",
+    functools="update_wrapper",
+    unittest="patch _patch_object _patch_multiple",
+    numpy="copyto put putmask put_along_axis place fill_diagonal shuffle at",
+    torch="add_module register_module register_buffer register_parameter register_forward_hook "
+    "register_forward_pre_hook set_submodule convert_sync_batchnorm __setattr__ __delattr__",
+)
+# Methods that leave a familiar library's object or network as it is.
+_READING_METHODS = {
+    "parameters", "named_parameters", "get_parameter", "num_parameters", "state_dict", "load_state_dict", "forward",
+    "forward_features", "forward_head", "generate", "no_weight_decay", "extra_repr", "get", "items", "keys", "values",
+    "copy", "clone", "to_dict", "to_json_string", "tolist", "parse_args", "parse_known_args", "format_help",
+    "format_usage", "print_help", "step", "get_last_lr", "mean", "std", "sum", "min", "max", "astype", "reshape",
 }  # fmt: skip
-_CHANGES = re.compile(
-    r"(?<!clip_grad)_norm$|prune|parametriz|quantiz|fuse|convert|replace_|prepare|freeze|adapt|accelerate|patch"
-    r"|\.(set_?attr|delattr|setitem|delitem|shuffle|insort\w*|heap\w+|exec|eval|update\w*|merge\w*|remove_\w+)$"
-    r"|\.(parse_args|parse_known_args|copyto|put|fill\w*|__\w+attr__)$|(?<!_)(?<!clip_grad_norm)(?<!clip_grad_value)_$"
+
+# Each writes the file that it is given, and returns nothing that a model needs.
+_WRITERS = functions(
+    torch="save _save_for_lite_interpreter save_jit_module_to_flatbuffer",
+    torchvision="save_image write_file write_jpeg write_png write_video",
+    timm="save_checkpoint update_summary",
+    transformers="save_pretrained save_model to_json_file push_to_hub",
+    safetensors="save_file save_model serialize_file",
+    numpy="save savez savez_compressed savetxt tofile dump",
+    scipy="savemat save_npz",
+    pandas="to_csv to_pickle to_parquet to_excel to_hdf to_sql to_feather",
+    matplotlib="savefig imsave",
+    PIL="save",
+    onnx="save save_model",
+    joblib="dump",
+    cv2="imwrite",
+    pyarrow="write_table write_feather write_csv",
 )
-_WRITES = re.compile(
-    r"_?save(?!_hyperparameters|_for_|d_)\w*|\w+_save|dump|write\w*|imwrite|imsave|tofile|serialize_file|export\w*"
-    r"|to_(csv|pickle|parquet|excel|hdf|sql|feather|onnx|disk|json_file)|push_to_hub"
+_FILE_CHANGERS = "remove unlink rmdir removedirs rename renames replace link symlink chmod truncate"
+_STANDARD_WRITERS = functions(
+    os=_FILE_CHANGERS,
+    posix=_FILE_CHANGERS,
+    nt=_FILE_CHANGERS,
+    shutil="copy copy2 copyfile copytree copymode copystat move rmtree",
+    pathlib="unlink rmdir rename replace touch symlink_to hardlink_to chmod write_text write_bytes",
 )
-_ONLY_LOOKS = re.compile(
-    r"fit|test|validate|predict|evaluate|stat|print\w*|log\w*|watch|step|add_(graph|scalars?|text|histogram|images?)"
-    r"|\w*(summar|profile|flop|complexity|count)\w*",
-    re.IGNORECASE,
+# These write as well, and the code after them may need their result.
+_FILE_MAKERS = functions(
+    torch="export PyTorchFileWriter PackageExporter download_url_to_file",
+    torchvision="download_url",
+    urllib="urlretrieve",
+    shutil="make_archive",
+    pandas="to_json ExcelWriter HDFStore",
+    sqlite3="connect",
+    _sqlite3="connect",
 )
-_READS_FILES = re.compile(r"load|read|open|from|parse|exists|is_?file|get|config|^File$", re.IGNORECASE)
+_CHANGE_ANY_FILE = functions(
+    zipfile="extract extractall",
+    tarfile="extract extractall",
+    shutil="unpack_archive",
+    torchvision="download_and_extract_archive extract_archive",
+    posix="chdir",
+    nt="chdir",
+)
+_PROGRAM_STARTERS = functions(
+    posix="system", nt="system", os="popen", subprocess="run call check_call check_output getoutput Popen"
+)
+_FOLDER_MAKERS = functions(os="makedirs", posix="mkdir", nt="mkdir", pathlib="mkdir")
+_CHECKPOINT_READERS = functions(
+    torch="load",
+    safetensors="load_file load_model safe_open",
+    timm="load_checkpoint resume_checkpoint load_state_dict",
+    accelerate="load_state load_checkpoint_in_model load_checkpoint_and_dispatch",
+    transformers="load_sharded_checkpoint",
+)
+# Native code, which reads the file that it is given unless a mode says otherwise.
+_FILE_READERS = _CHECKPOINT_READERS | functions(
+    torch="from_file PyTorchFileReader",
+    torchvision="read_image decode_image read_file read_video",
+    numpy="load loadtxt genfromtxt fromfile",
+    scipy="loadmat load_npz",
+    pandas="read_csv read_table read_json read_pickle read_parquet read_excel read_hdf read_feather",
+    pyarrow="read_table read_feather read_csv read_json",
+    PIL="open",
+    cv2="imread",
+    h5py="File __init__",
+    onnx="load load_model",
+    onnxruntime="InferenceSession",
+    tokenizers="from_file",
+    sentencepiece="SentencePieceProcessor Load",
+)
+_TORCH_SETTINGS = ("set_default_dtype", "set_default_tensor_type")
+
 WRITING_MODE = re.compile(r"[wax][bt+-]*|r[bt]?\+[bt]?")
-_SETS = re.compile(r"set_|register|seed|^use_|^enable|^disable|patch|^chdir$")
+_LIKE_A_SETTER = re.compile(r"set_|register|seed|^use_|^enable|^disable|patch|^chdir$")
+_LIKE_A_LOSS = re.compile(r"(Loss|Criterion|(^|_)(loss|criterion))(?![a-z])")
 
 
 class Callee(NamedTuple):
-    module: str
+    module: str  # empty if it is unknown
     name: str
 
     @property
     def package(self) -> str:
         return self.module.partition(".")[0]
+
+    def is_in(self, modules: tuple[str, ...]) -> bool:
+        return any(self.module == module or self.module.startswith(f"{module}.") for module in modules)
+
+    def is_among(self, table: Functions) -> bool:
+        return (self.package, self.name) in table
 
     @property
     def is_standard(self) -> bool:
@@ -50,23 +176,69 @@ class Callee(NamedTuple):
         return self.is_standard or self.package in _FAMILIAR
 
     @property
+    def only_writes_files(self) -> bool:
+        return self.is_among(_WRITERS) or self.is_among(_STANDARD_WRITERS)
+
+    @property
     def writes_files(self) -> bool:
-        return bool(_WRITES.fullmatch(self.name))
+        return self.only_writes_files or self.is_among(_FILE_MAKERS)
+
+    @property
+    def may_change_any_file(self) -> bool:
+        return self.is_among(_CHANGE_ANY_FILE)
+
+    @property
+    def starts_a_program(self) -> bool:
+        return self.is_among(_PROGRAM_STARTERS)
+
+    @property
+    def makes_folders(self) -> bool:
+        return self.is_among(_FOLDER_MAKERS)
 
     @property
     def reads_files(self) -> bool:
-        return bool(_READS_FILES.search(self.name))
+        return self.is_among(_FILE_READERS)
 
     @property
-    def changes_settings(self) -> bool:
-        """Such as `torch.manual_seed` and `timm.layers.set_fused_attn`."""
-        return bool(_SETS.search(self.name)) and self.package != "atexit"
+    def reads_a_checkpoint(self) -> bool:
+        return self.is_among(_CHECKPOINT_READERS)
+
+    @property
+    def has_native_code(self) -> bool:
+        """Whether its package may write a file without Python's knowing."""
+        modules = (module for name, module in list(sys.modules.items()) if name.partition(".")[0] == self.package)
+        loaders = (inspect.getattr_static(module, "__loader__", None) for module in modules)  # some are lazy
+        return any(isinstance(loader, ExtensionFileLoader) for loader in loaders)
+
+    @property
+    def seems_to_set_up(self) -> bool:
+        """As `torch.manual_seed` does. This guess only makes a line run, which is never wrong."""
+        return bool(self.module and _LIKE_A_SETTER.search(self.name)) and self.package != "atexit"
+
+    def may_change_settings(self, is_result_used: bool) -> bool:
+        """Whether later calls into its library may differ. One whose result is dropped is made for some effect."""
+        if self.package in ("torch", "numpy"):
+            return self.name in _TORCH_SETTINGS
+        if self.is_standard:
+            return False
+        return self.seems_to_set_up or (self.may_change_arguments and not is_result_used)
 
     @property
     def may_change_arguments(self) -> bool:
-        if self.writes_files or _ONLY_LOOKS.fullmatch(self.name):
+        if self.is_among(_CHANGERS):
+            return True
+        if self.is_standard or self.writes_files or self.is_among(_READERS):
             return False
-        return not self.is_familiar or bool(_CHANGES.search(f"{self.module}.{self.name}"))
+        if self.module == "torch" or self.is_in(_READING_MODULES):
+            is_in_place = self.name.endswith("_") and not self.name.endswith("__")  # by torch's own rule
+            return self.package == "torch" and is_in_place and self.module != "torch.nn.utils.clip_grad"
+        return True
+
+    @property
+    def may_change_its_object(self) -> bool:
+        if self.writes_files or self.is_among(_READERS) or self.is_in(TRACKERS):
+            return False
+        return not (self.is_familiar and self.name in _READING_METHODS)
 
 
 def callee_of(function: Any) -> Callee:
@@ -74,23 +246,37 @@ def callee_of(function: Any) -> Callee:
         function = function.func
     owner = getattr(function, "__self__", None)
     module = getattr(function, "__module__", None) or type(function).__module__
-    if owner is not None and not isinstance(owner, ModuleType) and module == "builtins":  # a method written in C
+    if isinstance(owner, ModuleType) and module == "builtins":  # a function written in C
+        module = owner.__name__
+    elif owner is not None and module == "builtins":  # a method written in C
         module = (owner if isinstance(owner, type) else type(owner)).__module__
     return Callee(str(module), str(getattr(function, "__name__", "")))
+
+
+def method_callee(target: Any, name: str) -> Callee:
+    """A method belongs to the library whose class defines it."""
+    definer = next((cls for cls in type(target).__mro__ if name in vars(cls)), type(target))
+    return Callee(definer.__module__, name)
 
 
 def is_module_class(value: Any) -> bool:
     return isinstance(value, type) and issubclass(value, nn.Module)
 
 
-def is_loss(name: str) -> bool:
-    return "loss" in name.lower() or "criterion" in name.lower()
+def is_loss(cls: Any) -> bool:
+    """One of torch's, or a class that both says so and compares two inputs."""
+    if not is_module_class(cls):
+        return False
+    if issubclass(cls, nn.modules.loss._Loss):
+        return True
+    return bool(_LIKE_A_LOSS.search(cls.__name__)) and len(inspect.signature(cls.forward).parameters) != 2
 
 
 def makes_module(function: Any) -> bool:
     """Whether calling it gives a network or a layer."""
     if is_module_class(function):
-        return not is_loss(function.__name__) and "transforms" not in function.__module__
+        is_transform = callee_of(function).is_in(("torchvision.transforms", "torchaudio.transforms", "timm.data"))
+        return not (is_loss(function) or is_transform)
     if not callable(function) or isinstance(function, type | nn.Module):
         return False
     callee = callee_of(function)
@@ -108,6 +294,6 @@ def harm_of_making(cls: Any) -> str | None:
     if issubclass(cls, torch.utils.data.Dataset | torch.utils.data.DataLoader):
         return "loads data"
     for base in cls.__mro__:
-        if base.__name__ == "Thread" or base.__module__.startswith(("multiprocessing", "concurrent.futures")):
+        if base is threading.Thread or base.__module__.startswith(("multiprocessing", "concurrent.futures")):
             return "starts a thread or a process"
     return None

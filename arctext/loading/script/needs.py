@@ -11,8 +11,8 @@ from typing import Any
 from torch import nn
 
 from arctext.loading.script.effects import effects_of_calling
-from arctext.loading.script.ledger import ANY_KEY, Place, Skip, is_own, ledger, reachable
-from arctext.loading.script.libraries import Callee, makes_module
+from arctext.loading.script.ledger import ANY_KEY, SETTINGS, Place, Skip, is_own, ledger, reachable
+from arctext.loading.script.libraries import makes_module
 from arctext.loading.script.objects import Effects
 from arctext.loading.script.syntax_trees import (
     USUAL_NAMES,
@@ -26,6 +26,7 @@ from arctext.loading.script.syntax_trees import (
 )  # fmt: skip
 
 _INPUT_WORDS = ("input", "example", "size", "shape")
+_SEEM_TO_REPORT = ("print", "info", "log", "summary", "save", "dump", "write", "fit", "test", "evaluate", "add_scalar")
 
 
 def wanted_names(tree: ast.Module, scope: dict[str, Any]) -> set[str]:
@@ -61,7 +62,7 @@ def _targets(statement: ast.stmt) -> set[str]:
         if isinstance(getattr(node, "ctx", None), ast.Store):
             targets.add(root_name(node))
         call = node.value if isinstance(node, ast.Expr) else None
-        if isinstance(call, ast.Call) and Callee("", called_name(call)).may_change_arguments:
+        if isinstance(call, ast.Call) and called_name(call) not in _SEEM_TO_REPORT:
             targets |= names_in(node)
     return targets
 
@@ -99,7 +100,8 @@ def may_take_long(statement: ast.stmt, effects: Effects) -> bool:
     """A benchmark, a server or a window, as a file may start when it is run as a script."""
     shows = any(isinstance(node, ast.Call) and called_name(node) == "show" for node in ast.walk(statement))
     is_loop = isinstance(statement, ast.For | ast.While)
-    return shows or is_loop or effects.runs_module or (effects.calls_strangers and not effects.writes)
+    has_a_purpose = effects.sets_up or any(place.key != SETTINGS for place in effects.writes)
+    return shows or is_loop or effects.runs_module or (effects.calls_strangers and not has_a_purpose)
 
 
 def _is_scope(value: Any) -> bool:

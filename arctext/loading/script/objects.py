@@ -56,8 +56,13 @@ class Effects:
     takes_state: bool = False  # it calls `state_dict`
     loaded: list[nn.Module] = field(default_factory=list)  # given a checkpoint that the statement did not make
     calls_strangers: bool = False  # it calls a library of which nothing is known
+    reads_checkpoint: bool = False
+    handled: list[nn.Module] = field(default_factory=list)  # the networks of which it calls a library's method
+    refilled: list[nn.Module] = field(default_factory=list)  # given any `state_dict`
     writes_files: bool = False
     file_names: set[str] = field(default_factory=set)  # what may be the names of those files
+    written: set[str] = field(default_factory=set)  # paths and patterns that it gives to a writer
+    folders: set[str] = field(default_factory=set)  # those that it may make
 
 
 class Objects(ABC):
@@ -65,6 +70,7 @@ class Objects(ABC):
         self.effects = Effects()
         self.is_dormant = False  # the code being read is under a test that is known to be false
         self._made: dict[tuple[ast.AST, Any], Made] = {}
+        self._unused_results: set[ast.AST] = set()  # the calls that are statements
         self._in_progress: set[Any] = set()  # the implicit calls being read, which could go round for ever
 
     @abstractmethod
@@ -76,8 +82,8 @@ class Objects(ABC):
             self.effects.file_names.add(str(target))
         return {Real(target)}
 
-    def container(self, spot: ast.AST, items: Values, kind: Any = "container") -> Made:
-        made = self._made.setdefault((spot, kind), Made(kind))
+    def container(self, spot: ast.AST, items: Values, kind: Any = "container", library: str = "") -> Made:
+        made = self._made.setdefault((spot, (kind, library)), Made(kind, library=library))
         made.fields.setdefault(ITEMS, set()).update(items)
         return made
 

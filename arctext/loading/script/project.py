@@ -9,10 +9,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from arctext.loading.script.folders import is_installed
 from arctext.loading.script.ledger import ledger
 from arctext.loading.script.leftovers import undo_patches
 from arctext.loading.script.runner import run_file
-from arctext.pytorch.capture.locate import is_installed
 
 _PROJECT_MARKS = (".git", "pyproject.toml", "setup.py", "requirements.txt")
 

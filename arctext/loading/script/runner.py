@@ -8,7 +8,6 @@ import ast
 import copy
 import importlib.util
 import linecache
-import os
 import sys
 from types import FunctionType, ModuleType
 from typing import Any
@@ -17,11 +16,12 @@ from torch import nn
 
 from arctext.errors import ArcTextError
 from arctext.loading.script.checked_calls import CHECK_NAME, ONLY_TRIES, checked, checked_modules, with_checked_calls
+from arctext.loading.script.confinement import is_refusal
 from arctext.loading.script.doubts import may_have_drawn, stale_draw
 from arctext.loading.script.effects import effects_of
 from arctext.loading.script.entering import call_in, enter
 from arctext.loading.script.fixed_values import doubt_models
-from arctext.loading.script.guards import Stopped, guarded, stop_if_in_doubt
+from arctext.loading.script.guards import REFUSED, WRITES, Stopped, guarded, stop_if_in_doubt
 from arctext.loading.script.ledger import ANY_KEY, Place, Skip, identity, is_own, ledger
 from arctext.loading.script.leftovers import before_patching
 from arctext.loading.script.needs import is_needed, may_take_long, obstacle, only_tries_a_model, wanted_names
@@ -158,6 +158,8 @@ class _Runner:
             return str(error)
         if isinstance(error, SystemExit):
             return "exits"
+        if is_refusal(error):
+            return REFUSED
         if isinstance(error, FileNotFoundError):
             return f"needs a file that is not there ({error.filename or error})"
         if self._lost_name(error):
@@ -202,8 +204,10 @@ class _Runner:
                 stored = stored | {Real(scope.pop(place.key))}  # so that a use which was not foreseen fails too
             ledger.would_hold.setdefault((identity(place.owner), place.key), set()).update(stored)
             ledger.mark(place, skip)
-        for name in effects.file_names if effects.writes_files else ():
-            ledger.unwritten.setdefault(os.path.basename(name), f"line {skip.line}")
+        may_write = effects.writes_files or reason in (REFUSED, WRITES)
+        names = effects.file_names if may_write else set()
+        ledger.stale_files.add_guesses(effects.written | names, f"line {skip.line}")
+        ledger.stale_files.add_folders(effects.folders, f"line {skip.line}")
         if _returns(statement):
             self.may_have_ended = skip
             if any(isinstance(x, ast.Return) and x.value for x in own_nodes(statement)):

@@ -1,5 +1,6 @@
 """What an expression may stand for, in code that is read and not run."""
 
+import os
 from dataclasses import dataclass, field
 from types import CellType
 from typing import Any, Literal, NamedTuple
@@ -33,6 +34,7 @@ class Made:
 
     kind: Literal["container", "pairs", "instance", "library"]  # "pairs" are what `named_modules` gives
     cls: Any = None  # for an instance of one of the project's classes
+    library: str = ""  # the module of the library's function that made it
     fields: dict[str, Values] = field(default_factory=dict)
 
     def everything(self) -> Values:
@@ -75,6 +77,13 @@ class Member(NamedTuple):
     name: str
 
 
+@dataclass(frozen=True)
+class Absent:
+    """A library's module that has not been imported, and may not be installed."""
+
+    name: str
+
+
 class Super(NamedTuple):
     receiver: Any
 
@@ -88,6 +97,11 @@ def real_parts(target: Any) -> Values:
 
 def existing(values: Values) -> list[Any]:
     """The existing objects that the values are, or that they would hold."""
+    targets = (x.target for x in _with_parts(values) if isinstance(x, Real) and x != UNKNOWN)
+    return [x for x in targets if not isinstance(x, IMMUTABLE)]
+
+
+def _with_parts(values: Values) -> list[Any]:
     pending, seen = list(values), set(values)
     for value in pending:
         if isinstance(value, Made):
@@ -97,7 +111,13 @@ def existing(values: Values) -> list[Any]:
             inner |= {value.receiver} if isinstance(value, Bound | Super) else set()
         pending += inner - seen
         seen |= inner
-    return [x.target for x in pending if isinstance(x, Real) and x != UNKNOWN and not isinstance(x.target, IMMUTABLE)]
+    return pending
+
+
+def words_in(values: Values) -> set[str]:
+    """The strings and paths that the values are, or that they would be made from."""
+    targets = (x.target for x in _with_parts(values) if isinstance(x, Real))
+    return {str(x) for x in targets if isinstance(x, str | os.PathLike)}
 
 
 def anything_in(values: Values) -> Values:
