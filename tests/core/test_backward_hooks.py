@@ -18,14 +18,41 @@ def sometimes_scaling(gradient):
     return gradient * 2 if is_scaling else None
 
 
+def clipping(gradient):
+    gradient.data.clamp_(-1, 1)
+
+
+def stopping_early(gradient):
+    if gradient.isnan().any():
+        return
+    try:
+        appending(gradient)
+    finally:
+        print(end="")
+
+
 def hooked(hook):
     layer = nn.Linear(3, 3)
     layer.weight.register_hook(hook)
     return layer
 
 
-WATCHING = [appending, seen.append, lambda gradient: seen.append(gradient), eval("lambda g: seen.append(g)")]
-CHANGING = [sometimes_scaling, torch.neg, eval("lambda g: g * 2 if g.norm() > 1e6 else None")]
+WATCHING = [
+    stopping_early,
+    lambda gradient: print(gradient) if is_scaling else None,
+    appending,
+    seen.append,
+    lambda gradient: seen.append(gradient),
+    eval("lambda g: seen.append(g)"),
+]
+CHANGING = [
+    clipping,
+    lambda gradient: (is_scaling and gradient.sign()) or None,
+    lambda gradient: seen.append(1) or -gradient,
+    sometimes_scaling,
+    torch.neg,
+    eval("lambda g: g * 2 if g.norm() > 1e6 else None"),
+]
 
 
 @pytest.mark.parametrize("hook", WATCHING)

@@ -51,3 +51,22 @@ def test_a_saved_text_keeps_its_hash_and_takes_no_value(tmp_path):
     torch.testing.assert_close(rebuilt(X), X.tanh() / 2)
     with pytest.raises(ValueError, match="Leave the argument out"):
         rebuilt(X, temperature=2.0)
+
+
+def test_values_between_and_among_tensors_are_checked_too():
+    model = function(lambda batch, mode, y, mask=None: batch["x"] * batch["scale"] + (y if mode == "add" else -y))
+    batch = {"x": X, "scale": 3}
+    arch = arctext.describe(model, (batch, "add", X), kwargs={"mask": None})
+    rebuilt = arctext.build(arch)
+    torch.testing.assert_close(rebuilt(batch, "add", X, mask=None), 4 * X)
+    for args, kwargs in [
+        ((batch, "sub", X), {}),
+        ((batch | {"scale": 1}, "add", X), {}),
+        ((batch, "add", X), {"mask": X}),
+    ]:
+        with pytest.raises(ValueError, match="was described with"):
+            rebuilt(*args, **kwargs)
+    reloaded = from_code(arctext.parse(arch.text), blocks=False)
+    torch.testing.assert_close(reloaded({"x": X}, None, X), 4 * X)
+    with pytest.raises(ValueError, match="argument 1"):
+        reloaded({"x": X}, "sub", X)

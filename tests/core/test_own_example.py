@@ -24,6 +24,8 @@ def rebuilt_from(model, x):
 SQUEEZING = {
     "softmax": lambda y: F.softmax(y.squeeze(0), dim=0),
     "argmax": lambda y: F.softmax(y.squeeze(0), dim=0).argmax(0),
+    "a bare squeeze and a sum": lambda y: y.squeeze().cumsum(0),
+    "in place": lambda y: F.normalize(y.squeeze_(0), dim=0),
 }
 
 
@@ -47,6 +49,9 @@ def test_a_harmless_squeeze_keeps_the_batch():
     ("question", "batch"),
     [
         (lambda y: 1.0 * y.shape[0] > 1, 1),
+        (lambda y: math.log2(y.size(0)) < 0.5, 1),
+        (lambda y: len(range(y.shape[0])) == 7, 7),
+        (lambda y: type(y.shape[0]) is int and 0.5 * torch.numel(y) > 3, 1),
     ],
 )
 def test_a_branch_on_a_batch_size_that_cannot_be_watched_is_refused(question, batch):
@@ -58,6 +63,8 @@ def test_a_branch_on_a_batch_size_that_cannot_be_watched_is_refused(question, ba
     "question",
     [
         lambda y: all([type(n) is int for n in y.shape]),  # noqa: C419
+        lambda y: set(map(type, y.size())) == {int},
+        lambda y: y.shape[0].__class__ is int,
     ],
 )
 def test_the_batch_size_is_a_plain_integer(question):
@@ -76,6 +83,10 @@ def test_verify_tries_a_batch_of_one_and_the_example(batch, trial, monkeypatch):
     "pool",
     [
         lambda x: F.lp_pool2d(x, math.inf, 2),
+        lambda x: F.lp_pool1d(x.flatten(2), -math.inf, 4, 3, ceil_mode=True),
+        nn.LPPool3d(math.inf, (1, 2, 3)),
+        lambda x: x.norm(math.inf, dim=1) + F.normalize(x, -math.inf).sum(1),
+        lambda x: torch.cdist(x, x.flip(2), math.inf) + F.pairwise_distance(x, -x, math.inf, keepdim=True),
     ],
 )
 def test_an_infinite_power_gives_the_extreme(pool):

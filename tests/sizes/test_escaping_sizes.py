@@ -20,12 +20,31 @@ def looks_up(x):
     return x * {"50": 2}.get(preferred, 3)
 
 
+def check_head(name):
+    return {"head7": 2}.get(name, 3)
+
+
+def names_a_head(x):
+    message = "head" + str(x.shape[1])
+    print(message, end="\r")
+    return x * check_head(message)
+
+
 def positions(x):
     return torch.arange(x.shape[1])[:, None]
 
 
 REFUSED = {
     "a key": (looks_up, "one value only"),
+    "a message that is also a key": (names_a_head, "one value only"),
+    "a rounded fraction": (lambda x: x * (positions(x) / (x.shape[1] * 0.1)).floor(), "last bit"),
+    "a compared linspace": (lambda x: x * (torch.linspace(-1, 1, x.shape[1]) >= 0)[:, None], "last bit"),
+    "more samples than tokens": (lambda x: x if x.size(1) < x.size(0) else -x, "compares the batch size"),
+    "the layout of a slice": (lambda x: x if x[:, :5].is_contiguous() else -x, "memory layout"),
+    "a formatted fraction": (
+        lambda x: x if "{:.1f}".format(x.shape[1] * 0.25).endswith(".0") else -x,
+        "one value only",
+    ),  # noqa: UP032
     "a fraction": (lambda x: x * (positions(x) < x.shape[1] * 0.3), "last bit"),
     "linspace": (lambda x: x * torch.linspace(0, 7, x.shape[1]).long()[:, None], "last bit"),
     "the batch": (lambda x: x if x.shape[0] == x.shape[1] else -x, "compares the batch size"),
@@ -70,7 +89,13 @@ def test_what_can_be_followed_holds_at_every_length(case):
 
 
 def observe():
-    return [type(int) is type]
+    return [
+        type(int) is type,
+        id(int),
+        type(math).__name__,
+        torch.backends.mha.get_fastpath_enabled(),
+        torch.distributions.Distribution._validate_args,
+    ]
 
 
 def test_another_thread_sees_nothing_change():

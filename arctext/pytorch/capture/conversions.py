@@ -18,7 +18,9 @@ from arctext.pytorch.capture.locate import is_users
 from arctext.pytorch.capture.numbers import Real, Symbolic
 from arctext.pytorch.capture.stand_ins import stand_in_for_this_thread
 
-_COMPARES_IDENTITY = re.compile(r"\bis\s+(not\s+)?(int|float)\b")  # no stand-in could pass that
+_COMPARES_IDENTITY = re.compile(
+    r"\bis\s+(not\s+)?(int|float)\b|\b(int|float)\s+is\s+(not\s+)?type\b"
+)  # no stand-in could pass that
 
 
 class _StandIn(type):
@@ -83,7 +85,9 @@ class Conversions:
     def _notice(self, frame: FrameType) -> None:
         scope, code = frame.f_globals, frame.f_code
         if is_users(code.co_filename) and (source := "".join(linecache.getlines(code.co_filename, scope))):
-            names = [] if _COMPARES_IDENTITY.search(source) else _STAND_INS.keys() & code.co_names
+            names = _STAND_INS.keys() & code.co_names
+            if _COMPARES_IDENTITY.search(source):
+                names -= {"int", "float"}
             self._noticed += [(scope, name) for name in names]
 
     def follow_noticed(self) -> bool:
