@@ -32,7 +32,8 @@ def _parsed(source: str) -> ast.AST:
         return ast.Module([], [])
     for node in ast.walk(tree):
         for child in ast.iter_child_nodes(node):
-            vars(child)["parent"] = node
+            if child._fields or isinstance(child, ast.stmt):  # operators and contexts are shared by every tree
+                vars(child)["parent"] = node
     return tree
 
 
