@@ -42,9 +42,9 @@ REFUSED = {
     "more samples than tokens": (lambda x: x if x.size(1) < x.size(0) else -x, "compares the batch size"),
     "the layout of a slice": (lambda x: x if x[:, :5].is_contiguous() else -x, "memory layout"),
     "a formatted fraction": (
-        lambda x: x if "{:.1f}".format(x.shape[1] * 0.25).endswith(".0") else -x,
+        lambda x: x if f"{x.shape[1] * 0.25:.1f}".endswith(".0") else -x,
         "one value only",
-    ),  # noqa: UP032
+    ),
     "a fraction": (lambda x: x * (positions(x) < x.shape[1] * 0.3), "last bit"),
     "linspace": (lambda x: x * torch.linspace(0, 7, x.shape[1]).long()[:, None], "last bit"),
     "the batch": (lambda x: x if x.shape[0] == x.shape[1] else -x, "compares the batch size"),

@@ -4,6 +4,7 @@ If it is the true derivative, the text is that of `forward`. If it scales each v
 and reversing functions do, the text says so with `Detach`. Any other is refused.
 """
 
+import inspect
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -22,6 +23,7 @@ from arctext.graph.formulas import is_named
 from arctext.graph.shapes import at_batch
 from arctext.pytorch.capture.batch_size import without_watching
 from arctext.pytorch.capture.gradients import gradient_only
+from arctext.pytorch.capture.locate import is_users
 from arctext.pytorch.capture.traced import Traced
 from arctext.pytorch.capture.tracer import Tracer
 
@@ -138,12 +140,24 @@ def _recomputes(function: Function, args: tuple[Any, ...]) -> bool:
     given = [item for x in args for item in (x if isinstance(x, list | tuple) else [x])]
     if not any(callable(x) and not isinstance(x, type) for x in given):
         return False
-    names = getattr(function.backward, "__wrapped__", function.backward).__code__.co_names
-    if function.backward is not _SingleLevelFunction.backward and not any(
-        "backward" in name or "grad" in name for name in names
-    ):
+    if function.backward is not _SingleLevelFunction.backward and not _calls_autograd(function.backward, given):
         raise UnsupportedError("it takes a module or a function, so its backward cannot be checked")
     return True
+
+
+def _calls_autograd(backward: Any, given: list[Any]) -> bool:
+    """Whether it calls torch's `backward` or `grad`, itself or through its helpers and the given modules' methods."""
+    modules = [module for x in given if isinstance(x, torch.nn.Module) for module in x.modules()]
+    classes = set(map(type, modules))
+    functions = [inspect.unwrap(backward)]
+    for function in functions:
+        for name in function.__code__.co_names:
+            if name in ("backward", "grad"):
+                return True
+            for found in function.__globals__.get(name), *[getattr(cls, name, None) for cls in classes]:
+                if inspect.isfunction(found) and found not in functions and is_users(found.__code__.co_filename):
+                    functions.append(found)
+    return False
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:

@@ -19,9 +19,8 @@ def fixed_arguments(model: Any, arguments: Arguments) -> dict[Path, str]:
     given = dict(enumerate(arguments.args)) | arguments.kwargs
     found = {path: text for key, value in given.items() for path, text in _spellings(value, (key,))}
     for index, name in enumerate(_positional_names(model) if found else ()):
-        for path, other in [((index,), (name,)), ((name,), (index,))]:
-            if path in found:
-                found.setdefault(other, found[path])
+        if (text := found.get((index,), found.get((name,)))) is not None:
+            found[(index,)] = found[(name,)] = text
     return found
 
 

@@ -1,25 +1,35 @@
-"""Recognises stochastic depth, which makes no torch call in eval mode, by its usual function and class names."""
+"""Recognises stochastic depth, which makes no torch call in eval mode, by its usual function and class names.
+
+A name only proposes it. Unless it is a known library's, it is tried in training mode, to see what it does.
+"""
 
 import inspect
+import math
+import random
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
+from torch.overrides import _pop_mode_temporarily
 
 from arctext.ops import STOCHASTIC_DEPTH
 from arctext.pytorch.bindings.registry import BINDINGS, Binding
 from arctext.pytorch.capture.stand_ins import stand_in
 from arctext.pytorch.capture.traced import Traced
 from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.on_cpu import OnCpu
 
 _FUNCTIONS = ("stochastic_depth", "drop_path", "drop_connect")
 _CLASSES = ("StochasticDepth", "DropPath", "DropConnect")
 _RATES = ("p", "drop_prob", "drop_rate", "drop_path_rate", "drop_connect_rate", "drop_path_prob", "drop_ratio")
 _LIBRARIES = ("timm.layers", "timm.layers.drop", "timm.models.layers", "torchvision.ops")
+_KNOWN = ("timm.layers.drop", "torchvision.ops.stochastic_depth")
+_RUNS, _SAMPLES = 32, 32
 
 
 def stochastic_depth(x: torch.Tensor, settings: dict[str, Any], active: bool) -> torch.Tensor:
@@ -27,8 +37,12 @@ def stochastic_depth(x: torch.Tensor, settings: dict[str, Any], active: bool) ->
     return torch.overrides.handle_torch_function(stochastic_depth, (x,), x, settings, active)
 
 
+def _rate(settings: dict[str, Any]) -> Any:
+    return next(settings[name] for name in _RATES if name in settings)
+
+
 def _record(tracer: Tracer, x: torch.Tensor, settings: dict[str, Any], active: bool) -> torch.Tensor:
-    rate = next(settings[name] for name in _RATES if name in settings)
+    rate = _rate(settings)
     if not rate or (tracer.training and not active):
         return x
     attrs = {
@@ -41,6 +55,53 @@ def _record(tracer: Tracer, x: torch.Tensor, settings: dict[str, Any], active: b
 
 
 BINDINGS[stochastic_depth] = Binding(_record)
+
+
+def _confirmed(settings: dict[str, Any], x: torch.Tensor, call: Callable[..., Any]) -> dict[str, Any] | None:
+    """The settings that `call(x, training)` really follows. None if it does something else than drop whole samples."""
+    rate = _rate(settings)
+    if type(rate) is not float or not 0 < rate < 1:
+        return settings
+    with _pop_mode_temporarily():
+        return _observed(settings, rate, x.dim(), call)
+
+
+def _observed(settings: dict[str, Any], rate: float, rank: int, call: Callable[..., Any]) -> dict[str, Any] | None:
+    try:
+        factors = _training_factors(rank, call)
+    except Exception:  # it needs more than sample values, so nothing speaks against its settings
+        return settings
+    kept = factors[factors != 0]
+    is_dropped = factors[..., 0] == 0
+    by_batch = bool((is_dropped == is_dropped[:, :1]).all())
+    draws = _RUNS if by_batch else _RUNS * _SAMPLES
+    has_rate = abs(float(is_dropped.float().mean()) - rate) <= 5 * math.sqrt(rate * (1 - rate) / draws) + 1 / draws
+    if not (has_rate and torch.allclose(factors, factors[..., :1])):
+        return None
+    if is_dropped.all():  # nothing shows the scale
+        return settings
+    if not is_dropped.any():  # too rare to tell
+        by_batch = settings.get("mode") == "batch"
+    for rescales in True, False:
+        if torch.allclose(kept, torch.tensor(1 / (1 - rate) if rescales else 1.0)):
+            return {"p": rate, "mode": "batch" if by_batch else "row", "scale_by_keep": rescales}
+    return None
+
+
+def _training_factors(rank: int, call: Callable[..., Any]) -> torch.Tensor:
+    """What training multiplies each value by, for each run and sample. Every generator is left as it was."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with OnCpu(), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            random.seed(0)
+            np.random.seed(0)
+            ones = torch.ones(_SAMPLES, *[2] * (rank - 1))
+            runs = [call(ones.clone(), True) / call(ones.clone(), False) for _ in range(_RUNS)]
+            return torch.stack(runs).reshape(_RUNS, _SAMPLES, -1)
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 @lru_cache(maxsize=64)
@@ -57,20 +118,38 @@ def _recording_function(original: Callable[..., Any]) -> Callable[..., Any]:
         switch = next((name for name in ("training", "is_training") if name in bound.arguments), None)
         if switch is None:
             return original(*args, **kwargs)
-        active, bound.arguments[switch] = bool(bound.arguments[switch]), False
-        return stochastic_depth(original(*bound.args, **bound.kwargs), bound.arguments, active)
+        active = bool(bound.arguments[switch])
+
+        def call(x: torch.Tensor, training: bool) -> Any:
+            bound.arguments[switch] = training
+            return original(x, *bound.args[1:], **bound.kwargs)
+
+        settings: dict[str, Any] | None = bound.arguments
+        if original.__module__ not in _KNOWN:
+            settings = _confirmed(bound.arguments, args[0], call)
+        if settings is None:
+            return call(args[0], active)
+        return stochastic_depth(call(args[0], False), settings, active)
 
     return recording
 
 
 def _recording_forward(module: nn.Module) -> Callable[..., Any]:
     def forward(x: Any, *args: Any, **kwargs: Any) -> Any:
-        active, module.__dict__["training"] = module.training, False
-        try:
-            result = type(module).forward(module, x, *args, **kwargs)
-        finally:
-            module.__dict__["training"] = active
-        return stochastic_depth(result, vars(module), active) if result is x and type(x) is Traced else result
+        active = module.training
+
+        def call(x: torch.Tensor, training: bool) -> Any:
+            module.__dict__["training"] = training
+            try:
+                return type(module).forward(module, x, *args, **kwargs)
+            finally:
+                module.__dict__["training"] = active
+
+        settings = _confirmed(vars(module), x, call) if type(x) is Traced else None
+        if settings is None:
+            return call(x, active)
+        result = call(x, False)
+        return stochastic_depth(result, settings, active) if result is x else result
 
     return forward
 

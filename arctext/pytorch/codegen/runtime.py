@@ -38,7 +38,7 @@ def check_arguments(given: object, described: dict[tuple, str | None], path: tup
         if described[path] is not None and described[path] != spelling(given):
             raise ValueError(f"this network was described with argument {name}={described[path]}, not {given!r:.60}")
     elif not path or any(known[: len(path)] == path for known in described):
-        items = given.items() if hasattr(given, "items") else enumerate(given)  # type: ignore[arg-type, var-annotated]
+        items = given.items() if hasattr(given, "items") else enumerate(given)  # type: ignore[arg-type]
         for key, value in items:
             check_arguments(value, described, (*path, key))
     else:
