@@ -24,6 +24,9 @@ def stored(project):
         new=MODEL,
         old=MODEL + "model.load_state_dict(torch.load('best.pt'))",
         native=MODEL + "from safetensors.torch import load_file\nmodel.load_state_dict(load_file('best.safetensors'))",
+        opener=MODEL + "import safetensors\nsafetensors.safe_open('best.safetensors', 'pt')\n"
+        "model.load_state_dict(torch.load('best.pt'))",
+        mapper=MODEL + "import safetensors.torch as s\nmodel.load_state_dict(*map(s.load_file, ['best.safetensors']))",
         user="from new import model",
         configured="model = nn.Linear(6, int(open('width.txt').read()))",
     )
@@ -46,6 +49,8 @@ def stored(project):
         "port old.py new.py -o best.pt",
         "port native.py new.py -o best.safetensors",
         "port new.py new.py --weights best.safetensors -o best.safetensors",
+        "port opener.py new.py -o best.safetensors",
+        "port mapper.py new.py -o best.safetensors",
         "describe m.onnx -o m.onnx",
         "summary new.py -o new.py",
         "describe user.py:model -o new.py",

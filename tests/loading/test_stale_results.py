@@ -32,6 +32,7 @@ def configure(n):
     WIDTH = n
 def make(): return nn.Linear(6, WIDTH)
 def fetch(path): shutil.copy('new.json', path)
+def prepare(): __import__('os').system('cp new.json cfg.json')
 def width_in(path): return int(open(path).read()[-2])
 def default_width(): return width_in('cfg.json')
 """
@@ -41,6 +42,7 @@ def default_width(): return width_in('cfg.json')
 def run(project, tmp_path_factory):
     site = tmp_path_factory.mktemp("library")
     (site / "toolkit.py").write_text(LIBRARY)
+    (site / "later.py").write_text(LIBRARY)
     sys.path.append(str(site))
     Path("cfg.json").write_text('{"width": 2}')
     Path("new.json").write_text('{"width": 3}')
@@ -51,7 +53,8 @@ def run(project, tmp_path_factory):
         return describe("a/b/c/d/e/f/train.py", "--input", "6", status=status)
 
     yield described
-    sys.modules.pop("toolkit", None)
+    for name in "toolkit", "later":
+        sys.modules.pop(name, None)
 
 
 @pytest.mark.parametrize(
@@ -65,6 +68,8 @@ def run(project, tmp_path_factory):
         DATA + MODEL + "toolkit.Tool().step(model, len(data))",
         "tool = toolkit.Tool()\n" + DATA + "tool.get_wider(len(data))\nmodel = nn.Linear(6, tool.width)",
         "c = toolkit.Settings(width=2)\n" + DATA + "c.take(len(data))\nmodel = nn.Linear(6, c['width'])",
+        DATA + "def go(n):\n    import later\n    later.configure(n)\ngo(len(data))\n"
+        "import later\nmodel = later.make()",
         DATA + "toolkit.configure(len(data))\nmodel = toolkit.make()",
         DATA + MODEL + "from not_installed import count_and_prune\ncount_and_prune(model)",
         DATA + MODEL + "torch.nn.utils.parametrizations.orthogonal(model[0], use_trivialization=len(data) > 1)",
@@ -77,6 +82,8 @@ def run(project, tmp_path_factory):
         DATA + "(pathlib.Path('.') / 'cfg.json').write_text(str(len(data)))" + FROM_FILE,
         "zipfile.ZipFile('settings.zip').extractall()" + FROM_FILE,
         "shutil.copy('new.json', 'cfg.json')\nmodel = nn.Linear(6, toolkit.default_width())",
+        DATA + "os.spawnlp(os.P_WAIT, 'cp', 'cp', 'new.json', 'cfg.json')" + FROM_FILE,
+        "toolkit.prepare()" + FROM_FILE,
         # Other listings
         "pathlib.Path('classes/dog/a').mkdir(parents=True)\nmodel = nn.Linear(6, len(glob.glob('classes/*')))",
         DATA + "for i in range(len(data)):\n    os.mkdir(os.path.join('classes', str(i)))\n"

@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from arctext.loading.script.ledger import ANY_KEY, SETTINGS, Place, is_own, ledger
+from arctext.loading.script.ledger import ANY_KEY, Place, Settings, is_own, ledger
 from arctext.loading.script.libraries import (
     WRITING_MODE,
     Callee,
@@ -255,10 +255,10 @@ class Calls(Objects):
         changes_settings = callee.may_change_settings(is_result_used=bool(owner) or spot not in self._unused_results)
         effects.seeds |= "seed" in callee.name or (changes_settings and bool(callee.module))
         self.change_all({x for x in given if isinstance(getattr(x, "target", None), _GENERATORS)})
-        if (package := sys.modules.get(callee.package)) and not callee.is_standard:
-            effects.reads.append(Place(package, SETTINGS))
+        if callee.module and not callee.is_standard:
+            effects.reads.append(Place(sys, Settings(callee.package)))
             if changes_settings:
-                effects.writes.append(Place(package, SETTINGS))
+                effects.writes.append(Place(sys, Settings(callee.package)))
         if callee.may_change_arguments:
             self.change_all(given)
         self.change_all(arguments.named.get("out", set()))
@@ -275,6 +275,7 @@ class Calls(Objects):
         effects = self.effects
         effects.reads_checkpoint |= callee.reads_a_checkpoint and not self.is_dormant
         if callee.starts_a_program:
+            effects.starts_program = True
             commands = getattr(spot, "args", [])[:1]
             files, folders = written_by_command(pattern_of(commands[0]) if commands else ANYTHING)
             effects.written.update(files)

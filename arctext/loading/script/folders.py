@@ -49,5 +49,5 @@ def _installed_in(folder: str) -> frozenset[str]:
 def cache_folders() -> list[str]:
     """Where libraries keep their state: the hidden folders of the user's home, and those that a variable names."""
     named = [os.path.expanduser(os.environ[name]) for name in _CACHE_VARIABLES if os.environ.get(name)]
-    hidden = Path(os.path.expanduser("~")).glob(".*")
+    hidden = map(str, Path(os.path.expanduser("~")).glob(".*"))
     return [os.path.realpath(folder) for folder in (*named, *hidden)]

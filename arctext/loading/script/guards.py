@@ -22,22 +22,24 @@ import numpy as np
 import torch
 
 from arctext.errors import ArcTextError
+from arctext.files import note_read
 from arctext.loading.script.doubts import follow, stale_draw
 from arctext.loading.script.fixed_values import doubt_checkpoint
 from arctext.loading.script.folders import is_installed
 from arctext.loading.script.ledger import Place, Skip, ledger
 from arctext.pytorch.on_cpu import OnCpu
 
+STARTS_A_PROGRAM = "starts a program"
 WRITES = "writes files"
 REFUSED = "writes files, or may not read one"
 
 _AUDITED = {
     "socket.connect": "uses the network", "socket.getaddrinfo": "uses the network", "urllib.Request": "downloads",
-    "subprocess.Popen": "starts a program", "os.system": "starts a program", "os.fork": "starts a process",
+    "subprocess.Popen": STARTS_A_PROGRAM, "os.system": STARTS_A_PROGRAM, "os.fork": "starts a process",
     "builtins.input": "waits for input", "os.mkdir": "writes files", "os.remove": "removes files",
     "os.rename": "moves files", "shutil.rmtree": "removes files", "os.truncate": "writes files",
     "os.link": "writes files", "os.symlink": "writes files", "os.rmdir": "removes files", "os.chmod": "changes files",
-    "os.exec": "starts a program", "os.posix_spawn": "starts a program", "sqlite3.connect": "opens a database",
+    "os.exec": STARTS_A_PROGRAM, "os.posix_spawn": STARTS_A_PROGRAM, "sqlite3.connect": "opens a database",
     "os.utime": "changes files", "os.chown": "changes files", "os.setxattr": "changes files",
     "os.removexattr": "changes files",
 }  # fmt: skip
@@ -191,6 +193,12 @@ def _not_pretrained(original: Callable[..., Any], model: Any, *args: Any, **kwar
         doubt_checkpoint(model, Skip(*place, "loads pretrained weights, which are not fetched", is_argument=True))
 
 
+def _reading_natively(original: Callable[..., Any], filename: Any, *args: Any, **kwargs: Any) -> Any:
+    note_read(filename)
+    _stop_if_stale(os.fspath(filename))
+    return original(filename, *args, **kwargs)
+
+
 def _onto_cpu(original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
     return original(f, "cpu", *args, **kwargs)
 
@@ -222,6 +230,9 @@ _REPLACEMENTS: list[tuple[Any, str, Callable[..., Any]]] = [
     (torch.jit.ScriptModule, "save", _stopping(WRITES)),
     ("safetensors.torch", "serialize_file", _stopping(WRITES)),
     ("safetensors.numpy", "serialize_file", _stopping(WRITES)),
+    ("safetensors.torch", "safe_open", _reading_natively),
+    ("safetensors.numpy", "safe_open", _reading_natively),
+    ("transformers.modeling_utils", "safe_open", _reading_natively),
     (signal, "signal", lambda *args: signal.SIG_DFL),  # it would outlive the script
     (time, "sleep", _stopping("waits")),
 ]

@@ -19,7 +19,6 @@ from arctext.loading.script.syntax_trees import Function
 from arctext.pytorch.capture.snapshot import is_plain_object
 
 ANY_KEY: Any = object()  # stands for every attribute or item of an object
-SETTINGS = "its settings"  # stands for the state of a library, as a key of its package
 IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, range, os.PathLike, torch.dtype, torch.device)
 
 
@@ -28,6 +27,12 @@ class Place(NamedTuple):
 
     owner: Any
     key: Any
+
+
+class Settings(NamedTuple):
+    """The state of a library, as a key of `sys`. So it can be marked before the library is imported."""
+
+    package: str
 
 
 @dataclass(eq=False)

@@ -116,11 +116,18 @@ _CHANGE_ANY_FILE = functions(
     tarfile="extract extractall",
     shutil="unpack_archive",
     torchvision="download_and_extract_archive extract_archive",
-    posix="chdir",
-    nt="chdir",
+    os="spawnl spawnle spawnlp spawnlpe spawnv spawnve spawnvp spawnvpe",
+    posix="chdir posix_spawn posix_spawnp",
+    nt="chdir spawnv spawnve startfile",
+    pty="spawn",
+    runpy="run_path run_module",
+    asyncio="create_subprocess_exec create_subprocess_shell",
 )
 _PROGRAM_STARTERS = functions(
-    posix="system", nt="system", os="popen", subprocess="run call check_call check_output getoutput Popen"
+    posix="system",
+    nt="system",
+    os="popen",
+    subprocess="run call check_call check_output getoutput getstatusoutput Popen",
 )
 _FOLDER_MAKERS = functions(os="makedirs", posix="mkdir", nt="mkdir", pathlib="mkdir")
 _CHECKPOINT_READERS = functions(
@@ -147,6 +154,8 @@ _FILE_READERS = _CHECKPOINT_READERS | functions(
     sentencepiece="SentencePieceProcessor Load",
 )
 _TORCH_SETTINGS = ("set_default_dtype", "set_default_tensor_type")
+_HEAP_TYPE = 1 << 9  # the flag of a class that was made while Python ran
+_UNNAMED = "native code"
 
 WRITING_MODE = re.compile(r"[wax][bt+-]*|r[bt]?\+[bt]?")
 _LIKE_A_SETTER = re.compile(r"set_|register|seed|^use_|^enable|^disable|patch|^chdir$")
@@ -208,7 +217,7 @@ class Callee(NamedTuple):
         """Whether its package may write a file without Python's knowing."""
         modules = (module for name, module in list(sys.modules.items()) if name.partition(".")[0] == self.package)
         loaders = (inspect.getattr_static(module, "__loader__", None) for module in modules)  # some are lazy
-        return any(isinstance(loader, ExtensionFileLoader) for loader in loaders)
+        return self.module == _UNNAMED or any(isinstance(loader, ExtensionFileLoader) for loader in loaders)
 
     @property
     def seems_to_set_up(self) -> bool:
@@ -246,17 +255,25 @@ def callee_of(function: Any) -> Callee:
         function = function.func
     owner = getattr(function, "__self__", None)
     module = getattr(function, "__module__", None) or type(function).__module__
-    if isinstance(owner, ModuleType) and module == "builtins":  # a function written in C
+    if module == "builtins" and isinstance(owner, ModuleType):  # a function written in C
         module = owner.__name__
-    elif owner is not None and module == "builtins":  # a method written in C
-        module = (owner if isinstance(owner, type) else type(owner)).__module__
+    elif module == "builtins" and (owner is not None or isinstance(function, type)):  # a class in C, or its method
+        cls = function if owner is None else owner
+        module = _module_of(cls if isinstance(cls, type) else type(cls))
     return Callee(str(module), str(getattr(function, "__name__", "")))
+
+
+def _module_of(cls: type) -> str:
+    """A class written in Rust claims to be one of Python's own, unless its author has said otherwise."""
+    if cls.__module__ != "builtins" or not cls.__flags__ & _HEAP_TYPE:
+        return cls.__module__
+    return "safetensors" if cls is getattr(sys.modules.get("safetensors"), "safe_open", None) else _UNNAMED
 
 
 def method_callee(target: Any, name: str) -> Callee:
     """A method belongs to the library whose class defines it."""
     definer = next((cls for cls in type(target).__mro__ if name in vars(cls)), type(target))
-    return Callee(definer.__module__, name)
+    return Callee(_module_of(definer), name)
 
 
 def is_module_class(value: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 from torch import nn
 
 from arctext.loading.script.effects import effects_of_calling
-from arctext.loading.script.ledger import ANY_KEY, SETTINGS, Place, Skip, is_own, ledger, reachable
+from arctext.loading.script.ledger import ANY_KEY, Place, Settings, Skip, is_own, ledger, reachable
 from arctext.loading.script.libraries import makes_module
 from arctext.loading.script.objects import Effects
 from arctext.loading.script.syntax_trees import (
@@ -100,7 +100,7 @@ def may_take_long(statement: ast.stmt, effects: Effects) -> bool:
     """A benchmark, a server or a window, as a file may start when it is run as a script."""
     shows = any(isinstance(node, ast.Call) and called_name(node) == "show" for node in ast.walk(statement))
     is_loop = isinstance(statement, ast.For | ast.While)
-    has_a_purpose = effects.sets_up or any(place.key != SETTINGS for place in effects.writes)
+    has_a_purpose = effects.sets_up or any(not isinstance(place.key, Settings) for place in effects.writes)
     return shows or is_loop or effects.runs_module or (effects.calls_strangers and not has_a_purpose)
 
 

@@ -59,6 +59,7 @@ class Effects:
     reads_checkpoint: bool = False
     handled: list[nn.Module] = field(default_factory=list)  # the networks of which it calls a library's method
     refilled: list[nn.Module] = field(default_factory=list)  # given any `state_dict`
+    starts_program: bool = False  # by a call of its own, whose command has been read
     writes_files: bool = False
     file_names: set[str] = field(default_factory=set)  # what may be the names of those files
     written: set[str] = field(default_factory=set)  # paths and patterns that it gives to a writer

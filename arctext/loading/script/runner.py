@@ -21,11 +21,12 @@ from arctext.loading.script.doubts import may_have_drawn, stale_draw
 from arctext.loading.script.effects import effects_of
 from arctext.loading.script.entering import call_in, enter
 from arctext.loading.script.fixed_values import doubt_models
-from arctext.loading.script.guards import REFUSED, WRITES, Stopped, guarded, stop_if_in_doubt
+from arctext.loading.script.guards import REFUSED, STARTS_A_PROGRAM, WRITES, Stopped, guarded, stop_if_in_doubt
 from arctext.loading.script.ledger import ANY_KEY, Place, Skip, identity, is_own, ledger
 from arctext.loading.script.leftovers import before_patching
 from arctext.loading.script.needs import is_needed, may_take_long, obstacle, only_tries_a_model, wanted_names
 from arctext.loading.script.objects import Effects
+from arctext.loading.script.stale_files import ANYTHING
 from arctext.loading.script.syntax_trees import Definition, is_main_block, look_up, own_nodes, root_name
 from arctext.loading.script.values import Real
 from arctext.pytorch.capture.locate import model_error
@@ -206,6 +207,8 @@ class _Runner:
             ledger.mark(place, skip)
         may_write = effects.writes_files or reason in (REFUSED, WRITES)
         names = effects.file_names if may_write else set()
+        if reason == STARTS_A_PROGRAM and not effects.starts_program:  # a library did, so the command is unknown
+            names = {ANYTHING}
         ledger.stale_files.add_guesses(effects.written | names, f"line {skip.line}")
         ledger.stale_files.add_folders(effects.folders, f"line {skip.line}")
         if _returns(statement):
