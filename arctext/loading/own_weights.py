@@ -26,7 +26,13 @@ def noting_loaded() -> Iterator[set[Tensor]]:
         nn.Module._load_from_state_dict = original  # type: ignore[method-assign]
 
 
+def _is_pretrained(module: nn.Module) -> bool:
+    """transformers loads by its own means, and marks what it fills. It notes a path for a mere configuration too."""
+    has_path = bool(getattr(module, "name_or_path", ""))
+    return has_path and any(getattr(x, "_is_hf_initialized", False) for x in module.parameters())
+
+
 def fresh_parameters(model: nn.Module, loaded: set[Tensor]) -> list[str]:
-    """The names of those that were not loaded. transformers loads by its own means, and notes the path."""
-    pretrained = {x for module in model.modules() if getattr(module, "name_or_path", "") for x in module.parameters()}
+    """The names of those that were not loaded."""
+    pretrained = {x for module in model.modules() if _is_pretrained(module) for x in module.parameters()}
     return [name for name, x in model.named_parameters() if x not in loaded and x not in pretrained]

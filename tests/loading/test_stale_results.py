@@ -141,3 +141,22 @@ def test_port_does_not_take_weights_that_a_skipped_line_would_replace(project, r
     assert status == 2
     assert "of old.py was not run" in errors.partition("Error:")[2]
     assert command("port", "old.py", "new.py", "-o", "out.pt", "--weights", "fine.pt")[0] == 0
+
+
+def test_port_tells_a_configuration_from_pretrained_weights(project):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(n_embd=8, n_layer=1, n_head=2, vocab_size=11, n_positions=8)
+    transformers.GPT2LMHeadModel(config).save_pretrained("saved")
+    source = """
+    from transformers import AutoConfig, AutoModelForCausalLM as Auto
+    model = Auto.{}
+    model.config.use_cache = False
+    """
+    project(
+        loaded=source.format("from_pretrained('saved')"),
+        fresh=source.format("from_config(AutoConfig.from_pretrained('saved'))"),
+    )
+    size = "--input", "4:int64"
+    assert "loads no weights" in command("port", "fresh.py", "fresh.py", *size, "-o", "out.pt")[2]
+    assert "would be lost" in command("port", "loaded.py", "fresh.py", *size, "-o", "saved/model.safetensors")[2]
+    assert command("port", "loaded.py", "fresh.py", *size, "-o", "out.pt")[0] == 0
