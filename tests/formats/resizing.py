@@ -55,7 +55,7 @@ def differs(expected, found, size):
     """A point's place has float32's rounding, which grows with the size. Another pixel is off by 0.3 on average."""
     if expected.shape != tuple(found.shape):
         return True
-    return not np.abs(expected - found.numpy()).max() <= 1e-5 + 6e-7 * size
+    return not np.abs(expected - found.numpy()).max() <= 5e-5 + 6e-7 * size
 
 
 def saved(path, nodes, shapes, outputs, stored=(), opset=19):

@@ -251,22 +251,18 @@ def _sampled(x: Tensor, axis: int, side: Side, method: Method, is_copied: Tensor
 
 
 def _antialiased(x: Tensor, axis: int, side: Side, places: Tensor, method: Method) -> Tensor:
-    """Where the side shrinks, the kernel widens to match. Each result is a weighted mean of the whole line."""
-    if method.excludes_outside:
-        margin = 0
-    elif side.factor:
-        margin = math.ceil(2 / side.factor) + 2
-    else:
-        margin = 2 * side.size // side.count + 3
+    """Where the side shrinks, the kernel widens to match."""
+    widening = math.ceil(1 / side.factor) if side.factor else (side.size + side.count - 1) // side.count
+    reach = widening * (1 if method.mode == "linear" else 2)
     if not side.is_named:
-        limits.check(side.count * (side.size + 2 * margin), limits.FIXED_VALUES, "fixed values")
-    pixels = torch.arange(side.size + 2 * margin) - margin
+        limits.check(2 * reach * side.count, limits.FIXED_VALUES, "fixed values")
+    pixels = places.floor()[:, None] + (torch.arange(2 * reach) + 1 - reach)
     distances = (pixels - places[:, None]).abs() * scale_of(side, torch.float64).clamp(max=1)
-    weights = _kernel(distances, method)
+    weights, inside = _kernel(distances, method), within(pixels, side.size)
+    if method.excludes_outside:
+        weights = weights * (inside == pixels)
     weights = weights / weights.sum(1, keepdim=True)
-    if not method.excludes_outside:
-        x = x.index_select(axis, within(pixels, side.size))
-    return (x.movedim(axis, -1) @ weights.to(x.dtype).t()).movedim(-1, axis)
+    return (x.movedim(axis, -1)[..., inside] * weights.to(x.dtype)).sum(-1).movedim(-1, axis)
 
 
 def _kernel(distance: Tensor, method: Method) -> Tensor:
