@@ -97,7 +97,7 @@ def test_an_infinite_power_gives_the_extreme(pool):
 def test_a_branch_on_the_layout_is_described_only_if_it_does_not_matter():
     def tidy(x):
         y = x.transpose(1, 2)
-        return y if y.is_contiguous() else y.contiguous()
+        return y if torch.Tensor.is_contiguous(y) else y.contiguous()
 
     size = (3, 4)
     assert arctext.describe(function(tidy), input_size=size) == arctext.describe(

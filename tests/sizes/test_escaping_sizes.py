@@ -40,7 +40,7 @@ REFUSED = {
     "a rounded fraction": (lambda x: x * (positions(x) / (x.shape[1] * 0.1)).floor(), "last bit"),
     "a compared linspace": (lambda x: x * (torch.linspace(-1, 1, x.shape[1]) >= 0)[:, None], "last bit"),
     "more samples than tokens": (lambda x: x if x.size(1) < x.size(0) else -x, "compares the batch size"),
-    "the layout of a slice": (lambda x: x if x[:, :5].is_contiguous() else -x, "memory layout"),
+    "the layout of a slice": (lambda x: x if torch.Tensor.is_contiguous(x[:, :5]) else -x, "memory layout"),
     "a formatted fraction": (
         lambda x: x if f"{x.shape[1] * 0.25:.1f}".endswith(".0") else -x,
         "one value only",

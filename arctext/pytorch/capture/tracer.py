@@ -30,6 +30,8 @@ from arctext.pytorch.capture.traced import SIZE_READERS, Pair, Traced
 
 Tensor = torch.Tensor
 
+BINDINGS[Traced.is_contiguous] = METADATA  # how `Tensor.is_contiguous(x)` arrives
+
 _MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
 _SWITCH_GRADIENTS = torch._C._set_grad_enabled
 _ALIASES = {"axis": "dim", "axes": "dims", "keepdims": "keepdim", "x": "input", "self": "input"}
@@ -85,6 +87,8 @@ class Tracer(Recorder, TorchFunctionMode):
                 self.memory.batch.note_reading()
                 self.memory.batch.may_miss_uses = True
                 func = SIZE_READERS[func]
+            elif func is Traced.is_contiguous:
+                return self.memory.layout_answer(func(*args, **kwargs or {}))
             return func(*args, **kwargs) if kwargs else func(*args)
         kwargs = kwargs or {}
         if self.memory.batch.first_reader is not None:
