@@ -70,6 +70,8 @@ def run(project, tmp_path_factory):
         "c = toolkit.Settings(width=2)\n" + DATA + "c.take(len(data))\nmodel = nn.Linear(6, c['width'])",
         DATA + "def go(n):\n    import later\n    later.configure(n)\ngo(len(data))\n"
         "import later\nmodel = later.make()",
+        DATA + "toolkit.WIDTH = len(data)\nmodel = toolkit.make()",
+        DATA + "toolkit.configure(len(data))\nmodel = nn.Linear(6, toolkit.WIDTH)",
         DATA + "toolkit.configure(len(data))\nmodel = toolkit.make()",
         DATA + MODEL + "from not_installed import count_and_prune\ncount_and_prune(model)",
         DATA + MODEL + "torch.nn.utils.parametrizations.orthogonal(model[0], use_trivialization=len(data) > 1)",
@@ -84,6 +86,7 @@ def run(project, tmp_path_factory):
         "shutil.copy('new.json', 'cfg.json')\nmodel = nn.Linear(6, toolkit.default_width())",
         DATA + "os.spawnlp(os.P_WAIT, 'cp', 'cp', 'new.json', 'cfg.json')" + FROM_FILE,
         "toolkit.prepare()" + FROM_FILE,
+        DATA + "toolkit.prepare()" + FROM_FILE,
         # Other listings
         "pathlib.Path('classes/dog/a').mkdir(parents=True)\nmodel = nn.Linear(6, len(glob.glob('classes/*')))",
         DATA + "for i in range(len(data)):\n    os.mkdir(os.path.join('classes', str(i)))\n"

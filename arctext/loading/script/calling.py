@@ -257,6 +257,8 @@ class Calls(Objects):
         self.change_all({x for x in given if isinstance(getattr(x, "target", None), _GENERATORS)})
         if callee.module and not callee.is_standard:
             effects.reads.append(Place(sys, Settings(callee.package)))
+            if changes_settings and not callee.is_familiar:
+                effects.written.add(ANYTHING)  # its effect may as well be a file
             if changes_settings:
                 effects.writes.append(Place(sys, Settings(callee.package)))
         if callee.may_change_arguments:

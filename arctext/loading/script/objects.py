@@ -3,6 +3,7 @@
 import ast
 import inspect
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,7 +15,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from arctext.loading.script.ledger import ANY_KEY, IMMUTABLE, Place, identity, is_own, ledger, reachable
+from arctext.loading.script.ledger import ANY_KEY, IMMUTABLE, Place, Settings, identity, is_own, ledger, reachable
+from arctext.loading.script.libraries import Callee
 from arctext.loading.script.values import (
     ITEMS,
     UNKNOWN,
@@ -119,6 +121,7 @@ class Objects(ABC):
             return {owner}
         lineage = target.__mro__ if isinstance(target, type) else (target, *type(target).__mro__)
         self.effects.reads += [Place(x, name) for x in lineage]
+        self.effects.reads += _settings_behind(target)
         stored = self.stored_in(target, name)
         if methods := self.own_methods({owner}, name):
             return stored | methods
@@ -190,7 +193,7 @@ class Objects(ABC):
             if isinstance(owner, Member) or (isinstance(owner, Made) and owner.kind == "library"):
                 self.store(anything_in({owner}), key, values)
             elif isinstance(owner, Real) and owner != UNKNOWN and _can_matter(owner.target, key):
-                self.effects.writes.append(Place(owner.target, key))
+                self.effects.writes += [Place(owner.target, key), *_settings_behind(owner.target)]
                 self.effects.stored.setdefault((identity(owner.target), key), set()).update(values)
 
     def change_all(self, values: Values) -> None:
@@ -216,6 +219,17 @@ def is_instance(target: Any) -> bool:
 def is_inert(target: Any) -> bool:
     """Numbers, paths, loggers and open files: nothing that a model is made from can change in them."""
     return isinstance(target, IMMUTABLE) or type(target).__module__.partition(".")[0] in _INERT_PACKAGES
+
+
+def _settings_behind(target: Any) -> list[Place]:
+    """The variables of a library's module or class are among its settings. Python's and torch's are known singly."""
+    if not isinstance(target, type | ModuleType) or is_own(target):
+        return []
+    name = target.__name__ if isinstance(target, ModuleType) else target.__module__
+    library = Callee(str(name), "")
+    if library.is_standard or library.package in ("torch", "numpy", *ledger.module_names):
+        return []
+    return [Place(sys, Settings(library.package))]
 
 
 def _can_matter(target: Any, key: Any) -> bool:
