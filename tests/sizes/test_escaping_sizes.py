@@ -75,6 +75,7 @@ def reports(x):
 
 ACCEPTED = {
     "messages": reports,
+    "a large bound": lambda x: x.tanh() if x.shape[1] < 2**25 and x.shape[1] <= 1e9 else x,
     "a half": lambda x: x * (positions(x) < x.shape[1] / 2),
     "a factor": lambda x: x * (x.shape[1] * 0.3) + torch.linspace(0, 7, x.shape[1])[:, None],
 }

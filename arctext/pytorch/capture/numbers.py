@@ -19,6 +19,7 @@ from arctext.graph.terms import BATCH, Terms, add, exact_quotient
 from arctext.pytorch.capture.messages import is_writing_a_message
 
 _EXACT_DENOMINATOR = 2**16  # a float holds a size times such a fraction without rounding
+_NEAR_THE_BATCH = 4096
 _OURS = ("arctext.architecture", "arctext.graph.", "arctext.ops.", "arctext.rules.", "arctext.pytorch.")
 
 # Their own methods are never used, so their types do not bind ours.
@@ -57,10 +58,15 @@ def _written_out(number: "Symbolic | Real", domain: Any, spec: str, frame: Frame
     return format(number.value, spec)
 
 
+def _batches_in(number: int) -> int:
+    """How many times it holds the batch. A large number that is far from any multiple, as 2**31 is, holds none."""
+    times = (number + BATCH // 2) // BATCH
+    return times if abs(number - times * BATCH) <= _NEAR_THE_BATCH else 0
+
+
 def _hold_at_every_batch(domain: Any, condition: Condition) -> None:
     """A decision on `B * each + rest` was taken at a large batch. It holds at all if it does so at a batch of one."""
-    shares = [(product, round(coefficient / BATCH)) for product, coefficient in condition.terms]
-    each: Terms = tuple([term for term in shares if term[1]])
+    each: Terms = tuple([(product, times) for product, number in condition.terms if (times := _batches_in(number))])
     rest = add(condition.terms, each, -BATCH)
     if not (each and rest):
         return
