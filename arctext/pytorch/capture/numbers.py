@@ -19,7 +19,7 @@ from arctext.graph.terms import BATCH, Terms, add, exact_quotient
 from arctext.pytorch.capture.messages import is_writing_a_message
 
 _EXACT_DENOMINATOR = 2**16  # a float holds a size times such a fraction without rounding
-_NEAR_THE_BATCH = 4096
+_NEAR_THE_BATCH = 1024  # 1e9 lies 1,781 from a multiple
 _OURS = ("arctext.architecture", "arctext.graph.", "arctext.ops.", "arctext.rules.", "arctext.pytorch.")
 
 # Their own methods are never used, so their types do not bind ours.
