@@ -15,7 +15,7 @@ from arctext.errors import ParseError, ShapeError, suggestion
 from arctext.graph.fields import is_null, read_integer, read_integers
 from arctext.graph.formulas import Formula, formulas_in, is_named, mapped
 from arctext.graph.node import UNKNOWN, NodeError, Origin
-from arctext.graph.shapes import batch_first, has_batch, require, size_text
+from arctext.graph.shapes import batch_first, require, size_text
 from arctext.graph.sorting import find_cycle, topological
 from arctext.graph.terms import named, names_in
 from arctext.ops import ADD, BATCH, CONCAT, INPUT, OUTPUT, PARAMETER, RESHAPE, Node, Shape, make
@@ -264,7 +264,7 @@ class Reader:
         if len(ends) > 1:
             cause = f"unit {ends[0].id} also connects to nothing; several results need one Output unit that takes them"
             raise self._error(ends[1].token, "connect_to", cause)
-        if not any(has_batch(node.shape) for node in self.inputs):
-            raise self._error(self._tokens[0], "", "no unit takes an input that has a batch axis")
+        if not self.inputs:
+            raise self._error(self._tokens[0], "", "no unit takes an input")
         result = self.results[ends[0].id]
         return result if declared else make(OUTPUT, result)

@@ -34,6 +34,7 @@ def test_a_model_that_squeezes_its_one_sample_gets_a_text_without_a_batch(case):
     model, x = with_layer(SQUEEZING[case]), torch.randn(1, 4)
     rebuilt = rebuilt_from(model, x)
     torch.testing.assert_close(rebuilt(x), model(x))
+    assert arctext.verify(model, x)
     with pytest.raises(ValueError, match="shape"):
         rebuilt(torch.randn(2, 4))
     with pytest.raises(UnsupportedError, match="batch of 1"):
