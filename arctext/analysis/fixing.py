@@ -22,7 +22,7 @@ def fixed(arch: Architecture, sizes: Sequence[int] | Mapping[str, int], weights:
     try:
         for node in arch.nodes:
             made[node] = _fixed_node(node, [made[x] for x in node.inputs], values)
-            made[node].origin = Origin(node.origin.module, node=node)
+            made[node].origin = Origin(node.origin.module, 0, node, node.origin.line)
             if weights and node in weights:
                 weights[made[node]] = weights[node]
         return Architecture.from_graph([made[x] for x in arch.structure.inputs], made[arch.structure.output], weights)

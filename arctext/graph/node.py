@@ -1,5 +1,6 @@
 """The node that applies an operation, and where it came from."""
 
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 from arctext.errors import ShapeError
@@ -14,6 +15,14 @@ class Origin(NamedTuple):
     module: str = ""  # the path of the model's module or tensor
     unit: int = 0  # the id of the line that it was read from
     node: "Node | None" = None  # the node of another architecture that it was rewritten from
+    line: tuple[str, int] | None = None  # the model's file, and the line that made it
+
+    def within(self, nodes: "Container[Node]") -> "Node | None":
+        """The one among these nodes that it was rewritten from, in any number of steps."""
+        node = self.node
+        while node and node not in nodes:
+            node = node.origin.node
+        return node
 
 
 UNKNOWN = Origin()

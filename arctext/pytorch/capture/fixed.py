@@ -1,6 +1,7 @@
 """Real tensors that depend on no input and no learned value: calls on them run, and their results are constants."""
 
 import math
+import sys
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from arctext import limits
 from arctext.errors import UnsupportedError
 from arctext.graph.fields import FLOAT32_MAX
+from arctext.graph.node import Origin
 from arctext.graph.shapes import has_batch
 from arctext.ops import (
     BOOL,
@@ -20,7 +22,9 @@ from arctext.ops import (
     make,
 )
 from arctext.pytorch.capture.leaks import Leaks
+from arctext.pytorch.capture.locate import users_line
 from arctext.pytorch.capture.state import ModelState, written_by
+from arctext.pytorch.capture.table_steps import note_step
 
 Tensor = torch.Tensor
 
@@ -64,6 +68,7 @@ class FixedValues:
             return result
         result = func(*args, **kwargs)
         self.leaks.note_call((*args, *kwargs.values()), result)
+        note_step(result, args)
         return result
 
     def constant(self, tensor: Tensor, kind: str) -> Node:
@@ -93,6 +98,7 @@ class FixedValues:
             encoded = fixed_values.encode(flat.astype("f4") if kind == FLOAT else flat) if len(flat) else 0.0
             self.leaks.note_table(tensor, flat)
             self._constants[key] = make(CONSTANT, size=tuple(tensor.shape), dtype=kind, values=encoded)
+            self._constants[key].origin = Origin(line=users_line(sys._getframe()))
             if len(flat) > 1:
                 self.unrounded[self._constants[key]] = flat
         return self._constants[key]

@@ -7,6 +7,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from types import FrameType
 
 import torch
@@ -44,6 +45,7 @@ def is_installed(filename: str) -> bool:
     return is_in_packages(filename) or not is_users(filename)
 
 
+@lru_cache(maxsize=1024)
 def is_users(filename: str) -> bool:
     """A model from a library counts as the user's, but torch's own layers do not."""
     standard = filename.startswith(_STANDARD_LIBRARY) and not is_in_packages(filename)
@@ -53,6 +55,18 @@ def is_users(filename: str) -> bool:
 def calls_the_model(frame: FrameType) -> bool:
     """What lies beyond this frame called us, and is no part of the model."""
     return frame.f_code.co_name == "run_model" and frame.f_code.co_filename.startswith(_NOT_THE_USERS)
+
+
+def users_line(frame: FrameType | None) -> tuple[str, int] | None:
+    """The innermost file and line of the model's own code, from this frame outwards."""
+    while frame:
+        code = frame.f_code
+        if is_users(code.co_filename):
+            return code.co_filename, frame.f_lineno
+        if code.co_name == "run_model":
+            return None
+        frame = frame.f_back
+    return None
 
 
 def place(frames: Iterable[tuple[FrameType, int]], module_names: Mapping[int, str]) -> str:

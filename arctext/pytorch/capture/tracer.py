@@ -23,6 +23,7 @@ from arctext.pytorch.capture.batch_size import without_watching
 from arctext.pytorch.capture.checks import passing_answer
 from arctext.pytorch.capture.dtypes import torch_dtype
 from arctext.pytorch.capture.fixed import NoValuesError
+from arctext.pytorch.capture.locate import users_line
 from arctext.pytorch.capture.recorder import Recorder
 from arctext.pytorch.capture.replay import Log
 from arctext.pytorch.capture.state import ModelState
@@ -124,7 +125,7 @@ class Tracer(Recorder, TorchFunctionMode):
                 )
             self.calls += 1
             limits.check(self.calls, limits.OPERATIONS, "operations")
-            self._note_calling_module()
+            self._note_origin()
             return self._record(binding, args, kwargs)
         except Exception as error:
             raise self._refusal(func, error) from None
@@ -163,14 +164,14 @@ class Tracer(Recorder, TorchFunctionMode):
         kind = kinds.get(type(error), UnsupportedError)
         return self.memory.refuse(kind(f"cannot describe {name}: {cause}\n{self.place()}".rstrip()))
 
-    def _note_calling_module(self) -> None:
+    def _note_origin(self) -> None:
         """Sets `origin`. The outer of a module call's two frames is read, since it has far fewer variables."""
         frame: Any = sys._getframe(3)
+        line = users_line(frame)
         while frame and frame.f_code is not _MODULE_CALL:
             frame = frame.f_back
         name = self.state.module_names.get(id(frame.f_locals["self"]), "") if frame else ""
-        if name is not self.origin.module:
-            self.origin = tuple.__new__(Origin, (name, 0, None))  # a third of the time of Origin(name)
+        self.origin = tuple.__new__(Origin, (name, 0, None, line))  # a third of the time of Origin(...)
 
     def _is_recorded(self, binding: Binding | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         values = (*args, *kwargs.values())
