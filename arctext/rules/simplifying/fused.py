@@ -10,6 +10,7 @@ from arctext import ops
 from arctext.errors import ShapeError
 from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder, Replacements
+from arctext.graph.sorting import topological
 from arctext.learned.expressions import Strided, Taken
 from arctext.ops.movement import slice_attrs, slice_ranges
 from arctext.rules.strided import (
@@ -47,14 +48,17 @@ def split_layers(build: Builder, nodes: list[Node]) -> Replacements:
 def _split(build: Builder, layer: Node, views: dict[Node, View]) -> Replacements:
     axis = feature_axis(layer)
     count, inner = layer.shape[axis], math.prod(layer.shape[axis + 1 :])
-    read = {}
+    read: dict[Node, tuple[Pieces, np.ndarray]] = {}
     owner = np.full(count, -1)  # for each feature, the number of the new layer that gets it
+    sums = {node: _sums_reached(node) for node in views}
     for number, (node, view) in enumerate(views.items()):
         pieces = cut_at_axes(view.pieces, (math.prod(layer.shape[:axis]), count, inner), view.offset)
         if (features := _features_read(pieces, view.offset, count, inner)) is None:
             return {}
+        rotated = [read[other][1] for other in read if len(sums[node] & sums[other]) > 1]
         read[node] = pieces, features
-        overlapped = np.isin(owner, owner[features][owner[features] >= 0])
+        joined = owner[np.concatenate([features, *rotated])]
+        overlapped = np.isin(owner, joined[joined >= 0])
         owner[overlapped] = owner[features] = number
     if owner.min() < 0 or owner.min() == owner.max():
         return {}
@@ -71,6 +75,12 @@ def _split(build: Builder, layer: Node, views: dict[Node, View]) -> Replacements
             return {}
         replacements[node] = materialised(build, renumbered)
     return replacements
+
+
+def _sums_reached(node: Node) -> set[Node]:
+    """The sums of which the node is a scaled term. Two parts that meet in two sums are rotated, and stay one layer."""
+    scaled = topological([node], lambda x: [user for user in x.users if user.op is ops.MUL or user.op in MOVEMENT])
+    return {user for x in scaled for user in x.users if user.op is ops.ADD or user.op is ops.SUB}
 
 
 def _features_read(pieces: Pieces, offset: int, count: int, inner: int) -> np.ndarray | None:
