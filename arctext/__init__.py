@@ -25,7 +25,7 @@ if TYPE_CHECKING:
         simplify,
         summary,
     )
-    from arctext.api.models import describe, part, port, verify, weights
+    from arctext.api.models import compare, describe, part, port, verify, weights
     from arctext.canon.dags import canonical_graph, canonical_order, canonical_text
     from arctext.learned.slots import save_weights
     from arctext.pytorch.capture.arguments import with_batch_axis, with_named_axes
@@ -38,7 +38,7 @@ _HOMES = {
     "api.architectures": (
         "block_weights", "blocks", "build", "code", "diff", "draw", "export", "resize", "simplify", "summary",
     ),
-    "api.models": ("describe", "part", "port", "verify", "weights"),
+    "api.models": ("compare", "describe", "part", "port", "verify", "weights"),
     "canon.dags": ("canonical_graph", "canonical_order", "canonical_text"),
     "learned.slots": ("save_weights",),
     "pytorch.capture.arguments": ("with_batch_axis", "with_named_axes"),
@@ -48,9 +48,9 @@ _HOMES = {
 __all__ = [
     "ArcTextError", "Architecture", "ConvArcUnit", "FullArcUnit", "LimitError", "MFArcUnit", "ParseError",
     "PoolArcUnit", "UnsupportedError", "block_weights", "blocks", "build", "canonical_graph", "canonical_order",
-    "canonical_text", "cells", "code", "describe", "diff", "draw", "export", "load", "load_weights", "mining", "parse",
-    "part", "port", "resize", "save_weights", "simplify", "summary", "testing", "verify", "weights", "with_batch_axis",
-    "with_named_axes",
+    "canonical_text", "cells", "code", "compare", "describe", "diff", "draw", "export", "load", "load_weights",
+    "mining", "parse", "part", "port", "resize", "save_weights", "simplify", "summary", "testing", "verify", "weights",
+    "with_batch_axis", "with_named_axes",
 ]  # fmt: skip
 
 

@@ -1,23 +1,24 @@
 """`diff`: how one architecture differs from another, with each repeated change told once."""
 
 import json
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
 from arctext.analysis.blocks import blocks
-from arctext.analysis.edits import Edit, find_edits
-from arctext.analysis.fixing import stated_sizes
+from arctext.analysis.edits import Edit, by_region, find_edits
+from arctext.analysis.fixing import fixed, stated_sizes
 from arctext.analysis.graphs import check_architecture
-from arctext.analysis.labels import module_name, node_label, value_text
+from arctext.analysis.labels import value_text
 from arctext.analysis.outputs import in_order_of
 from arctext.analysis.places import Places
+from arctext.analysis.telling_sizes import shared_sizes
+from arctext.analysis.wording import Place, places_of, where, wording
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError, suggestion
 from arctext.graph.rewrite import RuleSet
-from arctext.ops import Node
+from arctext.ops import PARAMETER, Node
 from arctext.rules.apply import rewritten
 from arctext.rules.simplifying.pipeline import INFERENCE, SPELLING, WITHOUT_DROPOUT, simplified
 
@@ -25,17 +26,7 @@ IGNORABLE = ("spelling", "dropout", "inference", "eps", "size", "classes")
 SIMPLIFYING = ("spelling", "inference")  # to ignore these, both networks are simplified
 _SETTINGS = {"eps", "rate", "kernel", "stride", "padding", "dilation", "approximate", "slope"}
 
-_NAMED_OPERATIONS = 8  # a larger group is counted
 _SHOWN_PLACES = 4
-
-
-@dataclass(frozen=True)
-class Place:
-    """One operation."""
-
-    unit: int | None  # None for an input or output that has no line
-    operation: str
-    module: str  # empty if the network came from a text
 
 
 @dataclass(frozen=True)
@@ -62,9 +53,9 @@ class Change:
         lines[0] += f", {self.blocks}" * bool(self.blocks)
         shown = self.occurrences if most is None or times <= most else self.occurrences[: most - 1]
         for found in shown:
-            where = " -> ".join(dict.fromkeys(_where(places) for places in (found.before, found.after) if places))
+            sides = " -> ".join(dict.fromkeys(where(places) for places in (found.before, found.after) if places))
             detail = found.detail.partition(": ")[2] or found.detail
-            lines.append(f"    {where}" if alike else f"    {where}: {detail}")
+            lines.append(f"    {sides}" if alike else f"    {sides}: {detail}")
         return lines + [f"    and {times - len(shown)} more"] * (times > len(shown))
 
 
@@ -113,7 +104,22 @@ class Diff:
         return self.text().rstrip()
 
 
-def diff(first: Architecture, second: Architecture, ignore: str | Iterable[str] = ()) -> Diff:
+class Substance(NamedTuple):
+    """Two networks in one spelling, as far as that goes."""
+
+    first: Architecture
+    second: Architecture
+    # The operations of each region that differs, in the given networks, with how its values differ.
+    regions: Sequence[tuple[set[Node], str]] = ()
+
+
+# Shows by running which differences between two simplified networks are spelling.
+Settle = Callable[[Architecture, Architecture, Collection[str]], Substance]
+
+
+def diff(
+    first: Architecture, second: Architecture, ignore: str | Iterable[str] = (), settle: Settle | None = None
+) -> Diff:
     """`arctext.diff`, once any name has been opened."""
     for arch in first, second:
         check_architecture(arch, "diff")
@@ -123,22 +129,56 @@ def diff(first: Architecture, second: Architecture, ignore: str | Iterable[str] 
     rules = INFERENCE if "inference" in ignored else WITHOUT_DROPOUT if "dropout" in ignored else RuleSet()
     ignores_spelling = not ignored.isdisjoint(SIMPLIFYING)
     a, b = (rewritten(arch, WITHOUT_DROPOUT) if "dropout" in ignored else arch for arch in (first, second))
-    as_spelt = _compared(first, second, a, b, ignored)
+    as_spelt = changes_between(first, second, Substance(a, b), ignored)
     if not as_spelt or ("inference" not in ignored and all(map(_is_setting, as_spelt.changes))):
         return as_spelt
-    if (first.conditions or second.conditions) and not ignores_spelling:  # simplifying needs one size
-        return as_spelt
-    simple = substance(first, second, rules, ignored)
+    if (first.conditions or second.conditions) and not ignores_spelling:
+        simple = _substance_at_sizes(first, second, rules, ignored, settle, as_spelt)
+    else:
+        simple = _substance((first, second), (first, second), rules, ignored, settle)
     if ignores_spelling:
         return as_spelt if simple and _extent(as_spelt) <= _extent(simple) else simple
     return replace(simple, spelling=as_spelt.changes) if _extent(simple) < _extent(as_spelt) else as_spelt
 
 
-def substance(first: Architecture, second: Architecture, rules: RuleSet, ignored: set[str]) -> Diff:
+def _substance(
+    given: tuple[Architecture, Architecture],
+    sized: tuple[Architecture, Architecture],
+    rules: RuleSet,
+    ignored: set[str],
+    settle: Settle | None,
+) -> Diff:
     """The changes that are left once both are simplified, also by these rules. Their places are in the given texts."""
-    a = simplified(first, SPELLING + rules)
-    b = simplified(second, in_order_of(first, second) + SPELLING + rules)
-    return _compared(first, second, a, b, ignored)
+    a = simplified(sized[0], SPELLING + rules)
+    b = simplified(sized[1], in_order_of(*sized) + SPELLING + rules)
+    found = changes_between(*given, Substance(a, b), ignored)
+    if settle and found.alignment and any(_may_be_spelling(edit) for edit, _ in found.alignment.edits):
+        settled = changes_between(*given, settle(a, b, ignored), ignored)
+        return settled if _extent(settled) <= _extent(found) else found
+    return found
+
+
+def _substance_at_sizes(
+    first: Architecture, second: Architecture, rules: RuleSet, ignored: set[str], settle: Settle | None, as_spelt: Diff
+) -> Diff:
+    """Simplifying needs one size. So it is the changes at the first size that shows some, and any in the conditions."""
+    found = None
+    for sizes in shared_sizes(first, second):
+        found = _substance((first, second), (fixed(first, sizes[0]), fixed(second, sizes[1])), rules, ignored, settle)
+        if found:
+            break
+    if found is None:
+        return as_spelt
+    ranges = [x for x in as_spelt.changes if any("holds" in occurrence.fields for occurrence in x.occurrences)]
+    return replace(found, changes=(*found.changes, *ranges))
+
+
+def _may_be_spelling(edit: Edit) -> bool:
+    """Whether running could show that the edit changes nothing. That takes torch, which is slow to import."""
+    nodes = [*edit.before, *edit.after]
+    if any(node.op.slots or not node.op.repeatable for node in nodes):
+        return edit.kind in ("rewired", "replaced") or any(node.op is PARAMETER for node in nodes)
+    return not (all(node.op.activation for node in nodes) and len(nodes) <= 2)
 
 
 def _is_setting(change: Change) -> bool:
@@ -152,29 +192,31 @@ def _extent(found: Diff) -> int:
     return sum(places) + len(places)
 
 
-def _compared(first: Architecture, second: Architecture, a: Architecture, b: Architecture, ignored: set[str]) -> Diff:
-    """`a` and `b` are `first` and `second`, or were rewritten from them."""
+def changes_between(first: Architecture, second: Architecture, substance: Substance, ignored: Collection[str]) -> Diff:
+    """`substance` has `first` and `second`, or what was rewritten from them."""
+    a, b, regions = substance
     if a == b:
         return Diff(first, second)
+    given = {*first.nodes, *second.nodes}
     original = {
-        node: node.origin.node or old.structure.output
+        node: node if node in given else node.origin.within(given) or old.structure.output
         for old, new in ((first, a), (second, b))
-        if new is not old
         for node in new.nodes
     }
     partner, edits = find_edits(a.nodes, b.nodes, ignored)
 
     def originals(nodes: Iterable[Node]) -> list[Node]:
-        return [original.get(node, node) for node in nodes]
+        return [original[node] for node in nodes]
 
     groups: dict[tuple[str, str], list[Occurrence]] = {}
     located = []
     touched: dict[tuple[str, str], list[list[Node]]] = {}
-    for edit in edits:
+    for edit, remark in by_region(edits, regions, original):
         before, after, lost, gained = map(originals, (edit.before, edit.after, edit.lost, edit.gained))
         fields = {name: (value_text(edit.before[0], name), value_text(edit.after[0], name)) for name in edit.fields}
-        what, detail = _wording(edit._replace(lost=lost, gained=gained), fields)
-        groups.setdefault((edit.kind, what), []).append(Occurrence(detail, _places(before), _places(after), fields))
+        what, detail = wording(edit._replace(lost=lost, gained=gained), fields)
+        detail += remark
+        groups.setdefault((edit.kind, what), []).append(Occurrence(detail, places_of(before), places_of(after), fields))
         touched.setdefault((edit.kind, what), []).append(before or after)
         located.append((Edit(edit.kind, before, after, edit.fields, lost, gained), f"{edit.kind} {detail}"))
     places = cache(lambda in_first: Places(blocks(first if in_first else second)))
@@ -191,42 +233,3 @@ def ignored_words(ignore: str | Iterable[str], known: Sequence[str]) -> set[str]
     for word in sorted(words.difference(known)):
         raise ArcTextError(f"cannot ignore {word!r}, only {', '.join(known)}{suggestion(word, known)}")
     return words
-
-
-def _wording(edit: Edit, fields: dict[str, tuple[str, str]]) -> tuple[str, str]:
-    """What repeats of the edit have in common, and this one in full."""
-    sides = [nodes for nodes in (edit.before, edit.after) if nodes]
-    name = sides[0][0].op.name
-    if edit.kind == "changed":
-        values = ", ".join(key if old == new else f"{key} {old} -> {new}" for key, (old, new) in fields.items())
-        return f"{name}: {', '.join(fields)}", f"{name}: {values}"
-    if edit.kind == "reordered":
-        return (f"the operands of {name}",) * 2
-    if edit.kind == "rewired":
-        parts = (("now reads", edit.gained), ("no longer reads", edit.lost))
-        return name, f"{name}: " + "; ".join(f"{verb} {_where(_places(nodes), 3)}" for verb, nodes in parts if nodes)
-    return " by ".join(_listed(nodes, False) for nodes in sides), " by ".join(_listed(nodes, True) for nodes in sides)
-
-
-def _listed(nodes: list[Node], in_full: bool) -> str:
-    if len(nodes) <= _NAMED_OPERATIONS:
-        return ", ".join([node_label(node) if in_full else node.op.name for node in nodes])
-    counts = Counter(node.op.name for node in nodes).most_common()
-    return f"{len(nodes)} operations ({', '.join(f'{times} {name}' for name, times in counts)})"
-
-
-def _places(nodes: Iterable[Node]) -> tuple[Place, ...]:
-    return tuple([Place(node.unit or None, node.op.name, module_name(node)) for node in nodes])
-
-
-def _where(places: tuple[Place, ...], most: int = 2) -> str:
-    """`unit 5 (layer1.conv)`, or the first and last of many."""
-
-    def some(names: Iterable[str]) -> str:
-        found = list(dict.fromkeys(filter(None, names)))
-        return ", ".join(found) if len(found) <= most else f"{found[0]} ... {found[-1]}"
-
-    units = some(str(place.unit or "") for place in places)
-    modules = some(place.module for place in places)
-    where = f"unit{'s' * (not units.isdigit())} {units}" if units else f"the {places[0].operation.lower()}"
-    return f"{where} ({modules})" if modules else where

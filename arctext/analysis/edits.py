@@ -1,13 +1,16 @@
 """Reads the edits off an alignment: what was added, removed, replaced, changed or rewired."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from arctext.analysis.align import alignments
 from arctext.analysis.attributes import Attributes
 from arctext.ops import ADD, CONCAT, MUL, Node
+from arctext.rules.strided import MOVEMENT
+
+_MOST_EDITS_IN_REGION = 3
 
 
 class Edit(NamedTuple):
@@ -44,6 +47,24 @@ def find_edits(first: list[Node], second: list[Node], ignore: Collection[str]) -
         if kinds <= {"changed", "added"} or kinds <= {"changed", "removed"}:  # one graph lies whole in the other
             break
     return min(tried, key=lambda found: found[0])[1:]
+
+
+def by_region(
+    edits: list[Edit], regions: Sequence[tuple[set[Node], str]], original: Mapping[Node, Node]
+) -> Iterator[tuple[Edit, str]]:
+    """Many edits within one region that differs are mostly its spelling. They become one, with the region's remark."""
+    left = dict(enumerate(edits))
+    merged: dict[int, tuple[Edit, str]] = {}
+    for nodes, remark in regions:
+        inside = [at for at, edit in left.items() if any(original[x] in nodes for x in (*edit.before, *edit.after))]
+        inside = [at for at in inside if not any(x.op.macs and x.op.slots for x in (*left[at].before, *left[at].after))]
+        if len(inside) > _MOST_EDITS_IN_REGION:
+            parts = [left.pop(at) for at in inside]
+            before = [x for edit in parts for x in edit.before if x.op not in MOVEMENT]
+            after = [x for edit in parts for x in edit.after if x.op not in MOVEMENT]
+            merged[inside[0]] = Edit("replaced", before or parts[0].before, after or parts[0].after), remark
+    found = {at: (edit, "") for at, edit in left.items()} | merged
+    return (found[at] for at in sorted(found))
 
 
 def _edits(first: list[Node], second: list[Node], partner: dict[Node, Node], ignore: Collection[str]) -> list[Edit]:

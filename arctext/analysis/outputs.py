@@ -1,7 +1,7 @@
 """Which outputs of two networks stand for each other, where both give them names."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from arctext.architecture import Architecture
@@ -20,17 +20,13 @@ def _paths(form: Any, path: Path) -> Iterator[Path]:
     if form is forms.TENSOR:
         yield path
     elif isinstance(form, forms.Container):
-        keys = [str(key) for key in form.keys] or range(len(form.items))
+        keys: Sequence[forms.Key] = [str(key) for key in form.keys] or range(len(form.items))
         for key, item in zip(keys, form.items):
             yield from _paths(item, (*path, key))
 
 
 def output_name(path: Path) -> str:
-    return (
-        ".".join(map(str, path))
-        if any(isinstance(key, str) for key in path)
-        else f"output {'.'.join(map(str, path)) or 0}"
-    )
+    return ".".join(map(str, path)) or "0"
 
 
 def namesakes(first: Architecture, second: Architecture) -> dict[int, int]:

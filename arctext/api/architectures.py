@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from arctext.analysis.blocks import Tree
-    from arctext.analysis.diff import Diff
+    from arctext.analysis.diff import Diff, Substance
     from arctext.analysis.picture import Picture
     from arctext.analysis.summary import Summary
     from arctext.cells import Cell
@@ -72,8 +72,9 @@ def diff(first: Architecture | StrPath, second: Architecture | StrPath, ignore: 
     Args:
         first, second: Architectures, or names as `describe` takes them. A model file that does not declare its input
             gets the other network's.
-        ignore: One of these, or a list. "spelling" overlooks all that `simplify` removes. "dropout" overlooks dropout
-            and stochastic depth. "inference" overlooks spelling, and all that only training notices. "eps", "size"
+        ignore: One of these, or a list. "spelling" overlooks what `simplify` or running shows to be
+            spelling. "dropout" overlooks dropout and stochastic depth.
+            "inference" overlooks spelling, and all that only training notices. "eps", "size"
             and "classes" overlook epsilons, the input's size and the last layer's width.
     """
     from arctext.analysis import diff as diffing
@@ -81,7 +82,13 @@ def diff(first: Architecture | StrPath, second: Architecture | StrPath, ignore: 
     if is_name(first) or is_name(second):
         ignore = diffing.ignored_words(ignore, diffing.IGNORABLE)
         first, second = _pair(first, second, one_size=not ignore.isdisjoint(diffing.SIMPLIFYING))
-    return diffing.diff(first, second, ignore)  # type: ignore[arg-type]
+    return diffing.diff(first, second, ignore, _settle_by_running)  # type: ignore[arg-type]
+
+
+def _settle_by_running(first: Architecture, second: Architecture, ignored: Collection[str]) -> Substance:
+    from arctext.equivalence.respelling import settle  # only now, since it imports torch
+
+    return settle(first, second, ignored)
 
 
 def _pair(first: Architecture | StrPath, second: Architecture | StrPath, one_size: bool) -> list[Architecture]:

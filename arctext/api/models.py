@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from arctext.api.names import checked_name, is_name, loading, opened, options_for
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
 from arctext.files import StrPath
+from arctext.loading.network import is_model
+from arctext.loading.request import Options
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from arctext.learned.port import Ported
+    from arctext.porting.comparing import Comparison
+    from arctext.porting.port import Job
+    from arctext.porting.report import Ported
     from arctext.pytorch.capture.arguments import InputSize
     from arctext.pytorch.verify import Verification
+
+Result = TypeVar("Result")
 
 
 def describe(
@@ -117,6 +124,7 @@ def port(
     kwargs: Mapping[str, Any] | None = None,
     training: bool = False,
     ignore: str | Iterable[str] = (),
+    partial: bool = False,
 ) -> Ported:
     """Fills one model with the weights of another, however each is spelt. If their outputs then differ, it is undone.
 
@@ -127,26 +135,77 @@ def port(
         training: Takes in the auxiliary heads.
         ignore: "classes" leaves a head of another width as it is. "eps" ports between norms with other epsilons, and
             reports the error. "inference" goes between folded and unfolded BatchNorm. Give one, or a list.
+        partial: Between networks that differ, carries what pairs. The result says what is left, and how they differ.
     """
-    from arctext.learned import port as porting
+    from arctext.loading.porting import own_checkpoint
+    from arctext.porting.port import port_in_place, port_state
 
-    if not (is_name(source) or is_name(target)):
-        given: dict[str, Any] = {"input_size": input_size, "kwargs": kwargs, "training": training}
-        return porting.port(source, target, example, **given, ignore=ignore)  # type: ignore[arg-type]
-
-    from arctext.loading.porting import check_loaded, open_sides, own_checkpoint
-
-    sides: list[Any] = [checked_name(side) if is_name(side) else side for side in (source, target)]
-    options = options_for(example, input_size, kwargs, training=training)
-    with loading(*filter(is_name, sides)):  # type: ignore[arg-type]
-        (giving, taking), arguments, unloaded = open_sides(sides[0], sides[1], options, fetches=True)
-        check_loaded(sides[0], giving, unloaded, replace(options, report=warnings.warn))
+    def ported(job: Job) -> Ported:
         if not is_name(target):
-            return porting.port_between(giving, taking, arguments, training, ignore)
-        state, report = porting.port_state(
-            giving, taking, own_checkpoint(sides[0], giving), arguments, training, ignore
-        )
-        return replace(report, state=state)
+            return port_in_place(job)
+        return port_state(job, own_checkpoint(checked_name(source), job.source) if is_name(source) else {})
+
+    options = options_for(example, input_size, kwargs, training=training)
+    return _on_both(source, target, options, ported, ignore=ignore, partial=partial, needs_weights=True)
+
+
+def compare(
+    source: nn.Module | StrPath,
+    target: nn.Module | StrPath,
+    example: Any = None,
+    *,
+    input_size: InputSize | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    training: bool = False,
+    ignore: str | Iterable[str] = (),
+    own_weights: bool = False,
+) -> Comparison:
+    """Finds where the values of two models first part. The result is true if they do, and prints as a report.
+
+    Both run with the source's weights, and are left as they were.
+
+    Args:
+        source, target: Torch modules or names.
+        example, input_size, kwargs: As for `describe`. The models run on an example's own values, and otherwise on
+            random ones.
+        training: Takes in the auxiliary heads.
+        ignore: "eps" and "classes", as for `port`.
+        own_weights: Each model keeps its own weights, as for a model and its export.
+    """
+    from arctext.porting import comparing
+
+    options = options_for(example, input_size, kwargs, training=training)
+    work = functools.partial(comparing.compare, own_weights=own_weights, has_example=options.arguments is not None)
+    return _on_both(
+        source, target, options, work, ignore=ignore, partial=True, needs_weights=own_weights, of_target=own_weights
+    )
+
+
+def _on_both(
+    source: nn.Module | StrPath,
+    target: nn.Module | StrPath,
+    options: Options,
+    work: Callable[[Job], Result],
+    *,
+    ignore: str | Iterable[str],
+    partial: bool,
+    needs_weights: bool,
+    of_target: bool = False,
+) -> Result:
+    from arctext.loading.porting import check_loaded, open_sides
+    from arctext.loading.script.confinement import confined
+    from arctext.porting.port import Job, ignored
+
+    words = ignored(ignore)
+    sides: list[Any] = [checked_name(side) if is_name(side) else side for side in (source, target)]
+    names = [side for side in sides if isinstance(side, str)]
+    with loading(*names):
+        both = replace(options, pretrained=True), replace(options, pretrained=of_target)
+        models, calls, unloaded = open_sides((sides[0], sides[1]), both)
+        for place in range(needs_weights + of_target):
+            check_loaded(sides[place], models[place], unloaded[place], replace(options, report=warnings.warn))
+        job = Job(*models, calls, options.training, words, partial)
+        return confined(lambda: work(job)) if any(map(is_model, names)) else work(job)
 
 
 def part(
@@ -167,7 +226,6 @@ def part(
         modules: The modules' paths, as a list or joined by commas: "backbone,rpn.head".
         example, input_size, kwargs, training: As for `describe`, for the whole model.
     """
-    from arctext.loading.network import is_model
     from arctext.loading.script.leftovers import has_patches
     from arctext.pytorch import parts
 

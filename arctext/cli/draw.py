@@ -40,7 +40,7 @@ def command(
             raise ArcTextError(f"{network} holds {len(rows)} cells, and a picture shows one")
         picture = draw(source.cell(rows[0]), path)
     elif second:
-        picture = draw(compared(network, second, options, ignore), path, units=units)
+        picture = draw(compared(network, second, (options, options), ignore), path, units=units)
     else:
         check_options_apply(options, network)
         picture = draw(open_network(network, options).architecture, path, units=units)

@@ -77,12 +77,9 @@ def load_weights(path: StrPath, *, input_size: InputSize | None = None) -> dict[
     return slots.load_weights(path)
 
 
-def check_onnx_name(path: StrPath, source: StrPath | None = None) -> None:
-    """`source` is the name of the network that will be written there."""
+def check_onnx_name(path: StrPath) -> None:
     if not is_onnx_file(path):
         raise ArcTextError(f"cannot tell a format from {path}: the name must end in .onnx")
-    if source and os.path.exists(path) and os.path.exists(source) and os.path.samefile(source, path):
-        raise ArcTextError(f"{path} is the file to read, which would be lost: write to another file")
 
 
 def export(arch: Architecture, path: StrPath, weights: Mapping[str, Tensor] | StrPath | None = None) -> None:

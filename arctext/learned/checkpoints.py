@@ -124,8 +124,12 @@ def _tensors(value: Any, name: str, levels: int, seen: set[int]) -> Iterator[tup
             yield from _tensors(item, f"{name}.{key}" if name else str(key), levels - 1, seen)
 
 
+def is_checkpoint_name(path: StrPath) -> bool:
+    return Path(path).suffix.lower() in (".safetensors", *TORCH_SUFFIXES)
+
+
 def check_checkpoint_name(path: StrPath) -> None:
-    if Path(path).suffix.lower() not in (".safetensors", *TORCH_SUFFIXES):
+    if not is_checkpoint_name(path):
         raise ArcTextError(f"cannot tell a format from {path}: the name must end in .safetensors, .pt or .pth")
 
 

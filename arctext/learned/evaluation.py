@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
-from arctext.learned.expressions import FoldedBias, FoldedWeight, Held, Reshaped, Strided, Taken, Weight
+from arctext.learned.expressions import Affine, FoldedBias, FoldedWeight, Held, Reshaped, Strided, Taken, Weight
 
 Values = Callable[[Tensor], Tensor]  # for a model's tensor, the values that stand for it
 
@@ -23,6 +23,9 @@ def evaluate(weight: Weight, values: Values = Tensor.detach) -> Tensor:
             return source.index_select(weight.axis, torch.tensor(weight.positions, device=source.device))
         case Strided():
             return _strided(evaluate(weight.source, values).contiguous(), weight).reshape(weight.shape)
+        case Affine():
+            source = evaluate(weight.source, values)
+            return source.to(torch.promote_types(source.dtype, torch.float32)) * weight.factor + weight.offset
         case FoldedWeight():
             source = evaluate(weight.source, values)
             factor = _factor(weight.norm, weight.eps, values).view(-1, *(1,) * (source.dim() - weight.axis - 1))
@@ -52,6 +55,8 @@ def assign(weight: Weight, value: Tensor, values: Values = Tensor.detach) -> Non
             source = evaluate(weight.source, values).contiguous()
             (part := _strided(source, weight)).copy_(value.reshape(part.shape))
             assign(weight.source, source, values)
+        case Affine():
+            assign(weight.source, (value.double() - weight.offset) / weight.factor, values)
         case FoldedWeight():
             _fill(weight.norm, {"weight": 1.0, "running_var": 1 - weight.eps}, values)
             assign(weight.source, value, values)

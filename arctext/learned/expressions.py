@@ -60,7 +60,16 @@ class FoldedBias:
     eps: float
 
 
-Weight = Held | Reshaped | Taken | Strided | FoldedWeight | FoldedBias
+@dataclass(frozen=True, eq=False, slots=True)
+class Affine:
+    """The source times a factor, plus an offset, as for a norm that scales by 1 + w."""
+
+    source: "Weight"
+    factor: float
+    offset: float
+
+
+Weight = Held | Reshaped | Taken | Strided | Affine | FoldedWeight | FoldedBias
 
 
 def held_tensors(weight: Weight) -> list[Any]:

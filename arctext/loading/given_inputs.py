@@ -1,10 +1,8 @@
 """Describes a model on the inputs that `--input` names."""
 
 import ast
-import inspect
 import itertools
 import re
-from contextlib import suppress
 from dataclasses import replace
 
 import torch
@@ -16,6 +14,7 @@ from arctext.pytorch.capture.arguments import Arguments, placeholder
 from arctext.pytorch.capture.describe import capture
 from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.parts import part
+from arctext.pytorch.signatures import forward_parameters
 
 _WANTS_INTEGERS = re.compile(r"describe (embedding|one_hot|gather|index_select|__getitem__)|\bInt\b|int64|[Ll]ong")
 _MOST_UNTYPED = 5  # inputs whose dtypes are tried in every combination
@@ -64,14 +63,6 @@ def _described(model: nn.Module, inputs: tuple[InputSpec, ...], options: Options
     positional = tuple(value for spec, value in zip(inputs, values) if not spec.name)
     named = {spec.name: value for spec, value in zip(inputs, values) if spec.name}
     return replace(with_arguments(model, Arguments(positional, named), options), inputs=inputs)
-
-
-def forward_parameters(model: nn.Module) -> list[inspect.Parameter]:
-    while isinstance(model, nn.DataParallel):
-        model = model.module
-    with suppress(TypeError, ValueError):  # TorchScript has no signature, and is refused later
-        return list(inspect.signature(model.forward).parameters.values())
-    return []
 
 
 def _check_names(model: nn.Module, inputs: tuple[InputSpec, ...]) -> None:

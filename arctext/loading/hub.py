@@ -14,7 +14,7 @@ from torch import nn
 
 from arctext import limits
 from arctext.collector import heavy_imports
-from arctext.errors import ArcTextError
+from arctext.errors import ArcTextError, suggestion
 from arctext.extras import needs_extra
 from arctext.files import read_text
 from arctext.loading.hub_names import Place, one_line, place_of
@@ -36,7 +36,7 @@ def hub_model(
         import transformers
 
     place = place_of(name)
-    with _quietly(transformers):
+    with quietly(transformers):
         with heavy_imports():  # transformers imports a model's code on first use
             config, settings = _configuration(transformers, place)
             kind = _model_class(transformers, config, place)
@@ -61,7 +61,7 @@ def _untie_head(model: Any) -> None:
 
 
 @contextmanager
-def _quietly(transformers: Any) -> Iterator[None]:
+def quietly(transformers: Any) -> Iterator[None]:
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:
@@ -106,6 +106,8 @@ def _plain_configuration(folder: str) -> Iterator[str]:
 
 def _model_class(transformers: Any, config: Any, place: Place) -> Any:
     """The class that the weights were saved from, or else the model without a head."""
+    if place.model_class:
+        return _named_class(transformers, config, place.model_class)
     for saved in config.architectures or ():
         kind = getattr(transformers, _RENAMED.get(saved, saved), None) if isinstance(saved, str) else None
         if isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel):
@@ -115,6 +117,18 @@ def _model_class(transformers: Any, config: Any, place: Place) -> Any:
     if config.architectures:
         raise ArcTextError(f"{place} is a {config.architectures[0]!s:.80}, which transformers does not have")
     return transformers.AutoModel
+
+
+def _named_class(transformers: Any, config: Any, name: str) -> Any:
+    kind = getattr(transformers, name, None)
+    if not isinstance(kind, type) or not (
+        issubclass(kind, transformers.PreTrainedModel) or name.startswith("AutoModel")
+    ):
+        raise ArcTextError(f"transformers has no model called {name}{suggestion(name, dir(transformers))}")
+    wanted = getattr(kind, "config_class", None)
+    if wanted and not isinstance(config, wanted):
+        raise ArcTextError(f"{name} takes a {wanted.__name__}, but the model has a {type(config).__name__}")
+    return kind
 
 
 def _from_configuration(kind: Any, config: Any) -> nn.Module:

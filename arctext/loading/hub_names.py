@@ -16,6 +16,7 @@ class Place(NamedTuple):
     path: str  # a folder or a repository
     revision: str | None = None
     subfolder: str = ""
+    model_class: str | None = None  # where the user names one
 
     def __str__(self) -> str:
         return f"hf:{self.name}"
@@ -41,9 +42,12 @@ class Place(NamedTuple):
 
 
 def place_of(name: str) -> Place:
-    """A folder, or `owner/model`, which `/subfolder` and `@revision` may follow in either order."""
+    """A folder, or `owner/model`, which `/subfolder` and `@revision` may follow in either order. Then `:Class`."""
     if os.path.exists(name):
         return Place(name, name)
+    home, _, model_class = name.rpartition(":")
+    if home and model_class.isidentifier():
+        return place_of(home)._replace(name=name, model_class=model_class)
     match = _NAME.fullmatch(name)
     is_below_a_folder = name.count("/") > 1 and os.path.isdir(name.partition("/")[0])
     if name.startswith((".", "/")) or is_below_a_folder:

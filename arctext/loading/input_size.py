@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from arctext.errors import ArcTextError, MisfitError, UnsupportedError
-from arctext.loading.given_inputs import forward_parameters, with_arguments, with_inputs
+from arctext.loading.given_inputs import with_arguments, with_inputs
 from arctext.loading.likely_inputs import choices_for, layers_inputs
 from arctext.loading.request import InputNeededError, InputSpec, Network, Options
 from arctext.loading.script.ledger import ledger
@@ -22,6 +22,7 @@ from arctext.ops import BATCH
 from arctext.pytorch.capture.arguments import Arguments
 from arctext.pytorch.capture.locate import ModelError
 from arctext.pytorch.capture.sequences import BatchAxisError
+from arctext.pytorch.signatures import forward_parameters
 
 Inputs = tuple[InputSpec, ...]
 

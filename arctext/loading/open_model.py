@@ -20,7 +20,7 @@ from torch import nn
 
 from arctext.errors import ArcTextError, MisfitError, UnsupportedError, suggestion
 from arctext.files import files_read, note_read
-from arctext.loading.given_inputs import forward_parameters, with_arguments, with_inputs
+from arctext.loading.given_inputs import with_arguments, with_inputs
 from arctext.loading.hub import hub_model
 from arctext.loading.hub_inputs import at_one_length, task_inputs, with_values
 from arctext.loading.input_size import InputSearch
@@ -43,6 +43,7 @@ from arctext.pytorch.capture.locate import ModelError, model_error
 from arctext.pytorch.capture.modes import inner_network
 from arctext.pytorch.capture.sequences import BatchAxisError
 from arctext.pytorch.parts import largest_part
+from arctext.pytorch.signatures import forward_parameters
 
 _ALWAYS_KNOWN = {"nn": nn, "SimpleNamespace": SimpleNamespace}
 
@@ -68,7 +69,7 @@ def open_model(home: str, expression: str | None, options: Options) -> Network:
             return network
         with _running(f"making {typed}"):
             model, size = zoo_model(home.lower(), expression or "", options.initialised and not options.overwritten)
-        if not (options.inputs or options.arguments):
+        if not (options.inputs or options.arguments or options.arguments_for):
             options.report(f"input: {InputSpec(size)}, from {home.lower()}'s configuration of the model")
         for setting in options.settings:
             _apply(model, setting)
@@ -81,7 +82,7 @@ def _strings_in(expression: str) -> list[str]:
 
 def _open_hub_model(name: str, typed: str, options: Options) -> Network:
     with _running(f"making {typed}"):
-        model = hub_model(os.path.expanduser(name), options.initialised, options.pretrained)
+        model = hub_model(os.path.expanduser(name), options.initialised, options.pretrained, options.report)
     for path in files_read():
         if path.name == "config.json":  # the weights beside it are read by native code
             note_read(*path.parent.glob("*.safetensors"))
@@ -89,7 +90,7 @@ def _open_hub_model(name: str, typed: str, options: Options) -> Network:
         _apply(model, setting)
     search = InputSearch(model, None, ast.Pass(), typed, options)
     search.required = []  # a transformers model takes any of its inputs
-    if options.arguments:
+    if options.arguments or options.arguments_for:
         return _described(search, ())
     network = _described(search, options.inputs) if options.inputs else _on_task_inputs(search)
     if not (options.initialised and network.arguments) or options.part:
@@ -166,6 +167,8 @@ def _has_the_same_text(network: Network, options: Options) -> bool:
 def _described(search: InputSearch, inputs: tuple[InputSpec, ...]) -> Network:
     """Adds to an error what the user can do about it."""
     model = search.model
+    if search.options.arguments_for:
+        return with_arguments(model, search.options.arguments_for(model), search.options)
     if search.options.arguments:
         return with_arguments(model, search.options.arguments, search.options)
     if inputs and len(inputs) < len(search.required):

@@ -76,6 +76,7 @@ class Options:
     one_size: bool = False  # the command cannot work on named sizes, which then take their stated values
     pretrained: bool = False  # a hub's model needs its published weights
     arguments: Arguments | None = None  # an example from Python, in place of `inputs`
+    arguments_for: Callable[[nn.Module], Arguments] | None = None  # makes them once the model is there
     with_mask: bool = True  # a hub's model takes its attention mask
 
     def command(self, typed: str, source: str, inputs: Sequence[object] = ()) -> str:

@@ -141,7 +141,7 @@ def test_a_diff_is_empty_only_for_equal_texts_and_accounts_for_every_operation()
         a, b = rng.sample(networks, 2)
         found = arctext.diff(a, b)
         assert bool(found) == (a != b)
-        seen = [seen for change in found.changes for seen in change.occurrences]
+        seen = [seen for change in found.spelling or found.changes for seen in change.occurrences]
         for op in ops.CONV, ops.RELU, ops.BATCH_NORM, ops.SUB:
             growth = sum(x.op is op for x in b.nodes) - sum(x.op is op for x in a.nodes)
             signed = [(place, 1) for x in seen for place in x.after] + [(place, -1) for x in seen for place in x.before]

@@ -9,8 +9,8 @@ from torch import nn
 
 import arctext
 from arctext.learned.evaluation import evaluate
-from arctext.learned.pairing import MismatchError
 from arctext.loading.zoos import zoo_model
+from arctext.porting.pairing import MismatchError
 from tests.analysis.models import SIZE, Function, conv, randomised, run
 
 MODELS = """
@@ -121,7 +121,7 @@ def test_another_network_is_refused_and_left_alone():
 
 
 def test_outputs_are_compared_before_anything_changes(monkeypatch):
-    monkeypatch.setattr("arctext.learned.port.evaluate", lambda *args: evaluate(*args).flip(0))
+    monkeypatch.setattr("arctext.porting.filling.evaluate", lambda *args: evaluate(*args).flip(0))
     target = conv()
     before = target.weight.clone()
     with pytest.raises(arctext.ArcTextError, match="outputs differ"):

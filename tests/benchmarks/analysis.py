@@ -18,9 +18,9 @@ import torchinfo
 from torch import nn
 
 import arctext
-from arctext.learned.pairing import MismatchError
 from arctext.learned.slots import learned_tensors
 from arctext.loading.zoos import zoo_model
+from arctext.porting.pairing import MismatchError
 from arctext.pytorch.capture.arguments import example_arguments
 from arctext.pytorch.capture.describe import capture
 from arctext.pytorch.trials import perturbed, random_arguments, relative_error

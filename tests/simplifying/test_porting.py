@@ -15,7 +15,7 @@ from torch import nn
 import arctext
 from arctext.learned.checkpoints import read_checkpoint
 from arctext.learned.matching import find_weights
-from arctext.learned.pairing import MismatchError
+from arctext.porting.pairing import MismatchError
 from tests.analysis.models import randomised, run
 from tests.core.models import Model, conv
 
@@ -121,7 +121,7 @@ def test_a_source_with_more_outputs():
     assert arctext.port(source, target, input_size=IMAGE).unused == ("side.weight", "side.bias")
     assert torch.equal(target[0].weight, source.body.weight)
     source.side = conv(3)
-    with pytest.raises(arctext.ArcTextError, match="outputs 1 and 2 both"):
+    with pytest.raises(arctext.ArcTextError, match="outputs other and pooled both"):
         arctext.port(source, target, input_size=IMAGE)
 
 

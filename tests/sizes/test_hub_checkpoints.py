@@ -177,3 +177,13 @@ def test_a_classifier_read_without_its_head(tmp_path):
     model = hub_model(str(tmp_path), True, True, (notes := []).append)
     torch.testing.assert_close(model(IDS)[0], saved.model(IDS)[0])
     assert len(notes) == 1 and notes[0].endswith("score.weight")
+
+
+def test_the_command_keeps_bfloat16_and_names_an_unused_head(tmp_path):
+    transformers.BertForPreTraining(transformers.BertConfig(**SMALL)).bfloat16().save_pretrained(tmp_path / "bert")
+    configure(tmp_path / "bert", architectures=["BertModel"])
+    name, output = f"hf:{tmp_path / 'bert'}", tmp_path / "out.safetensors"
+    assert "cls.predictions" in run("port", name, name, "--input", "6:int64", "-o", output).stderr
+    stored, written = load_file(tmp_path / "bert" / "model.safetensors"), load_file(output)
+    expected = {key.removeprefix("bert."): x for key, x in stored.items() if key.startswith("bert.")}
+    torch.testing.assert_close(written, expected, rtol=0, atol=0)

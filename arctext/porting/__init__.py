@@ -1,0 +1,1 @@
+"""Carries weights between two implementations of a network, and finds where two implementations part."""

@@ -1,0 +1,149 @@
+"""The sizes at which two models are compared, beyond the first.
+
+A window, a table's end or a branch shows only past some length. A description at a named size tells where: its
+conditions have the branches, and its arithmetic on positions has the windows.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from torch import Tensor, nn
+
+from arctext.analysis.fixing import fixed
+from arctext.analysis.telling_sizes import LONG, LONGEST, SHORT, numbers_beside_positions
+from arctext.architecture import Architecture
+from arctext.errors import ArcTextError, LimitError, MisfitError
+from arctext.learned.captured import Captured
+from arctext.porting.calls import Calls, Path
+from arctext.pytorch.capture.arguments import Arguments, batch_axis, named_axes, with_named_axes
+from arctext.pytorch.capture.describe import capture
+from arctext.pytorch.capture.locate import ModelError
+from arctext.pytorch.capture.state import ModelState
+from arctext.pytorch.trials import random_arguments, run
+
+Sizes = dict[str, int]
+
+_LADDER = (1, 2, 100, 520, 1100, 2100, 4200, 8400, 33_000)  # for a model that has no text at a named size
+_MOST_SIZES = 16  # for one name
+_MOST_NAMED_TEXTS = 4
+_NAMES = "LTUVW"
+
+
+class UnknownAtSizeError(ArcTextError):
+    """A model takes a size, and cannot be described there."""
+
+
+def with_named_lengths(calls: Calls) -> Calls:
+    """Names the length of tokens and masks, since a model that takes them is meant for other lengths too."""
+    if calls.source.named_sizes():
+        return calls
+    lengths = [x.shape[1] for x in calls.source.tensors() if _is_tokens(x)]
+    names = dict(zip(dict.fromkeys(lengths), _NAMES))
+
+    def named(tensor: Tensor, path: Path) -> Tensor:
+        if tensor.dim() < 2 or batch_axis(tensor) != 0 or tensor.shape[1] not in names:
+            return tensor
+        return with_named_axes(tensor, {1: names[tensor.shape[1]]}) if tensor.dim() < 4 else tensor
+
+    return calls.with_source(calls.source.replace_tensors(named))
+
+
+def _is_tokens(tensor: Tensor) -> bool:
+    return tensor.dim() == 2 and not tensor.is_floating_point() and batch_axis(tensor) == 0
+
+
+def sequence_names(arguments: Arguments) -> set[str]:
+    """The named sizes that stand alone in their tensors, unlike an image's sides."""
+    every = [set(named_axes(x).values()) for x in arguments.tensors()]
+    return set().union(*every).difference(*[names for names in every if len(names) > 1])
+
+
+def small_sizes(arguments: Arguments, arch: Architecture) -> Sizes:
+    """Values for a text's named sizes: short sequences, and any other size as the text states it."""
+    return arch.sizes_near(dict.fromkeys(sequence_names(arguments) & arch.sizes.keys(), SHORT))
+
+
+class Describer:
+    """Describes one model at any sizes. A text with named sizes serves for all at which it holds."""
+
+    def __init__(self, model: nn.Module, arguments: Arguments, training: bool) -> None:
+        self.model, self.arguments, self.training = model, arguments, training
+        self.named: list[Captured] = []
+        self._attempts = 0
+
+    def plainly(self, sizes: Sizes) -> Captured:
+        return self._capture(sizes, keep_names=False)
+
+    def _capture(self, sizes: Sizes, keep_names: bool) -> Captured:
+        args, kwargs = self.arguments.at_sizes(self.arguments.named_sizes() | sizes, keep_names)
+        return capture(self.model, args, kwargs=kwargs, training=self.training)
+
+    def learn(self, sizes: Sizes) -> None:
+        """Describes the model with named sizes, on the path that it takes at these."""
+        if self._attempts < _MOST_NAMED_TEXTS and self.arguments.named_sizes():
+            self._attempts += 1
+            with suppress(ArcTextError):
+                self.named.append(self._capture(sizes, keep_names=True))
+
+    def at(self, sizes: Sizes) -> Captured | None:
+        """None if the model does not take these sizes."""
+        if known := self._from_named(sizes):
+            return known
+        if self.named and min(sizes.values()) > 1:
+            self.learn(sizes)
+            if known := self._from_named(sizes):
+                return known
+        try:
+            return self.plainly(sizes)
+        except (ModelError, MisfitError):
+            return None
+        except ArcTextError as error:
+            if not isinstance(error, LimitError) and self._fails_at(sizes):
+                return None
+            raise UnknownAtSizeError(str(error)) from None
+
+    def _fails_at(self, sizes: Sizes) -> bool:
+        arguments = self.arguments.at_sizes(self.arguments.named_sizes() | sizes, keep_names=False)
+        try:
+            run(self.model, random_arguments(arguments, ModelState(self.model).float_dtype, batch=1), self.training)
+        except ModelError:
+            return True
+        return False
+
+    def _from_named(self, sizes: Sizes) -> Captured | None:
+        for arch, weights in self.named:
+            with suppress(ArcTextError, KeyError):
+                return Captured(fixed(arch, {name: sizes[name] for name in arch.sizes}, weights), weights)
+        return None
+
+
+def sizes_to_try(
+    describers: tuple[Describer, Describer], name: str, base: Sizes, given: int
+) -> Iterator[tuple[int, bool]]:
+    """Values for one name, each with whether a text points to it. Describing at one may bring up more."""
+    tried = {base[name]}
+    while len(tried) <= _MOST_SIZES:
+        texts = [x.architecture for describer in describers for x in describer.named]
+        windows = [number + 2 for arch in texts for number in numbers_beside_positions(arch)]
+        pointed = {size for arch in texts for size in _around_conditions(arch, name)} | {max(windows, default=given)}
+        others = {LONG} if all(x.named for x in describers) else set(_LADDER)
+        if name not in sequence_names(describers[0].arguments):
+            others = {2 * base[name]}
+        waiting = sorted(size for size in (pointed | others | {given}) - tried if 0 < size <= LONGEST)
+        if not waiting:
+            return
+        tried.add(waiting[0])
+        yield waiting[0], waiting[0] in pointed
+
+
+def _around_conditions(arch: Architecture, name: str) -> Iterator[int]:
+    """Both sides of each condition, and a little further, since two paths often meet where they part."""
+    for condition in arch.conditions:
+        if found := re.fullmatch(rf"{name}(<=|>=|!=)(\d+)", condition):
+            relation, number = found[1], int(found[2])
+            further = [number + number // 8 + 2] if number > SHORT else []
+            yield from {"<=": [number, number + 1, *further], ">=": [number - 1, number], "!=": [number]}[relation]
+        elif re.search(rf"\b{name}\b", condition):
+            yield arch.sizes[name] + 1
+            yield from (int(number) + 1 for number in re.findall(r"\d{2,}", condition))
