@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from arctext.architecture import Architecture, parse
 from arctext.errors import ArcTextError, LimitError, ParseError, UnsupportedError
 from arctext.formats.model_files import load, load_weights
-from arctext.notebook import show_pictures
+from arctext.presentation.notebook import show_pictures
 
 if TYPE_CHECKING:
     from arctext import cells, mining, testing

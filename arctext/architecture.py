@@ -17,7 +17,6 @@ from arctext.canon.number import number
 from arctext.collector import collector_paused
 from arctext.errors import ArcTextError
 from arctext.files import StrPath, read_text, write_text
-from arctext.graph.formulas import formulas_in
 from arctext.graph.node import Origin
 from arctext.graph.op import is_statistic
 from arctext.graph.rewrite import Weights, rewrite
@@ -25,6 +24,7 @@ from arctext.graph.shapes import at_batch, check_writable
 from arctext.ops import OUTPUT, PARAMETER, Node, make, topological
 from arctext.ops.endpoints import check_table_sizes
 from arctext.rules.exact import EXACT
+from arctext.sizes.formulas import formulas_in
 from arctext.text.write import unit_body, write
 
 if TYPE_CHECKING:
@@ -203,6 +203,13 @@ class Architecture:
         if self.fixed_arguments:
             beside["fixed_arguments"] = dict(self.fixed_arguments)
         return Architecture.from_canonical, (self.text,), beside or None
+
+
+def check_architecture(value: object, function: str) -> None:
+    if not isinstance(value, Architecture):
+        raise ArcTextError(
+            f"{function} takes an Architecture, not {type(value).__name__}; describe, parse and load make one"
+        )
 
 
 def _domain_of(inputs: list[Node]) -> Any:

@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     import networkx as nx
     from torch import Tensor, nn
 
-    from arctext.analysis.blocks import Tree
-    from arctext.analysis.diff import Diff, Substance
-    from arctext.analysis.picture import Picture
-    from arctext.analysis.summary import Summary
     from arctext.cells import Cell
+    from arctext.diffing.diff import Diff, Substance
+    from arctext.presentation.picture import Picture
+    from arctext.presentation.summary import Summary
+    from arctext.stages.blocks import Tree
 
     Weights = Mapping[str, Tensor] | StrPath | None
 
@@ -77,7 +77,7 @@ def diff(first: Architecture | StrPath, second: Architecture | StrPath, ignore: 
             "inference" overlooks spelling, and all that only training notices. "eps", "size"
             and "classes" overlook epsilons, the input's size and the last layer's width.
     """
-    from arctext.analysis import diff as diffing
+    from arctext.diffing import diff as diffing
 
     if is_name(first) or is_name(second):
         ignore = diffing.ignored_words(ignore, diffing.IGNORABLE)
@@ -92,7 +92,7 @@ def _settle_by_running(first: Architecture, second: Architecture, ignored: Colle
 
 
 def _pair(first: Architecture | StrPath, second: Architecture | StrPath, one_size: bool) -> list[Architecture]:
-    from arctext.analysis.graphs import check_architecture
+    from arctext.architecture import check_architecture
 
     names, options = [checked_name(side) for side in (first, second) if is_name(side)], options_for(one_size=one_size)
     with loading(*names):
@@ -116,7 +116,7 @@ def summary(
         depth: For blocks, 1 shows the stages, 2 their blocks and 3 all layers. For modules, it is how many names of a
             path count.
     """
-    from arctext.analysis import summary as summarising
+    from arctext.presentation import summary as summarising
 
     if is_name(arch):
         with opened(arch, options_for()) as network:
@@ -134,7 +134,7 @@ def draw(
         path: A .svg, .png, .html or .dot file, to which the picture is also saved.
         units: Gives every unit a box, and shows no blocks.
     """
-    from arctext.analysis import draw as drawing
+    from arctext.presentation import draw as drawing
 
     with protecting(subject):
         return drawing.draw(architecture_of(subject) if is_name(subject) else subject, path, units=units)  # type: ignore[arg-type]
@@ -172,7 +172,7 @@ def blocks(arch: Architecture | StrPath) -> Tree:
         arch: An Architecture, or a name as `describe` takes it. The blocks are found in its graph alone. Module
             names, where it has them, only label the blocks.
     """
-    from arctext.analysis import blocks as finding
+    from arctext.stages import blocks as finding
 
     return finding.blocks(architecture_of(arch))
 
@@ -207,7 +207,7 @@ def resize(
         classes: The last layer's new width.
         guess: Where the text does not tell what another size would do, takes the guess that the refusal names.
     """
-    from arctext.analysis import resize as resizing
+    from arctext.editing import resize as resizing
 
     if is_name(arch) and isinstance(input_size, Sequence) and is_model(checked_name(arch)):
         arch, input_size = architecture_of(arch, input_size=input_size), None

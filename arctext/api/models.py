@@ -77,7 +77,7 @@ def weights(
         simplify: Gives the weights for `arctext.simplify(arch)`.
         inference: Gives the weights for `arctext.simplify(arch, inference=True)`.
     """
-    from arctext.learned import extraction
+    from arctext.pytorch import extraction
 
     if not is_name(model):
         given: dict[str, Any] = {"input_size": input_size, "kwargs": kwargs, "training": training}

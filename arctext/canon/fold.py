@@ -9,10 +9,10 @@
 
 from dataclasses import dataclass, field
 
-from arctext.graph.formulas import is_named
 from arctext.graph.shapes import batch_first
 from arctext.ops import ADD, BATCH_NORM, CONCAT, CONV, DROPOUT, INPUT, LINEAR, OUTPUT, PARAMETER, RESHAPE, Node
 from arctext.ops.pooling import as_pool
+from arctext.sizes.formulas import is_named
 
 CONV_UNIT, POOL_UNIT, FULL_UNIT, MF_UNIT = "ConvArcUnit", "PoolArcUnit", "FullArcUnit", "MFArcUnit"
 NULL, DIRECT, ADDITION, CONCATENATION, OPERANDS = "Null", "Direct", "Addition", "Concatenation", "Operands"

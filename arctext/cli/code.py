@@ -27,9 +27,9 @@ def command(
     network: str, by_blocks: bool, checkpoint: str | None, options: Options, output: str | None, force: bool
 ) -> None:
     """Write a standalone PyTorch file for a network."""
-    from arctext.analysis.blocks import blocks
     from arctext.pytorch.codegen.by_blocks import BlockProgram, code
     from arctext.pytorch.codegen.program import HEADER
+    from arctext.stages.blocks import blocks
 
     check_options_apply(options, network)
     if output and os.path.isfile(output) and not force:

@@ -283,8 +283,8 @@ def motifs(
     corpus: Corpus, chosen: Command, metric: str | None, holdout: bool, output: str | None, **search: Any
 ) -> None:
     """Find the sub-networks that many networks share, whatever their sizes: first blocks, then others."""
-    from arctext.analysis.picture import format_of
     from arctext.mining.reports import motif_picture, motif_rows
+    from arctext.presentation.picture import format_of
 
     if holdout and not metric:
         raise click.UsageError("--holdout needs --metric")

@@ -18,7 +18,7 @@ def command(network: str, options: Options, output: str | None, check: str | Non
     if output or is_model(check):
         raise click.UsageError("--check takes a .arc file, and does not go with -o")
 
-    from arctext.analysis.diff import diff
+    from arctext.diffing.diff import diff
 
     stored, current = open_pair(check, network, options)
     if found := diff(stored.architecture, current.architecture):

@@ -12,7 +12,7 @@ from arctext.loading.network import open_network, open_pair
 from arctext.loading.request import Options
 
 if TYPE_CHECKING:
-    from arctext.analysis.diff import Diff
+    from arctext.diffing.diff import Diff
     from arctext.porting.comparing import Comparison
 
 ignore_option = click.option(
@@ -24,8 +24,8 @@ ignore_option = click.option(
 
 
 def compared(first: str, second: str, options: tuple[Options, Options], ignore: tuple[str, ...]) -> "Diff":
-    from arctext.analysis.diff import SIMPLIFYING
     from arctext.api.architectures import diff
+    from arctext.diffing.diff import SIMPLIFYING
 
     if first == second == "-":
         raise click.UsageError("only one network can come from stdin")

@@ -25,8 +25,8 @@ def command(
     options: Options,
 ) -> None:
     """Draw a network, a cell, or the diff of two networks."""
-    from arctext.analysis.draw import draw
-    from arctext.analysis.picture import format_of
+    from arctext.presentation.draw import draw
+    from arctext.presentation.picture import format_of
 
     if path := None if output == "-" else output:
         format_of(path)

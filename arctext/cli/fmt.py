@@ -42,7 +42,7 @@ def command(
 
 
 def _resized(network: str, options: Options, classes: int | None, guess: bool) -> Architecture:
-    from arctext.analysis.resize import resize
+    from arctext.editing.resize import resize
 
     if is_model(network) or is_model_file(network) or not options.inputs:  # a model is described at the size itself
         return resize(open_network(network, options).architecture, classes=classes)

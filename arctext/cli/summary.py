@@ -27,7 +27,7 @@ def command(
     output: str | None,
 ) -> None:
     """Print the stages and layers, with their sizes, parameters and MACs."""
-    from arctext.analysis.summary import summary
+    from arctext.presentation.summary import summary
 
     if as_json + as_csv + as_markdown > 1:
         raise click.UsageError("choose one of --json, --csv and --markdown")

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from arctext.analysis.outputs import namesakes, output_name, output_paths
 from arctext.collector import collector_paused
+from arctext.diffing.outputs import namesakes, output_name, output_paths
 from arctext.equivalence.ends import OutputPairs, ending_in, output_choices, results, without_heads
 from arctext.equivalence.preparation import NORMS_APART, ONE_EPS, ONE_WAY_TO_HOLD, UNTIED
 from arctext.equivalence.regions import Setting

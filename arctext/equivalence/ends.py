@@ -4,12 +4,12 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice, permutations
 from typing import NamedTuple
 
-from arctext.analysis.graphs import classifiers
-from arctext.analysis.outputs import namesakes
 from arctext.architecture import Architecture
+from arctext.diffing.outputs import namesakes
 from arctext.equivalence.steps import outputs_fit
 from arctext.learned.captured import Captured
 from arctext.ops import OUTPUT, Node, forms, make
+from arctext.ops.queries import classifiers
 from arctext.rules.apply import copied
 
 _MOST_CHOICES = 24

@@ -3,10 +3,10 @@
 import math
 
 from arctext import ops
-from arctext.analysis.graphs import reading_input
 from arctext.graph.rewrite import Builder, Replacements, RuleSet
-from arctext.learned.expressions import Affine, Reshaped, Strided, Weight
+from arctext.graph.weight_expressions import Affine, Reshaped, Strided, Weight
 from arctext.ops import Node
+from arctext.ops.queries import reading_input
 from arctext.rules.strided import unmoved, view_through
 
 _LEARNED = (ops.PARAMETER, ops.STATISTIC)

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from arctext import ops
-from arctext.analysis.diff import Substance
 from arctext.architecture import Architecture
+from arctext.diffing.diff import Substance
 from arctext.equivalence.deciding import Decision, Question, compared, spellings_of_norms
 from arctext.equivalence.ends import End, pair_inputs
 from arctext.equivalence.preparation import ONE_WAY_TO_HOLD

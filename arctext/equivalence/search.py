@@ -18,7 +18,7 @@ from arctext.equivalence.proofs import Freedom, Prover
 from arctext.equivalence.regions import UNLIKE, Disagreement, Region, Setting
 from arctext.equivalence.sides import Side, is_layer, is_source, signature
 from arctext.equivalence.steps import Match, match_attentions, match_layers, match_outputs, match_tensors
-from arctext.learned.expressions import held_tensors
+from arctext.graph.weight_expressions import held_tensors
 from arctext.ops import Node
 
 _MOST_CANDIDATES = 8

@@ -12,7 +12,7 @@ from arctext import ops
 from arctext.architecture import Architecture
 from arctext.graph.fields import FLOAT32_MAX
 from arctext.graph.rewrite import Weights
-from arctext.learned.expressions import held_tensors
+from arctext.graph.weight_expressions import held_tensors
 from arctext.ops import Node, fixed_values
 
 _ROLE_NODES = 24  # how far the uses of a layer are followed

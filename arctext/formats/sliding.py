@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext import limits
-from arctext.graph.formulas import is_named
 from arctext.graph.shapes import require
 from arctext.ops.windows import Window, window_counts
+from arctext.sizes.formulas import is_named
 
 
 def same_padding(window: Window, sizes: Sequence[int], extra_first: bool = False) -> Window:

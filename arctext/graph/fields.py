@@ -12,9 +12,9 @@ from typing import Any
 
 from arctext import limits
 from arctext.errors import suggestion
-from arctext.graph.formulas import UNBOUND, Formula
 from arctext.graph.shapes import BATCH, Shape, axis_text, batched
-from arctext.graph.terms import read_terms
+from arctext.sizes.formulas import UNBOUND, Formula
+from arctext.sizes.terms import read_terms
 
 REQUIRED: Any = object()
 FLOAT32_MAX = 3.40282e38

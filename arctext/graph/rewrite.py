@@ -14,7 +14,7 @@ from arctext.graph.node import UNKNOWN, Node, NodeError, make
 from arctext.graph.op import Op
 from arctext.graph.sorting import topological
 
-# For each node that has learned values: by slot, an expression from `arctext.learned.expressions`.
+# For each node that has learned values: by slot, an expression from `arctext.graph.weight_expressions`.
 Weights = dict[Node, dict[str, Any]]
 Replacements = dict[Node, Node]
 Rule = Callable[["Builder", Node], Node | None]

@@ -9,8 +9,8 @@ from functools import lru_cache
 
 from arctext import limits
 from arctext.errors import ShapeError
-from arctext.graph.formulas import Formula, is_named, simplest, value_of
-from arctext.graph.terms import BATCH as BATCH
+from arctext.sizes.formulas import Formula, is_named, simplest, value_of
+from arctext.sizes.terms import BATCH as BATCH
 
 Shape = tuple[int, ...]
 

@@ -9,9 +9,9 @@ from torch import Tensor
 from arctext.architecture import Architecture, parse
 from arctext.errors import ArcTextError
 from arctext.graph.rewrite import Weights
+from arctext.graph.weight_expressions import Held
 from arctext.learned.correspondence import DoubtError, correspond
 from arctext.learned.evaluation import evaluate
-from arctext.learned.expressions import Held
 from arctext.learned.slots import check_fit, slots, text_of, weight_shapes, with_text
 from arctext.ops import Node
 from arctext.rules.exact.channels import follow_channels

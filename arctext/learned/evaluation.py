@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
-from arctext.learned.expressions import Affine, FoldedBias, FoldedWeight, Held, Reshaped, Strided, Taken, Weight
+from arctext.graph.weight_expressions import Affine, FoldedBias, FoldedWeight, Held, Reshaped, Strided, Taken, Weight
 
 Values = Callable[[Tensor], Tensor]  # for a model's tensor, the values that stand for it
 

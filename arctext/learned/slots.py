@@ -11,9 +11,9 @@ from arctext.architecture import Architecture
 from arctext.errors import ArcTextError
 from arctext.files import StrPath, replacing
 from arctext.graph.shapes import size_text
+from arctext.graph.weight_expressions import Weight, held_tensors
 from arctext.learned.captured import Captured
 from arctext.learned.evaluation import evaluate
-from arctext.learned.expressions import Weight, held_tensors
 from arctext.ops import PARAMETER, STATISTIC, Node, Shape
 from arctext.rules.simplifying.pipeline import simplified, simplifying_rules
 

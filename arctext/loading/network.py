@@ -73,7 +73,7 @@ def open_network(source: str, options: Options | None = None) -> Network:
 
 def _at_one_size(network: Network, options: Options) -> Network:
     """A model is described anew, so that its text is the one that numbers in `--input` would give."""
-    from arctext.analysis.fixing import fixed, sizes_text
+    from arctext.editing.specialise import fixed, sizes_text
 
     if not (sizes := network.architecture.sizes):
         options.report("--at does not apply to a network without named sizes; --input 3xHxW names a model's")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from arctext import limits
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError, suggestion
-from arctext.graph.terms import NAME, NAMED_SIZE
+from arctext.sizes.terms import NAME, NAMED_SIZE
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -108,8 +108,8 @@ class Network:
         if self.model is None or self.arguments is None:
             raise ArcTextError("a text holds no weights; name the model that it describes")
 
-        from arctext.learned.extraction import weights
         from arctext.loading.script.confinement import confined
+        from arctext.pytorch.extraction import weights
 
         args, kwargs = self.arguments
         extract = partial(

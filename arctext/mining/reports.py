@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from arctext.analysis.picture import Picture, dag_picture
 from arctext.files import StrPath, check_output
 from arctext.mining.corpus import Corpus
 from arctext.mining.motif import occurrences
 from arctext.mining.motif_search import Finding, find_motifs, finding
+from arctext.presentation.picture import Picture, dag_picture
 
 
 def motif_rows(

@@ -72,7 +72,7 @@ def _source(name: str, shape: Callable[[Attrs], Shape] = _declared_size, **field
     return Op(name, shape, fields, (0, 0), declared_dtype, SIZED, repeatable=False)
 
 
-# `holds` is the conditions on the named sizes, which `arctext.graph.conditions` reads and writes.
+# `holds` is the conditions on the named sizes, which `arctext.sizes.conditions` reads and writes.
 INPUT = _source("Input", at=Field(forms.read_path, forms.path_text, (0,)), dtype=DTYPE, holds=Field(str, str, ""))
 PARAMETER = _source("Parameter", _learned_size)
 STATISTIC = _source("Statistic", _learned_size)

@@ -7,7 +7,6 @@ from functools import reduce
 from arctext import limits
 from arctext.errors import ShapeError
 from arctext.graph.fields import choice, integer, integers, number
-from arctext.graph.formulas import is_named, simplest, surely_equal
 from arctext.graph.node import Node
 from arctext.graph.op import MANY, Attrs, Channels, Op, any_dtype
 from arctext.graph.shapes import (
@@ -21,8 +20,9 @@ from arctext.graph.shapes import (
     size_text,
     with_axis,
 )
-from arctext.graph.spans import count, span
 from arctext.ops.endpoints import SIZED, check_representable
+from arctext.sizes.formulas import is_named, simplest, surely_equal
+from arctext.sizes.spans import count, span
 
 # Reshape, Permute and Expand
 

@@ -4,7 +4,6 @@ import operator
 from typing import Any
 
 from arctext.graph.fields import flag, integer, integers, number
-from arctext.graph.formulas import is_named
 from arctext.graph.node import Node
 from arctext.graph.op import BOOL, FLOAT, INT, Attrs, Op, alike, numeric, passes
 from arctext.graph.shapes import Shape, check_axes, check_fixed, require
@@ -18,6 +17,7 @@ from arctext.ops.windows import (
     window_counts,
     window_of,
 )
+from arctext.sizes.formulas import is_named
 
 # Reductions keep their axes, at size 1.
 

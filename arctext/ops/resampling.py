@@ -4,10 +4,10 @@ import math
 from dataclasses import replace
 
 from arctext.graph.fields import Field, choice, flag, integers_text, read_number, split_parts
-from arctext.graph.formulas import Formula
 from arctext.graph.op import Attrs, Op
 from arctext.graph.shapes import Shape, check_fixed, require
 from arctext.ops.windows import WINDOW_FIELDS, window_counts, window_of
+from arctext.sizes.formulas import Formula
 
 EXACT_DENOMINATOR = 2**16  # a float holds a size times such a fraction without rounding
 _COUNTS = {"counts": lambda size: size[2:]}

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from arctext.errors import ShapeError
 from arctext.graph.fields import Field, integers_text, read_integers
-from arctext.graph.formulas import is_named
 from arctext.graph.op import Attrs
 from arctext.graph.shapes import Shape, check_fixed, require, size_text
+from arctext.sizes.formulas import is_named
 
 Sizes = tuple[int, ...]
 

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Container
 
 from arctext import ops
-from arctext.analysis.graphs import reading_input
 from arctext.ops import Node, topological
+from arctext.ops.queries import reading_input
 from arctext.porting.fingerprints import Fingerprint, Trace, fingerprint
 from arctext.pytorch.capture.table_steps import TableStep
 from arctext.rules.strided import MOVEMENT, unmoved

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from arctext import ops
-from arctext.analysis.diff import Diff
-from arctext.analysis.fixing import sizes_text
-from arctext.analysis.wording import Place, place_of
+from arctext.diffing.diff import Diff
+from arctext.diffing.wording import Place, place_of
+from arctext.editing.specialise import sizes_text
 from arctext.equivalence.search import Difference
 from arctext.learned.evaluation import evaluate
 from arctext.ops import Node

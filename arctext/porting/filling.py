@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from arctext.graph.weight_expressions import Weight, held_tensors
 from arctext.learned.checkpoints import State
 from arctext.learned.evaluation import Values, assign, evaluate
-from arctext.learned.expressions import Weight, held_tensors
 from arctext.learned.matching import COUNTER
 from arctext.porting.transfers import Transfer
 from arctext.pytorch.capture.aliases import storage_groups

@@ -10,9 +10,9 @@ from contextlib import suppress
 
 from torch import Tensor, nn
 
-from arctext.analysis.fixing import fixed
-from arctext.analysis.telling_sizes import LONG, LONGEST, SHORT, numbers_beside_positions
 from arctext.architecture import Architecture
+from arctext.diffing.telling_sizes import LONG, LONGEST, SHORT, numbers_beside_positions
+from arctext.editing.specialise import fixed
 from arctext.errors import ArcTextError, LimitError, MisfitError
 from arctext.learned.captured import Captured
 from arctext.porting.calls import Calls, Path

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from arctext.learned.expressions import Affine, FoldedBias, FoldedWeight, Held, Reshaped, Strided, Taken, Weight
+from arctext.graph.weight_expressions import Affine, FoldedBias, FoldedWeight, Held, Reshaped, Strided, Taken, Weight
 from arctext.porting.transfers import Transfer
 
 

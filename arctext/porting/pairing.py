@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from torch import nn
 
-from arctext.analysis.diff import Diff, changes_between
-from arctext.analysis.fixing import sizes_text
-from arctext.analysis.telling_sizes import SHORT
+from arctext.diffing.diff import Diff, changes_between
+from arctext.diffing.telling_sizes import SHORT
+from arctext.editing.specialise import sizes_text
 from arctext.equivalence.deciding import Decision, Question, decide
 from arctext.equivalence.respelling import substance_of
 from arctext.equivalence.search import Rotations

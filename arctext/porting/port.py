@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from arctext.analysis.diff import ignored_words
+from arctext.diffing.diff import ignored_words
 from arctext.errors import ArcTextError
 from arctext.learned.checkpoints import State
 from arctext.learned.slots import slot_weights, text_of, with_text

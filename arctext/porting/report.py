@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from arctext.analysis.diff import Diff
-from arctext.analysis.fixing import sizes_text
-from arctext.analysis.labels import module_name
-from arctext.analysis.outputs import namesakes, output_name, output_paths
+from arctext.diffing.diff import Diff
+from arctext.diffing.outputs import namesakes, output_name, output_paths
+from arctext.editing.specialise import sizes_text
 from arctext.equivalence.ends import results
 from arctext.equivalence.regions import Region
 from arctext.learned.checkpoints import State
@@ -15,6 +14,7 @@ from arctext.ops import Node
 from arctext.porting.mapping import Derivation
 from arctext.porting.pairing import AtSize, Pairing
 from arctext.rules.strided import MOVEMENT
+from arctext.text.labels import module_name
 
 _MOST_OPERATIONS = 6
 

@@ -7,7 +7,7 @@ from arctext.equivalence.deciding import Decision
 from arctext.equivalence.search import Match
 from arctext.equivalence.steps import mixes_channels
 from arctext.graph.rewrite import Weights
-from arctext.learned.expressions import Reshaped, Taken, Weight, held_tensors
+from arctext.graph.weight_expressions import Reshaped, Taken, Weight, held_tensors
 from arctext.learned.slots import slots
 from arctext.ops import Node
 

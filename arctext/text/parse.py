@@ -13,19 +13,19 @@ from arctext import limits
 from arctext.canon.fold import ADDITION, CONCATENATION, DIRECT, FULL_UNIT, MF_UNIT, NULL, OPERANDS
 from arctext.errors import ParseError, ShapeError, suggestion
 from arctext.graph.fields import is_null, read_integer, read_integers
-from arctext.graph.formulas import Formula, formulas_in, is_named, mapped
 from arctext.graph.node import UNKNOWN, NodeError, Origin
 from arctext.graph.shapes import batch_first, require, size_text
 from arctext.graph.sorting import find_cycle, topological
-from arctext.graph.terms import named, names_in
 from arctext.ops import ADD, BATCH, CONCAT, INPUT, OUTPUT, PARAMETER, RESHAPE, Node, Shape, make
 from arctext.ops.windows import window_of
+from arctext.sizes.formulas import Formula, formulas_in, is_named, mapped
+from arctext.sizes.terms import named, names_in
 from arctext.text.read import OWN_FIELDS, Body, FieldError, read_body, read_field, split_fields
 from arctext.text.syntax import unit_lines
 from arctext.text.write import mf_in_size
 
 if TYPE_CHECKING:
-    from arctext.graph.conditions import Conditions
+    from arctext.sizes.conditions import Conditions
 
 _own_field = re.compile(rf";\s*((?ai:{'|'.join(OWN_FIELDS)}))\s*:([^;]*)")
 
@@ -102,7 +102,7 @@ class Reader:
         if not formulas and not stated:
             return None
 
-        from arctext.graph.conditions import stated_conditions  # not at the top: it needs NumPy
+        from arctext.sizes.conditions import stated_conditions  # not at the top: it needs NumPy
 
         names = [str(size) for size in formulas if size.terms == named(str(size))]
         texts = [text for line in stated for text in line.body.steps[0][1]["holds"].split(",")]

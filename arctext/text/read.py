@@ -17,10 +17,10 @@ from arctext.graph.fields import (
     round_number,
     split_parts,
 )
-from arctext.graph.formulas import is_named
 from arctext.graph.op import Attrs
 from arctext.graph.shapes import batch_first
 from arctext.ops import AVG_POOL, BATCH, BATCH_NORM, CONV, DROPOUT, LINEAR, MAX_POOL, OPS, OUTPUT, PARAMETER, Op, Shape
+from arctext.sizes.formulas import is_named
 from arctext.text.layout import ACTIVATION_PREFIX, BASIC_FIELDS, NORM_PREFIX, unit_kind
 
 Step = tuple[Op, Attrs]

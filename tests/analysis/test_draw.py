@@ -8,7 +8,7 @@ from PIL import Image
 from torch import nn
 
 import arctext
-from arctext.analysis.picture import MOST_BOXES, dag_picture
+from arctext.presentation.picture import MOST_BOXES, dag_picture
 from tests.analysis.models import Function, conv, described, run, zoo
 
 AWKWARD = ["</svg><script>alert(1)</script>", 'a"] b [c="\\', "\\N \\G \\l", "&lt; &#60; &x;", "{{}} ]]> -->", "<b>"]

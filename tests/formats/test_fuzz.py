@@ -1,4 +1,4 @@
-"""Damaged files give results or clear errors. `python -m tests.benchmarks.fuzz` tries many more."""
+"""Damaged files give results or clear errors. `python -m benchmarks.fuzz` tries many more."""
 
 import random
 import runpy

@@ -1,4 +1,4 @@
-"""Resizing, against onnxruntime. `python -m tests.benchmarks.formats resize` tries every pair of small sizes."""
+"""Resizing, against onnxruntime. `python -m benchmarks.formats resize` tries every pair of small sizes."""
 
 import random
 

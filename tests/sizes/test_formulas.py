@@ -6,9 +6,9 @@ import random
 
 import pytest
 
-from arctext.graph.conditions import Conditions, read_condition
-from arctext.graph.formulas import RELATIONS, Condition, terms_of
-from arctext.graph.terms import evaluate, named, read_terms, terms_text
+from arctext.sizes.conditions import Conditions, read_condition
+from arctext.sizes.formulas import RELATIONS, Condition, terms_of
+from arctext.sizes.terms import evaluate, named, read_terms, terms_text
 
 
 def expression(rng, names, depth):

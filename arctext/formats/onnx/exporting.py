@@ -15,12 +15,12 @@ from arctext.errors import ArcTextError, ShapeError, UnsupportedError
 from arctext.files import StrPath, replacing
 from arctext.formats.onnx import export_layers, export_movement, export_resize, export_values  # noqa: F401
 from arctext.formats.onnx.writer import OPSET, PRODUCER, TYPES, WRITERS, Writer, is_fixed
-from arctext.graph.conditions import PROVING, Conditions
-from arctext.graph.formulas import UndecidedError, formulas_in
 from arctext.graph.shapes import BATCH, axis_text
 from arctext.learned.slots import check_fit, weight_shapes
 from arctext.ops import INPUT, OUTPUT, Node, Op
 from arctext.pytorch.build import build
+from arctext.sizes.conditions import PROVING, Conditions
+from arctext.sizes.formulas import UndecidedError, formulas_in
 
 Bytes = bytes | memoryview
 

@@ -10,8 +10,8 @@ from arctext import ops
 from arctext.formats.onnx.export_layers import attended
 from arctext.formats.onnx.export_resize import TORCH_MODES, resize_node, sides_of
 from arctext.formats.onnx.writer import Writer
-from arctext.graph.formulas import value_of
 from arctext.ops import INT, Node, Op
+from arctext.sizes.formulas import value_of
 
 
 def _attention(w: Writer, node: Node, *operands: str) -> str:

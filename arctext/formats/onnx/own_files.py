@@ -17,8 +17,8 @@ from arctext.formats.onnx.protos import array_of
 from arctext.formats.onnx.writer import OPSET, WRITERS
 from arctext.formats.recording import tensor_of
 from arctext.graph.rewrite import Weights
+from arctext.graph.weight_expressions import Held
 from arctext.learned.captured import Captured
-from arctext.learned.expressions import Held
 from arctext.learned.slots import slots, weight_shapes
 from arctext.ops import Op
 

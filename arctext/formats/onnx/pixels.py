@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext import limits
-from arctext.graph.formulas import is_named, surely_at_least, surely_equal, value_of
 from arctext.graph.shapes import is_one, require
+from arctext.sizes.formulas import is_named, surely_at_least, surely_equal, value_of
 
 _TIE = 1e-6  # onnxruntime takes a point this near to the middle of two pixels to lie on it
 _PROBED_SIZE = 2**12  # the rounding of a constant ratio repeats at each power of two, so this stands for any size

@@ -16,9 +16,9 @@ from arctext import limits
 from arctext.formats.onnx.pixels import Side, points, runtime_count, runtime_pixels, same_pixels, scale_of, within
 from arctext.formats.onnx.table import Context, axis_in, reads
 from arctext.formats.recording import is_live
-from arctext.graph.formulas import is_named, surely_at_least, surely_equal
 from arctext.graph.shapes import batched, require
 from arctext.ops.resampling import EXACT_DENOMINATOR
+from arctext.sizes.formulas import is_named, surely_at_least, surely_equal
 
 _LINEAR = {3: "linear", 4: "bilinear", 5: "trilinear"}
 _CENTRED = ("half_pixel", "pytorch_half_pixel")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import onnx
 import torch
 
-from arctext.analysis.fixing import fixed
+from arctext.editing.specialise import fixed
 from arctext.errors import ArcTextError, UnsupportedError
 from arctext.files import StrPath
 from arctext.formats.declared import Declared, Dims, GivenSize, by_input, completed

@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from arctext.graph.formulas import Domain, Formula, terms_of
 from arctext.graph.shapes import BATCH, batched, require
-from arctext.graph.terms import Quotient, Terms, named
 from arctext.ops import BOOL, FLOAT, INT, Node, Op
+from arctext.sizes.formulas import Domain, Formula, terms_of
+from arctext.sizes.terms import Quotient, Terms, named
 
 Function = TypeVar("Function", bound=Callable[..., str])
 

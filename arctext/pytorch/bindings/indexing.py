@@ -9,9 +9,7 @@ from torch import Tensor
 
 from arctext import ops
 from arctext.errors import UnsupportedError
-from arctext.graph.formulas import Formula
 from arctext.graph.shapes import batched, check_fixed, is_one, require
-from arctext.graph.spans import count, part, span
 from arctext.ops import BOOL, INT, Node, Op, Shape
 from arctext.pytorch.bindings.arithmetic import masked_fill, promoted
 from arctext.pytorch.bindings.movement import permute, reshape, sliced
@@ -19,6 +17,8 @@ from arctext.pytorch.bindings.registry import axis_of, bind, binds, one_of
 from arctext.pytorch.capture.dtypes import dtype_of
 from arctext.pytorch.capture.traced import Link
 from arctext.pytorch.capture.tracer import Tracer
+from arctext.sizes.formulas import Formula
+from arctext.sizes.spans import count, part, span
 
 _MASKS = (torch.bool, torch.uint8)
 

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from arctext import limits, ops
 from arctext.errors import ShapeError, UnsupportedError
-from arctext.graph.formulas import Formula, is_named, terms_of, whole
 from arctext.graph.shapes import (
     at_batch,
     batched,
@@ -23,14 +22,15 @@ from arctext.graph.shapes import (
     size_text,
     with_axis,
 )
-from arctext.graph.spans import span
-from arctext.graph.terms import exact_quotient
 from arctext.ops import BATCH
 from arctext.ops.movement import pad_attrs, slice_attrs
 from arctext.pytorch.bindings.arithmetic import promoted
 from arctext.pytorch.bindings.registry import BINDINGS, Binding, axis_of, bind, binds, names_batch, one_of, unpacked
 from arctext.pytorch.capture.traced import Sharing, Traced
 from arctext.pytorch.capture.tracer import Tracer
+from arctext.sizes.formulas import Formula, is_named, terms_of, whole
+from arctext.sizes.spans import span
+from arctext.sizes.terms import exact_quotient
 
 
 def _left_over(total: Any, known: Any) -> int:

@@ -10,7 +10,6 @@ from torch.nn import functional as F
 
 from arctext import ops
 from arctext.errors import ShapeError
-from arctext.graph.formulas import is_named, whole
 from arctext.graph.op import Attrs
 from arctext.graph.shapes import require, size_text
 from arctext.ops import Op
@@ -18,6 +17,7 @@ from arctext.ops.pooling import regular_windows
 from arctext.pytorch.bindings.movement import reshape, unsqueeze
 from arctext.pytorch.bindings.registry import bind, per_axis
 from arctext.pytorch.capture.tracer import Tracer
+from arctext.sizes.formulas import is_named, whole
 
 
 def window(axes: int, kernel: Any, stride: Any, padding: Any, dilation: Any = 1) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch.nn import functional as F
 
-from arctext.graph.formulas import whole
 from arctext.graph.shapes import batched
+from arctext.sizes.formulas import whole
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

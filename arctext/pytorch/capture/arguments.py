@@ -13,12 +13,12 @@ import torch
 from arctext import limits
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError, UnsupportedError
-from arctext.graph.formulas import Formula
 from arctext.graph.shapes import at_batch, batched, has_batch
-from arctext.graph.terms import NAME, NAMED_SIZE
 from arctext.ops import BATCH, BOOL, INT, forms
 from arctext.ops.forms import Key
 from arctext.pytorch.capture.batch_size import WatchedSize
+from arctext.sizes.formulas import Formula
+from arctext.sizes.terms import NAME, NAMED_SIZE
 
 Tensor = torch.Tensor
 InputSize = Sequence[int | str] | Sequence[Sequence[int | str]]

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from arctext.graph.formulas import is_named, value_of
 from arctext.graph.shapes import BATCH, Shape, at_batch, batched
+from arctext.sizes.formulas import is_named, value_of
 
 _NOT_A_MODEL = ("arctext.", "torch.")
 # These do nothing to a batch size that a `WatchedSize` would miss, so they are spared the time of a replay.

@@ -19,13 +19,13 @@ from torch.utils.checkpoint import CheckpointFunction
 
 from arctext import ops
 from arctext.errors import UnsupportedError
-from arctext.graph.formulas import is_named
 from arctext.graph.shapes import at_batch
 from arctext.pytorch.capture.batch_size import without_watching
 from arctext.pytorch.capture.gradients import gradient_only
 from arctext.pytorch.capture.locate import is_users
 from arctext.pytorch.capture.traced import Traced
 from arctext.pytorch.capture.tracer import Tracer
+from arctext.sizes.formulas import is_named
 
 Function = Any  # a subclass of torch.autograd.Function
 

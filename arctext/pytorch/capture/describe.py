@@ -16,7 +16,6 @@ import arctext.pytorch.bindings.all  # noqa: F401
 from arctext.architecture import Architecture
 from arctext.collector import collector_paused
 from arctext.errors import ArcTextError, MisfitError, ShapeError, UnsupportedError
-from arctext.graph.formulas import USUAL_SIDE
 from arctext.graph.node import NodeError
 from arctext.learned.captured import Captured
 from arctext.ops import BATCH, CONSTANT, INPUT, OUTPUT, RESHAPE, Node, forms, make, topological
@@ -36,6 +35,7 @@ from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.capture.stochastic_depth import recognising_stochastic_depth
 from arctext.pytorch.capture.traced import Contents
 from arctext.pytorch.capture.tracer import Tracer
+from arctext.sizes.formulas import USUAL_SIDE
 
 # Describing borrows the model and a few global names, so only one thread does it at a time.
 BORROWING = threading.RLock()

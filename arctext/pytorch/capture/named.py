@@ -9,9 +9,6 @@ import torch
 
 from arctext import ops
 from arctext.errors import ArcTextError, MisfitError, UnsupportedError
-from arctext.graph.conditions import Conditions
-from arctext.graph.formulas import Condition, Formula, mapped
-from arctext.graph.terms import named, names_in
 from arctext.ops import FLOAT, Node, Op, Shape
 from arctext.pytorch.bindings.registry import BINDINGS
 from arctext.pytorch.capture.arguments import named_axes
@@ -21,6 +18,9 @@ from arctext.pytorch.capture.numbers import Real, Symbolic
 from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.capture.tracer import Tracer
 from arctext.pytorch.capture.type_questions import answering_type_questions
+from arctext.sizes.conditions import Conditions
+from arctext.sizes.formulas import Condition, Formula, mapped
+from arctext.sizes.terms import named, names_in
 
 Result = TypeVar("Result")
 

@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 
-from arctext.graph.conditions import RECORDING
-from arctext.graph.formulas import Condition, Formula, terms_of, value_of
-from arctext.graph.terms import BATCH, Terms, add, exact_quotient
 from arctext.pytorch.capture.messages import is_writing_a_message
+from arctext.sizes.conditions import RECORDING
+from arctext.sizes.formulas import Condition, Formula, terms_of, value_of
+from arctext.sizes.terms import BATCH, Terms, add, exact_quotient
 
 _EXACT_DENOMINATOR = 2**16  # a float holds a size times such a fraction without rounding
 _NEAR_THE_BATCH = 1024  # 1e9 lies 1,781 from a multiple

@@ -14,7 +14,7 @@ from arctext.graph.node import UNKNOWN, Origin, check_weights
 from arctext.graph.op import Attrs, is_statistic
 from arctext.graph.rewrite import Weights
 from arctext.graph.shapes import Shape, has_batch
-from arctext.learned.expressions import Held
+from arctext.graph.weight_expressions import Held
 from arctext.ops import (
     BATCH,
     BOOL,

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from arctext.graph.formulas import Formula
 from arctext.pytorch.bindings.registry import BINDINGS, METADATA
 from arctext.pytorch.capture.batch_size import WatchedSize, plain_size
 from arctext.pytorch.capture.traced import SIZE_READERS, Traced
+from arctext.sizes.formulas import Formula
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any], bool, Any]  # function, arguments, whether gradients were on, result
 

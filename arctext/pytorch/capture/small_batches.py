@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from arctext.errors import ArcTextError, UnsupportedError
+from arctext.graph.weight_expressions import held_tensors
 from arctext.learned.captured import Captured
-from arctext.learned.expressions import held_tensors
 from arctext.learned.slots import held_weights, learned_tensors
 from arctext.ops import BATCH
 from arctext.pytorch.build import build, build_without_weights

@@ -9,7 +9,6 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from arctext.errors import ArcTextError, UnsupportedError
-from arctext.graph.formulas import is_named, mapped, value_of
 from arctext.graph.node import NodeError
 from arctext.graph.op import Attrs
 from arctext.ops import (
@@ -30,6 +29,7 @@ from arctext.ops import (
 )
 from arctext.ops.movement import slice_ranges
 from arctext.pytorch.capture.batch_size import BatchWatch, is_models
+from arctext.sizes.formulas import is_named, mapped, value_of
 
 # When a result shares its operand's memory. A write to one that is "unknown" makes the other unknown too.
 Sharing = Literal["always", "if viewable", "if contiguous", "unknown"]

@@ -7,9 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 from arctext import ops
-from arctext.analysis.blocks import Block, Stage, blocks, every_stage
-from arctext.analysis.graphs import check_architecture
-from arctext.architecture import Architecture
+from arctext.architecture import Architecture, check_architecture
 from arctext.collector import collector_paused
 from arctext.errors import ArcTextError
 from arctext.ops import Node
@@ -20,6 +18,7 @@ from arctext.pytorch.codegen.initial import dependent_values
 from arctext.pytorch.codegen.program import FlatWriter, file_source, module_source
 from arctext.pytorch.codegen.site import formula_source
 from arctext.pytorch.codegen.wrapping import laid_out
+from arctext.stages.blocks import Block, Stage, blocks, every_stage
 
 Value = TypeVar("Value")
 _FAMILIES_TRIED = 8

@@ -11,8 +11,6 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
 from arctext import ops
-from arctext.analysis.blocks import Stage
-from arctext.analysis.labels import shape_text
 from arctext.graph.shapes import Shape, batched
 from arctext.ops import BATCH, Node
 from arctext.pytorch.codegen.drafts import Draft, Statement
@@ -21,6 +19,8 @@ from arctext.pytorch.codegen.parameters import Column, Signature
 from arctext.pytorch.codegen.program import LIKE
 from arctext.pytorch.codegen.templates import SIZE, WIDTH
 from arctext.pytorch.codegen.wrapping import laid_out
+from arctext.stages.blocks import Stage
+from arctext.text.labels import shape_text
 
 Lines = Sequence[str]
 Form = tuple[str, str, str]

@@ -7,12 +7,12 @@ from itertools import chain, count, groupby, pairwise
 from typing import NamedTuple
 
 from arctext import ops
-from arctext.analysis.blocks import Block, Stage
-from arctext.analysis.flow import Flow
 from arctext.ops import Node
 from arctext.pytorch.codegen.layer_names import Roles
 from arctext.pytorch.codegen.precision import Precision
 from arctext.pytorch.codegen.templates import OWN, Code, Template, template
+from arctext.stages.blocks import Block, Stage
+from arctext.stages.flow import Flow
 
 _NAME = re.compile(r'(?<=self\.)\w+|(?<=\(")\w+')  # of an attribute or a buffer
 _REUSED = 16  # among more variables, the search for a free one does not start from the first

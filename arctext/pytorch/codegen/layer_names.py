@@ -1,10 +1,10 @@
 """Names for a block's layers and tensors, by the role that each has."""
 
 from arctext import ops
-from arctext.analysis.flow import NORMS, Flow
-from arctext.analysis.graphs import is_depthwise
-from arctext.analysis.steps import MOVEMENT
 from arctext.ops import Node
+from arctext.ops.queries import is_depthwise
+from arctext.stages.flow import NORMS, Flow
+from arctext.stages.steps import MOVEMENT
 
 _SHORTCUT_NODES = 4
 _STEMS = {ops.LINEAR: "fc", ops.CONV_TRANSPOSE: "upconv", ops.DROPOUT: "drop", **dict.fromkeys(NORMS, "norm")}

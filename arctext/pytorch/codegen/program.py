@@ -9,17 +9,17 @@ from importlib.resources import files
 from typing import Any
 
 from arctext import limits
-from arctext.analysis.labels import shape_text
 from arctext.architecture import Architecture
-from arctext.graph.formulas import Formula
 from arctext.graph.shapes import batched
-from arctext.graph.terms import NAME
 from arctext.ops import BATCH, INPUT, OUTPUT, Node, forms
 from arctext.pytorch.codegen import write_elementwise, write_endpoints, write_layers, write_movement, write_reductions  # noqa: F401
 from arctext.pytorch.codegen.initial import dependent_values
 from arctext.pytorch.codegen.precision import Precision
 from arctext.pytorch.codegen.site import formula_source, literal
 from arctext.pytorch.codegen.wrapping import WIDTH, laid_out
+from arctext.sizes.formulas import Formula
+from arctext.sizes.terms import NAME
+from arctext.text.labels import shape_text
 
 HEADER = '"""The network whose ArcText hash is '
 LIKE = 'self.register_buffer("like", torch.empty(0), persistent=False)  # follows dtype and device'

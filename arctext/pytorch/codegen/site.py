@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from arctext.graph.fields import FLOAT32_MAX
-from arctext.graph.formulas import Formula
 from arctext.graph.shapes import batched
-from arctext.graph.terms import NAME, terms_text
 from arctext.ops import ADD, BATCH, BATCH_NORM, BOOL, CONV, CONV_TRANSPOSE, FLOAT, INT, LINEAR, Node, Op
+from arctext.sizes.formulas import Formula
+from arctext.sizes.terms import NAME, terms_text
 
 DTYPES = {FLOAT: "self.like.dtype", INT: "torch.int64", BOOL: "torch.bool"}
 _TAKEN = re.compile(r"F|OWN|TABLE\d+")  # names in capitals that generated code has for itself

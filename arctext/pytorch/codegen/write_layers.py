@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from arctext import ops
-from arctext.graph.formulas import is_named
 from arctext.graph.shapes import is_free
 from arctext.ops.layers import state_sizes
 from arctext.ops.pooling import torch_pool_window
@@ -12,6 +11,7 @@ from arctext.ops.windows import Window, symmetric_window, window_of
 from arctext.pytorch.codegen.site import Site, call, compact, literal, writes
 from arctext.pytorch.codegen.write_movement import padded
 from arctext.pytorch.spellings import RESIZE_MODES
+from arctext.sizes.formulas import is_named
 
 
 @writes(ops.CONV, ops.CONV_TRANSPOSE)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from arctext import ops
-from arctext.graph.formulas import surely_at_least
 from arctext.graph.shapes import Shape
 from arctext.ops.movement import pad_amounts, slice_ranges
 from arctext.pytorch.codegen.site import Site, call, literal, typed, writes
+from arctext.sizes.formulas import surely_at_least
 
 
 def _kept(site: Site, shape: Shape) -> list[tuple[Any, ...]]:

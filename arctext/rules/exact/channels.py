@@ -5,7 +5,7 @@ from collections import defaultdict
 from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder, Replacements, Weights
 from arctext.graph.shapes import batched
-from arctext.learned.expressions import Taken
+from arctext.graph.weight_expressions import Taken
 from arctext.ops import CONCAT, CONSTANT
 from arctext.ops.endpoints import fill_of
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from arctext import ops
 from arctext.errors import ShapeError
-from arctext.graph.conditions import PROVING, RECORDING, SETTLED, Conditions
-from arctext.graph.formulas import UndecidedError, is_named, terms_of
 from arctext.graph.node import Node, NodeError, make
 from arctext.graph.rewrite import Builder, Rule, RuleSet, Weights, rewrite
 from arctext.graph.shapes import batched, require, size_text
 from arctext.ops.endpoints import fill_of
 from arctext.rules.exact import EXACT, constants, slicing, windows
+from arctext.sizes.conditions import PROVING, RECORDING, SETTLED, Conditions
+from arctext.sizes.formulas import UndecidedError, is_named, terms_of
 
 # These choose one of the spellings that are equal at one size, and at that size only.
 _FOR_ONE_SIZE = (

@@ -3,7 +3,7 @@
 from arctext.graph.node import Node
 from arctext.graph.op import is_statistic
 from arctext.graph.rewrite import Builder, Replacements
-from arctext.learned.expressions import Reshaped
+from arctext.graph.weight_expressions import Reshaped
 from arctext.ops import PARAMETER, RESHAPE, STATISTIC
 
 

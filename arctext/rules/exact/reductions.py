@@ -1,12 +1,12 @@
 """Reductions."""
 
-from arctext.graph.formulas import surely_at_least
 from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder
 from arctext.ops import PAD, RESHAPE
 from arctext.ops.pooling import as_pool
 from arctext.ops.windows import Sizes
 from arctext.rules.exact.windows import takes_padding
+from arctext.sizes.formulas import surely_at_least
 
 
 def tidy_axes(build: Builder, node: Node) -> Node | None:

@@ -3,8 +3,6 @@
 import itertools
 
 from arctext import limits
-from arctext.graph import spans
-from arctext.graph.formulas import surely_at_least
 from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder
 from arctext.graph.shapes import with_axis
@@ -12,6 +10,8 @@ from arctext.ops import CONCAT, CONSTANT, FLIP, ROLL, SLICE, SLICE_WRITE
 from arctext.ops.endpoints import fill_of
 from arctext.ops.movement import constant_padding, pad_amounts, pad_attrs, slice_attrs, slice_ranges
 from arctext.rules.exact.constants import filled
+from arctext.sizes import spans
+from arctext.sizes.formulas import surely_at_least
 
 
 def merge_slice(build: Builder, node: Node) -> Node | None:

@@ -2,7 +2,6 @@
 
 import math
 
-from arctext.graph.formulas import is_named
 from arctext.graph.node import Node
 from arctext.graph.op import Attrs, Op
 from arctext.graph.rewrite import Builder
@@ -11,6 +10,7 @@ from arctext.ops.endpoints import fill_of
 from arctext.ops.movement import constant_padding, pad_amounts
 from arctext.ops.pooling import reads_input_in_every_window, regular_windows
 from arctext.ops.windows import Sizes, canonical_window, one_channel, overhangs, window_of
+from arctext.sizes.formulas import is_named
 
 
 def tidy_window(build: Builder, node: Node) -> Node | None:

@@ -7,7 +7,7 @@ from arctext import ops
 from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder, Replacements
 from arctext.graph.shapes import has_batch
-from arctext.learned.expressions import Reshaped
+from arctext.graph.weight_expressions import Reshaped
 from arctext.ops import ADD, MEAN, MUL, POW, SUB, VAR
 from arctext.ops.endpoints import fill_of
 from arctext.rules.strided import permute, reshaped, unmoved

@@ -11,7 +11,7 @@ from arctext.errors import ShapeError
 from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder, Replacements
 from arctext.graph.sorting import topological
-from arctext.learned.expressions import Strided, Taken
+from arctext.graph.weight_expressions import Strided, Taken
 from arctext.ops.movement import slice_attrs, slice_ranges
 from arctext.rules.strided import (
     MOVEMENT,

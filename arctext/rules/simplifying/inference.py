@@ -3,7 +3,7 @@
 from arctext import ops
 from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder, Replacements
-from arctext.learned.expressions import FoldedBias, FoldedWeight, Strided
+from arctext.graph.weight_expressions import FoldedBias, FoldedWeight, Strided
 from arctext.ops import forms
 from arctext.rules.exact.constants import filled
 from arctext.rules.simplifying.linear_maps import along_features

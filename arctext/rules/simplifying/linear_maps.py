@@ -8,7 +8,7 @@ from arctext import ops
 from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder, Replacements
 from arctext.graph.shapes import has_batch
-from arctext.learned.expressions import Reshaped, Strided
+from arctext.graph.weight_expressions import Reshaped, Strided
 from arctext.ops import fixed_values
 from arctext.rules.simplifying.fused import feature_axis
 from arctext.rules.strided import (

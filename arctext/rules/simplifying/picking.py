@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from arctext import ops
-from arctext.graph.formulas import is_named
 from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder
 from arctext.graph.shapes import BATCH, Shape, has_batch
 from arctext.rules.simplifying.fixed_tensors import values_of
+from arctext.sizes.formulas import is_named
 
 _MOST_STEPS = 12
 _MOST_POSITIONS = 2**20

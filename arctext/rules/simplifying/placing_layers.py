@@ -8,7 +8,7 @@ from arctext import ops
 from arctext.graph.node import Node
 from arctext.graph.op import Op
 from arctext.graph.shapes import Shape, has_batch
-from arctext.learned.expressions import Reshaped, Strided
+from arctext.graph.weight_expressions import Reshaped, Strided
 from arctext.rules.simplifying.arrangement import Arrangement, Part, joined
 from arctext.rules.simplifying.placing_axes import Placing, spelt_operand, tiles, window_over
 from arctext.rules.simplifying.values import Placer, Value, mapped, regrouped

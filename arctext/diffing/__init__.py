@@ -1,0 +1,1 @@
+"""Aligns two graphs, and says how they differ."""

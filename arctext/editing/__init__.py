@@ -1,0 +1,1 @@
+"""Edits, each of which gives another valid network."""

@@ -1,0 +1,47 @@
+"""Questions about a normalised graph that diffing, resizing and porting share."""
+
+from collections.abc import Iterator
+
+from arctext.ops import CONV, CONV_TRANSPOSE, INPUT, LINEAR, Node, Shape
+from arctext.sizes.formulas import mapped, value_of
+
+LAYERS = (CONV, CONV_TRANSPOSE, LINEAR)
+
+
+def is_depthwise(node: Node) -> bool:
+    return node.op is CONV and 1 < node.attrs["groups"] == node.inputs[0].shape[1]
+
+
+def reading_input(nodes: list[Node]) -> set[Node]:
+    """The nodes that depend on an input, unlike parameters, constants and what is computed from them alone."""
+    found: set[Node] = set()
+    for node in nodes:
+        if node.op is INPUT or not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
+
+
+def classifiers(nodes: list[Node]) -> set[Node]:
+    """The convolutions and linear layers that no other follows."""
+    followed: set[Node] = set()
+    for node in reversed(nodes):
+        if node in followed or node.op in LAYERS:
+            followed.update(node.inputs)
+    return {node for node in nodes if node.op in LAYERS and node not in followed}
+
+
+def reshaped_groups(before: Shape, after: Shape) -> Iterator[tuple[slice, slice]]:
+    """The shortest runs of axes, before and after a reshape, that hold the same values."""
+    before, after = mapped(before, value_of), mapped(after, value_of)
+    i = j = 0
+    while i < len(before) and j < len(after):
+        first_i, first_j, left, right = i, j, before[i], after[j]
+        i, j = i + 1, j + 1
+        while left != right:
+            if left < right:
+                left, i = left * before[i], i + 1
+            else:
+                right, j = right * after[j], j + 1
+        yield slice(first_i, i), slice(first_j, j)
+    if i < len(before) or j < len(after):
+        yield slice(i, len(before)), slice(j, len(after))

@@ -1,0 +1,1 @@
+"""The algebra of named sizes: formulas, and the conditions on them."""

@@ -1,0 +1,1 @@
+"""Finds a network's stages and repeated blocks."""
