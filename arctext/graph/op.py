@@ -1,7 +1,7 @@
 """The record that defines an operation. The records themselves are in `arctext.ops`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from arctext.errors import ShapeError
@@ -14,6 +14,36 @@ MANY = 2**31
 Attrs = dict[str, Any]
 DtypeRule = Callable[[Attrs, list[str]], str]
 Channels = Literal["passes", "absorbs"] | None
+
+# What an operation is. Code that treats a kind of operation asks for this, and keeps no list of its own.
+Family = Literal[
+    "source",  # has no operands: an input, a parameter, noise or a fixed value
+    "output",
+    "convolution",  # plain or transposed
+    "linear",
+    "embedding",
+    "recurrent",
+    "norm",  # a normalisation layer. The length of a vector is a reduction
+    "activation",  # may be a unit's act_fun
+    "dropout",
+    "pooling",
+    "reduction",  # shrinks its `axes` to size 1
+    "scan",  # works along one `axis`, as a softmax, a running sum or a ranking does
+    "elementwise",  # arithmetic, logic and functions, in which each position is computed alone
+    "movement",  # puts values at places that its attributes fix, and computes nothing
+    "indexing",  # reads, writes or finds positions that depend on a tensor
+    "product",  # of matrices that it does not own
+    "attention",
+    "resampling",
+    "fourier",
+    "marker",  # stands in a graph only during capture
+]
+# How a movement that needs no copy shows its operand's values.
+View = Literal[
+    "rearranges",  # each of them once
+    "selects",  # some of them, once
+    "repeats",  # each of them, several times
+]
 
 
 def alike(*allowed: str, result: str | None = None) -> DtypeRule:
@@ -48,6 +78,9 @@ class Op:
     fields: dict[str, Field] = field(default_factory=dict)
     operands: tuple[int, int] = (1, 1)  # fewest and most, given weights aside
     dtype: DtypeRule = floating
+    _: KW_ONLY
+    family: Family
+    view: View | None = None  # set if the result is a strided view of the one operand
     # Attributes that the text leaves out because they can be read from out_size.
     implied: dict[str, Callable[[Shape], Any]] = field(default_factory=dict)
     # The learned values by slot name, from the attributes and the first operand's shape. A node owns them,
@@ -60,13 +93,16 @@ class Op:
     # A constant operand gives the same constant as the result: always ("uniform"), or only if it is zero.
     keeps: Literal["zero", "uniform"] | None = None
     commutative: bool = False
-    activation: bool = False  # may be a unit's act_fun
-    pointwise: bool = False
+    pointwise: bool = False  # elementwise, without weights, and on operands of one dtype
     repeatable: bool = True  # False if it draws random numbers or has an identity
+    activation: bool = field(init=False)  # its family is "activation"
+    has_matrix: bool = field(init=False)  # it is a convolution or a linear layer
     defaults: Attrs = field(init=False)
     adjusted: list[tuple[str, Field]] = field(init=False)  # the fields whose values `make` rounds or repeats
 
     def __post_init__(self) -> None:
+        self.activation = self.family == "activation"
+        self.has_matrix = self.family in ("convolution", "linear")
         if self.slots:
             self.fields = {**self.fields, "given_weights": flag()}
         self.defaults = {name: kind.default for name, kind in self.fields.items()}

@@ -1,7 +1,7 @@
 """One record for each operation: its attributes, shape rule, learned values and cost."""
 
 from arctext.graph.node import Node, make
-from arctext.graph.op import BOOL, FLOAT, INT, Op
+from arctext.graph.op import BOOL, FLOAT, INT, Family, Op
 from arctext.graph.shapes import BATCH, Shape
 from arctext.graph.sorting import topological
 from arctext.ops.arithmetic import (
@@ -101,3 +101,8 @@ from arctext.ops.scans import (
 
 # Every operation that a text may hold, by name.
 OPS: dict[str, Op] = {op.name: op for op in (*FUNCTIONS, *globals().values()) if isinstance(op, Op)}
+
+
+def of_family(*families: Family) -> list[Op]:
+    """Every operation of these families, for tables that are keyed by operation."""
+    return [op for op in OPS.values() if op.family in families]

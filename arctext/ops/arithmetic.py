@@ -25,7 +25,16 @@ def _with_scalar(rule: DtypeRule) -> DtypeRule:
 def _associative(name: str, identity: float) -> Op:
     # A scalar is rounded only once all the terms are gathered, so that their grouping cannot show.
     fields = {"scalar": number(identity, rounded=False)} | EXACT_FLAG
-    return Op(name, _broadcast_shape, fields, (1, MANY), _with_scalar(numeric), commutative=True, pointwise=True)
+    return Op(
+        name,
+        _broadcast_shape,
+        fields,
+        (1, MANY),
+        _with_scalar(numeric),
+        family="elementwise",
+        commutative=True,
+        pointwise=True,
+    )
 
 
 ADD = _associative("Add", 0.0)
@@ -41,7 +50,7 @@ def _pair_shape(attrs: Attrs, *shapes: Shape) -> Shape:
 def _pair(name: str, dtype: DtypeRule = numeric, commutative: bool = False) -> Op:
     fields = {"scalar": number(None, -math.inf, math.inf)} | ({} if name in ("And", "Or", "Xor") else EXACT_FLAG)
     rule = _with_scalar(dtype)
-    return Op(name, _pair_shape, fields, (1, 2), rule, commutative=commutative, pointwise=True)
+    return Op(name, _pair_shape, fields, (1, 2), rule, family="elementwise", commutative=commutative, pointwise=True)
 
 
 SUB, POW, FLOOR_DIV, REMAINDER, FMOD = map(_pair, ("Sub", "Pow", "FloorDiv", "Remainder", "Fmod"))
@@ -62,9 +71,9 @@ def _where_dtype(attrs: Attrs, dtypes: list[str]) -> str:
     return any_dtype(attrs, dtypes[1:])
 
 
-WHERE = Op("Where", _broadcast_shape, {}, (3, 3), _where_dtype)
+WHERE = Op("Where", _broadcast_shape, {}, (3, 3), _where_dtype, family="elementwise")
 # These two are defined where their formulas are not: 0 * log(0) is 0, and the loss stops at 100.
-XLOGY = Op("XLogY", _broadcast_shape, {}, (2, 2), pointwise=True)
-BINARY_CROSS_ENTROPY = Op("BinaryCrossEntropy", _broadcast_shape, {}, (2, 2), pointwise=True)
+XLOGY = Op("XLogY", _broadcast_shape, {}, (2, 2), family="elementwise", pointwise=True)
+BINARY_CROSS_ENTROPY = Op("BinaryCrossEntropy", _broadcast_shape, {}, (2, 2), family="elementwise", pointwise=True)
 # The squares of its operands may overflow where it does not.
-HYPOT = Op("Hypot", _broadcast_shape, {}, (2, 2), commutative=True, pointwise=True)
+HYPOT = Op("Hypot", _broadcast_shape, {}, (2, 2), family="elementwise", commutative=True, pointwise=True)

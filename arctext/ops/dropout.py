@@ -14,7 +14,7 @@ def _dropout_shape(attrs: Attrs, shape: Shape) -> Shape:
 
 def _dropping(name: str, *drops: str, **fields: Field) -> Op:
     every = {"rate": number(low=0, high=1), "drops": choice(*drops, default=drops[0]), **fields, "always": flag()}
-    return Op(name, _dropout_shape, every, channels=passes, repeatable=False)
+    return Op(name, _dropout_shape, every, family="dropout", channels=passes, repeatable=False)
 
 
 DROPOUT = _dropping("Dropout", "Values", "Channels", alpha=flag())

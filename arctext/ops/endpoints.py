@@ -69,7 +69,7 @@ def _output_size(attrs: Attrs, *shapes: Shape) -> Shape:
 
 
 def _source(name: str, shape: Callable[[Attrs], Shape] = _declared_size, **fields: Field) -> Op:
-    return Op(name, shape, fields, (0, 0), declared_dtype, SIZED, repeatable=False)
+    return Op(name, shape, fields, (0, 0), declared_dtype, family="source", implied=SIZED, repeatable=False)
 
 
 # `holds` is the conditions on the named sizes, which `arctext.sizes.conditions` reads and writes.
@@ -85,11 +85,17 @@ CONSTANT = Op(
     {"dtype": DTYPE, "values": _VALUES} | EXACT_FLAG,
     (0, 0),
     declared_dtype,
-    SIZED,
+    family="source",
+    implied=SIZED,
 )
-POSITIONS = Op("Positions", _positions_size, {}, (0, 0), lambda attrs, dtypes: INT, SIZED)
+POSITIONS = Op("Positions", _positions_size, {}, (0, 0), lambda attrs, dtypes: INT, family="source", implied=SIZED)
 SIZE = Op(
-    "Size", _number_size, {"value": Field(read_formula, axis_text, named=True)}, (0, 0), lambda attrs, dtypes: INT
+    "Size",
+    _number_size,
+    {"value": Field(read_formula, axis_text, named=True)},
+    (0, 0),
+    lambda attrs, dtypes: INT,
+    family="source",
 )
 OUTPUT = Op(
     "Output",
@@ -97,6 +103,7 @@ OUTPUT = Op(
     {"form": Field(lambda text: forms.form_text(forms.read_form(text)), str, "*")},
     (1, MANY),
     lambda attrs, dtypes: dtypes[0],
+    family="output",
     repeatable=False,
 )
 

@@ -34,6 +34,8 @@ def _signal_shape(attrs: Attrs, real: Shape, imaginary: Shape) -> Shape:
 
 _FIELDS = {"axes": integers(), "norm": choice("Backward", "Ortho", "Forward", default="Backward")}
 
-FFT = Op("FFT", _complex_shape, _FIELDS | {"inverse": flag()}, (2, 2))
-REAL_FFT = Op("RealFFT", _half_spectrum_shape, _FIELDS)
-INVERSE_REAL_FFT = Op("InverseRealFFT", _signal_shape, _FIELDS | {"length": integer(minimum=1)}, (2, 2))
+FFT = Op("FFT", _complex_shape, _FIELDS | {"inverse": flag()}, (2, 2), family="fourier")
+REAL_FFT = Op("RealFFT", _half_spectrum_shape, _FIELDS, family="fourier")
+INVERSE_REAL_FFT = Op(
+    "InverseRealFFT", _signal_shape, _FIELDS | {"length": integer(minimum=1)}, (2, 2), family="fourier"
+)

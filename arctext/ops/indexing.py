@@ -40,16 +40,17 @@ def _scatter_shape(attrs: Attrs, shape: Shape, written: Shape, index: Shape) -> 
 _AXIS = {"axis": integer()}
 _reading, _writing = _values_then_positions(1), _values_then_positions(2)
 
-INDEX = Op("Index", _index_shape, _AXIS, (2, MANY), _reading)
-INDEX_WRITE = Op("IndexWrite", _index_write_shape, _AXIS, (3, MANY), _writing)
-GATHER = Op("Gather", _gather_shape, _AXIS, (2, 2), _reading)
-SCATTER = Op("Scatter", _scatter_shape, _AXIS | {"adds": flag()}, (3, 3), _writing)
+INDEX = Op("Index", _index_shape, _AXIS, (2, MANY), _reading, family="indexing")
+INDEX_WRITE = Op("IndexWrite", _index_write_shape, _AXIS, (3, MANY), _writing, family="indexing")
+GATHER = Op("Gather", _gather_shape, _AXIS, (2, 2), _reading, family="indexing")
+SCATTER = Op("Scatter", _scatter_shape, _AXIS | {"adds": flag()}, (3, 3), _writing, family="indexing")
 SCATTER_REDUCE = Op(
     "ScatterReduce",
     _scatter_shape,
     _AXIS | {"reduce": choice("Sum", "Prod", "Mean", "Max", "Min"), "include_self": flag(True)},
     (3, 3),
     _writing,
+    family="indexing",
 )
 
 
@@ -59,4 +60,6 @@ def _search_shape(attrs: Attrs, boundaries: Shape, values: Shape) -> Shape:
     return values
 
 
-SEARCH_SORTED = Op("SearchSorted", _search_shape, {"right": flag()}, (2, 2), alike(FLOAT, INT, result=INT))
+SEARCH_SORTED = Op(
+    "SearchSorted", _search_shape, {"right": flag()}, (2, 2), alike(FLOAT, INT, result=INT), family="indexing"
+)

@@ -68,6 +68,7 @@ CONV = Op(
     "Conv",
     _conv_shape,
     _CONV_FIELDS | {"pad_value": number(0.0)},
+    family="convolution",
     implied=_CHANNELS,
     slots=_conv_slots,
     macs=_conv_macs,
@@ -77,6 +78,7 @@ CONV_TRANSPOSE = Op(
     "ConvTranspose",
     _transposed_shape,
     _CONV_FIELDS | {"output_padding": Field(read_integers, integers_text, (0,), always_written=True, per_axis=1)},
+    family="convolution",
     implied=_CHANNELS,
     slots=_transposed_slots,
     macs=_conv_macs,
@@ -99,6 +101,7 @@ LINEAR = Op(
     "Linear",
     _linear_shape,
     {"bias_used": flag(True)},
+    family="linear",
     implied=_FEATURES,
     slots=lambda attrs, shape: _with_bias(attrs, (attrs["features"], shape[-1]), attrs["features"]),
     macs=lambda node: math.prod(node.shape) * node.inputs[0].shape[-1],
@@ -108,6 +111,7 @@ EMBEDDING = Op(
     "Embedding",
     _embedding_shape,
     {"entries": integer(minimum=1), "padding_index": integer(None)},
+    family="embedding",
     dtype=alike(INT, result=FLOAT),
     implied=_FEATURES,
     slots=lambda attrs, shape: {"weight": (attrs["entries"], attrs["features"])},
@@ -148,7 +152,16 @@ def _recurrent(name: str, gates: int, states: int, **fields: Field) -> Op:
         return math.prod(node.inputs[0].shape[:2]) * sum(map(math.prod, matrices))
 
     operands = (1 + states, 1 + states)
-    return Op(name, shape, fields | {"bias_used": flag(True)}, operands, implied=_FEATURES, slots=slots, macs=macs)
+    return Op(
+        name,
+        shape,
+        fields | {"bias_used": flag(True)},
+        operands,
+        family="recurrent",
+        implied=_FEATURES,
+        slots=slots,
+        macs=macs,
+    )
 
 
 def _is_same_run(cell: Node, other: Node) -> bool:

@@ -53,13 +53,23 @@ def _expand_shape(attrs: Attrs, shape: Shape) -> Shape:
 RESHAPE = Op(
     "Reshape",
     _reshape_shape,
+    family="movement",
+    view="rearranges",
     dtype=any_dtype,
     implied=SIZED,
     channels=_reshape_channels,
     keeps="uniform",
 )
-PERMUTE = Op("Permute", _permute_shape, {"axes": integers()}, dtype=any_dtype, keeps="uniform")
-EXPAND = Op("Expand", _expand_shape, dtype=any_dtype, implied=SIZED, keeps="uniform")
+PERMUTE = Op(
+    "Permute",
+    _permute_shape,
+    {"axes": integers()},
+    family="movement",
+    view="rearranges",
+    dtype=any_dtype,
+    keeps="uniform",
+)
+EXPAND = Op("Expand", _expand_shape, family="movement", view="repeats", dtype=any_dtype, implied=SIZED, keeps="uniform")
 
 # Slice and SliceWrite
 
@@ -123,11 +133,13 @@ SLICE = Op(
     "Slice",
     _slice_shape,
     _SLICE_FIELDS,
+    family="movement",
+    view="selects",
     dtype=any_dtype,
     channels=spatial_axes_only,
     keeps="uniform",
 )
-SLICE_WRITE = Op("SliceWrite", _slice_write_shape, _SLICE_FIELDS, (2, 2), any_dtype)
+SLICE_WRITE = Op("SliceWrite", _slice_write_shape, _SLICE_FIELDS, (2, 2), any_dtype, family="movement")
 
 # Concat
 
@@ -154,6 +166,7 @@ CONCAT = Op(
     {"axis": integer(1)},
     (1, MANY),
     any_dtype,
+    family="movement",
     channels=lambda node: "passes" if node.attrs["axis"] == 1 else None,
 )
 
@@ -217,6 +230,7 @@ PAD = Op(
         "mode": choice("Constant", "Reflect", "Replicate", "Circular", default="Constant"),
         "value": number(0.0),
     },
+    family="movement",
     dtype=_pad_dtype,
     channels=spatial_axes_only,
 )
@@ -244,11 +258,12 @@ def _windows_shape(attrs: Attrs, shape: Shape) -> Shape:
     return (*with_axis(shape, axis, (shape[axis] - length) // attrs["step"] + 1), length)
 
 
-FLIP = Op("Flip", _flip_shape, {"axes": integers()}, dtype=any_dtype, keeps="uniform")
+FLIP = Op("Flip", _flip_shape, {"axes": integers()}, family="movement", dtype=any_dtype, keeps="uniform")
 ROLL = Op(
     "Roll",
     _roll_shape,
     {"axes": integers(), "shifts": integers(minimum=-limits.AXIS_SIZE, named=True)},
+    family="movement",
     dtype=any_dtype,
     keeps="uniform",
 )
@@ -256,6 +271,7 @@ WINDOWS = Op(
     "Windows",
     _windows_shape,
     {"axis": integer(), "length": integer(minimum=1), "step": integer(minimum=1)},
+    family="movement",
     dtype=any_dtype,
     keeps="uniform",
 )

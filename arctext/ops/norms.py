@@ -63,13 +63,22 @@ BATCH_NORM = Op(
     "BatchNorm",
     _batch_norm_shape,
     _AFFINE | {"statistics": flag(True), "frozen": flag()},
+    family="norm",
     slots=_channel_slots,
     channels=passes,
 )
-INSTANCE_NORM = Op("InstanceNorm", _instance_norm_shape, _AFFINE | {"statistics": flag()}, slots=_channel_slots)
-GROUP_NORM = Op("GroupNorm", _group_norm_shape, {"groups": integer(minimum=1)} | _AFFINE, slots=_channel_slots)
-LAYER_NORM = Op("LayerNorm", _trailing_shape, _TRAILING | _AFFINE, slots=_trailing_slots)
+INSTANCE_NORM = Op(
+    "InstanceNorm", _instance_norm_shape, _AFFINE | {"statistics": flag()}, family="norm", slots=_channel_slots
+)
+GROUP_NORM = Op(
+    "GroupNorm", _group_norm_shape, {"groups": integer(minimum=1)} | _AFFINE, family="norm", slots=_channel_slots
+)
+LAYER_NORM = Op("LayerNorm", _trailing_shape, _TRAILING | _AFFINE, family="norm", slots=_trailing_slots)
 # Without an eps, torch uses the dtype's own.
 RMS_NORM = Op(
-    "RMSNorm", _trailing_shape, _TRAILING | {"eps": number(None, low=0), "scale": flag(True)}, slots=_trailing_slots
+    "RMSNorm",
+    _trailing_shape,
+    _TRAILING | {"eps": number(None, low=0), "scale": flag(True)},
+    family="norm",
+    slots=_trailing_slots,
 )

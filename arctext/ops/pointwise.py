@@ -4,17 +4,17 @@ import math
 from typing import Any
 
 from arctext.graph.fields import EXACT_FLAG, FLOAT32_MAX, Field, choice, number
-from arctext.graph.op import BOOL, FLOAT, Attrs, Op, alike, numeric, passes
+from arctext.graph.op import BOOL, FLOAT, Attrs, Family, Op, alike, numeric, passes
 from arctext.graph.shapes import Shape, require
 from arctext.ops.endpoints import DTYPE, check_representable, declared_dtype
 
 
-def _function(name: str, keeps_zero: bool = False, **record: Any) -> Op:
-    return Op(name, pointwise=True, keeps="zero" if keeps_zero else None, **record)
+def _function(name: str, keeps_zero: bool = False, family: Family = "elementwise", **record: Any) -> Op:
+    return Op(name, family=family, pointwise=True, keeps="zero" if keeps_zero else None, **record)
 
 
 def _activation(name: str, keeps_zero: bool = False, **fields: Field) -> Op:
-    return _function(name, keeps_zero, fields=fields, activation=True, channels=passes)
+    return _function(name, keeps_zero, fields=fields, family="activation", channels=passes)
 
 
 def _finite(default: Any, low: float = -FLOAT32_MAX) -> Field:
@@ -59,14 +59,14 @@ CLAMP = _function(
     "Clamp",
     fields={"min": number(-math.inf), "max": number(math.inf)} | EXACT_FLAG,
     dtype=_clamp_dtype,
-    activation=True,
+    family="activation",
     channels=passes,
 )
 PRELU = Op(
     "PReLU",
     fields={"slopes": choice("One", "Channels", default="One")},
     slots=_prelu_slots,
-    activation=True,
+    family="activation",
     channels=passes,
 )
 
@@ -80,4 +80,4 @@ FUNCTIONS = [
 ]
 NOT = _function("Not", dtype=alike(BOOL))
 CAST = _function("Cast", fields={"dtype": DTYPE}, dtype=declared_dtype)
-DETACH = Op("Detach", keeps="uniform")
+DETACH = Op("Detach", family="elementwise", keeps="uniform")

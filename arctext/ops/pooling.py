@@ -29,7 +29,7 @@ def _reduced_shape(attrs: Attrs, shape: Shape) -> Shape:
 
 def _reduction(name: str, **record: Any) -> Op:
     fields = {"axes": integers(), **record.pop("fields", {})}
-    return Op(name, _reduced_shape, fields, **record)
+    return Op(name, _reduced_shape, fields, family="reduction", **record)
 
 
 MEAN = _reduction("Mean", keeps="uniform", channels=spatial_axes_only)
@@ -129,11 +129,12 @@ def regular_windows(sizes: Sizes, counts: Sizes) -> Attrs | None:
 
 _POOL_FIELDS = WINDOW_FIELDS | {"ceil_mode": flag()}
 
-MAX_POOL = Op("MaxPool", _max_pool_shape, _POOL_FIELDS, channels=passes, keeps="uniform")
+MAX_POOL = Op("MaxPool", _max_pool_shape, _POOL_FIELDS, family="pooling", channels=passes, keeps="uniform")
 AVG_POOL = Op(
     "AvgPool",
     _avg_pool_shape,
     _POOL_FIELDS | {"count_include_pad": flag(True)},
+    family="pooling",
     channels=passes,
     keeps="zero",
 )
@@ -141,12 +142,14 @@ MAX_POOL_INDEX = Op(
     "MaxPoolIndex",
     _torch_pool_shape,
     _POOL_FIELDS,
+    family="indexing",
     dtype=alike(FLOAT, result=INT),
 )
 ADAPTIVE_AVG_POOL, ADAPTIVE_MAX_POOL = (
     Op(
         name,
         _adaptive_shape,
+        family="pooling",
         implied={"counts": lambda size: size[2:]},
         channels=passes,
         keeps="uniform",

@@ -10,7 +10,6 @@ from arctext.graph.node import Node
 from arctext.graph.op import BOOL, FLOAT, INT, MANY, Attrs, Op, floating
 from arctext.graph.shapes import Shape, broadcast, require, size_text
 from arctext.ops.arithmetic import MUL
-from arctext.ops.movement import PERMUTE, RESHAPE
 
 
 def _matmul_shape(attrs: Attrs, left: Shape, right: Shape) -> Shape:
@@ -81,7 +80,7 @@ def _has_scores_beside(attention: Node) -> bool:
 
 
 def _moved(node: Node) -> Node:
-    while node.op in (PERMUTE, RESHAPE):
+    while node.op.view == "rearranges":
         node = node.inputs[0]
     return node
 
@@ -106,22 +105,31 @@ def _product_macs(node: Node) -> int:
     return math.prod(node.shape) * node.inputs[0].shape[-1]
 
 
-MATMUL = Op("MatMul", _matmul_shape, {}, (2, 2), macs=_product_macs)
+MATMUL = Op("MatMul", _matmul_shape, {}, (2, 2), family="product", macs=_product_macs)
 # A mixture of experts: each row meets one matrix, so only the active experts cost anything.
-GROUPED_MATMUL = Op("GroupedMatMul", _grouped_shape, {}, (3, 3), _grouped_dtype, macs=_product_macs)
+GROUPED_MATMUL = Op("GroupedMatMul", _grouped_shape, {}, (3, 3), _grouped_dtype, family="product", macs=_product_macs)
 SOLVE_TRIANGULAR = Op(
     "SolveTriangular",
     _solved_shape,
     {"upper": flag(), "unit_diagonal": flag()},
     (2, 2),
+    family="product",
     macs=lambda node: math.prod(node.shape) * (node.shape[-2] - 1) // 2,
 )
-EINSUM = Op("Einsum", _einsum_shape, {"equation": Field(canonical_equation, str)}, (1, MANY), macs=_einsum_macs)
+EINSUM = Op(
+    "Einsum",
+    _einsum_shape,
+    {"equation": Field(canonical_equation, str)},
+    (1, MANY),
+    family="product",
+    macs=_einsum_macs,
+)
 ATTENTION = Op(
     "Attention",
     _attention_shape,
     {"scale": number(None, -FLOAT32_MAX, FLOAT32_MAX), "causal": flag()},
     (3, 4),
     _attention_dtype,
+    family="attention",
     macs=_attention_macs,
 )

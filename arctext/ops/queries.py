@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 
-from arctext.ops import CONV, CONV_TRANSPOSE, INPUT, LINEAR, Node, Shape
+from arctext.ops import CONV, INPUT, Node, Shape
 from arctext.sizes.formulas import mapped, value_of
-
-LAYERS = (CONV, CONV_TRANSPOSE, LINEAR)
 
 
 def is_depthwise(node: Node) -> bool:
@@ -25,9 +23,9 @@ def classifiers(nodes: list[Node]) -> set[Node]:
     """The convolutions and linear layers that no other follows."""
     followed: set[Node] = set()
     for node in reversed(nodes):
-        if node in followed or node.op in LAYERS:
+        if node in followed or node.op.has_matrix:
             followed.update(node.inputs)
-    return {node for node in nodes if node.op in LAYERS and node not in followed}
+    return {node for node in nodes if node.op.has_matrix and node not in followed}
 
 
 def reshaped_groups(before: Shape, after: Shape) -> Iterator[tuple[slice, slice]]:

@@ -69,6 +69,7 @@ RESIZE = Op(
         "antialias": flag(),
         "factors": _FACTORS,
     },
+    family="resampling",
     implied=_COUNTS,
     keeps="zero",
 )
@@ -81,8 +82,15 @@ GRID_SAMPLE = Op(
         "align_corners": flag(),
     },
     (2, 2),
+    family="resampling",
 )
-UNFOLD = Op("Unfold", _patches_shape, WINDOW_FIELDS, keeps="zero")
+UNFOLD = Op("Unfold", _patches_shape, WINDOW_FIELDS, family="resampling", keeps="zero")
 # Its input has one spatial axis and its window two, so a lone number cannot stand for each axis.
 _PAIRS = {name: Field(kind.read, integers_text) for name, kind in WINDOW_FIELDS.items()}
-FOLD = Op("Fold", _unpatch_shape, _PAIRS | {"kernel": replace(WINDOW_FIELDS["kernel"], per_axis=0)}, implied=_COUNTS)
+FOLD = Op(
+    "Fold",
+    _unpatch_shape,
+    _PAIRS | {"kernel": replace(WINDOW_FIELDS["kernel"], per_axis=0)},
+    family="resampling",
+    implied=_COUNTS,
+)

@@ -26,15 +26,20 @@ _AXIS = {"axis": integer()}
 _positions = alike(FLOAT, INT, result=INT)
 
 SOFTMAX, LOG_SOFTMAX, LOG_CUM_SUM_EXP = (
-    Op(name, _along_shape, _AXIS) for name in ("Softmax", "LogSoftmax", "LogCumSumExp")
+    Op(name, _along_shape, _AXIS, family="scan") for name in ("Softmax", "LogSoftmax", "LogCumSumExp")
 )
-ARG_CUM_MAX, ARG_CUM_MIN = (Op(name, _along_shape, _AXIS, dtype=_positions) for name in ("ArgCumMax", "ArgCumMin"))
-CUM_SUM, CUM_PROD = (Op(name, _along_shape, _AXIS, dtype=numeric) for name in ("CumSum", "CumProd"))
-ARG_MAX, ARG_MIN = (Op(name, _best_shape, _AXIS, dtype=_positions) for name in ("ArgMax", "ArgMin"))
-ARG_SORT = Op("ArgSort", _along_shape, _AXIS | {"descending": flag(), "stable": flag()}, dtype=_positions)
+ARG_CUM_MAX, ARG_CUM_MIN = (
+    Op(name, _along_shape, _AXIS, family="scan", dtype=_positions) for name in ("ArgCumMax", "ArgCumMin")
+)
+CUM_SUM, CUM_PROD = (Op(name, _along_shape, _AXIS, family="scan", dtype=numeric) for name in ("CumSum", "CumProd"))
+ARG_MAX, ARG_MIN = (Op(name, _best_shape, _AXIS, family="scan", dtype=_positions) for name in ("ArgMax", "ArgMin"))
+ARG_SORT = Op(
+    "ArgSort", _along_shape, _AXIS | {"descending": flag(), "stable": flag()}, family="scan", dtype=_positions
+)
 ARG_TOP = Op(
     "ArgTop",
     _top_shape,
     _AXIS | {"count": integer(minimum=1), "largest": flag(True), "sorted": flag(True)},
+    family="scan",
     dtype=_positions,
 )

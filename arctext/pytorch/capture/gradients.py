@@ -10,9 +10,9 @@ from arctext.graph.sorting import topological
 from arctext.ops import DETACH, FLOAT, Node, Op, make
 
 # A value that was computed while gradients were off.
-UNTRACKED = Op("Untracked")
+UNTRACKED = Op("Untracked", family="marker")
 # The first operand's value with the second operand's gradient, as after `y.data = value`.
-OVERWRITTEN = Op("Overwritten", lambda attrs, value, carrier: value, {"in_place": flag()}, (2, 2))
+OVERWRITTEN = Op("Overwritten", lambda attrs, value, carrier: value, {"in_place": flag()}, (2, 2), family="marker")
 
 _MOVING = {ops.RESHAPE, ops.PERMUTE, ops.SLICE, ops.EXPAND, ops.CONCAT, ops.SLICE_WRITE}
 # What a backward pass does not read. A lookup reads only its positions.

@@ -36,7 +36,7 @@ Sharing = Literal["always", "if viewable", "if contiguous", "unknown"]
 
 
 # Stands for a value that cannot be known. That is a fault only if it reaches an output.
-AMBIGUOUS = Op("Ambiguous")
+AMBIGUOUS = Op("Ambiguous", family="marker")
 
 _make_wrapper = torch.Tensor._make_wrapper_subclass
 
