@@ -19,7 +19,7 @@ from arctext.pytorch.verify import relative_error
 from benchmarks.analysis import as_if_trained, run_parts
 from benchmarks.stage_depths import authors_depths, described_with_modules, found_depths
 from benchmarks.timing import seconds, table
-from tests.analysis import stacks
+from tests.stages import stacks
 
 TORCHVISION = "resnet50", "resnet152", "vit_b_16", "convnext_tiny", "mobilenet_v2", "densenet121", "swin_t"
 HUGE = re.compile(r"test_|large|huge|giant|enormous|so400m|\db_|\db$")

@@ -7,12 +7,12 @@ from functools import cache
 from typing import NamedTuple
 
 from arctext.architecture import Architecture, check_architecture
+from arctext.diffing.block_locations import BlockLocations
 from arctext.diffing.edits import Edit, by_region, find_edits
 from arctext.diffing.outputs import in_order_of
-from arctext.diffing.places import Places
 from arctext.diffing.telling_sizes import shared_sizes
 from arctext.diffing.wording import Place, places_of, where, wording
-from arctext.editing.specialise import fixed, stated_sizes
+from arctext.editing.specialise import specialised, stated_sizes
 from arctext.errors import ArcTextError, suggestion
 from arctext.graph.rewrite import RuleSet
 from arctext.ops import PARAMETER, Node
@@ -163,7 +163,9 @@ def _substance_at_sizes(
     """Simplifying needs one size. So it is the changes at the first size that shows some, and any in the conditions."""
     found = None
     for sizes in shared_sizes(first, second):
-        found = _substance((first, second), (fixed(first, sizes[0]), fixed(second, sizes[1])), rules, ignored, settle)
+        found = _substance(
+            (first, second), (specialised(first, sizes[0]), specialised(second, sizes[1])), rules, ignored, settle
+        )
         if found:
             break
     if found is None:
@@ -218,7 +220,7 @@ def changes_between(first: Architecture, second: Architecture, substance: Substa
         groups.setdefault((edit.kind, what), []).append(Occurrence(detail, places_of(before), places_of(after), fields))
         touched.setdefault((edit.kind, what), []).append(before or after)
         located.append((Edit(edit.kind, before, after, edit.fields, lost, gained), f"{edit.kind} {detail}"))
-    places = cache(lambda in_first: Places(blocks(first if in_first else second)))
+    places = cache(lambda in_first: BlockLocations(blocks(first if in_first else second)))
     changes = tuple(
         Change(*key, tuple(found), places(bool(found[0].before)).phrase(touched[key])) for key, found in groups.items()
     )

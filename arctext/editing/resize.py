@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from arctext import limits
 from arctext.architecture import Architecture, check_architecture, parse
 from arctext.editing.size_traces import traces_of_size
-from arctext.editing.specialise import fixed
+from arctext.editing.specialise import specialised
 from arctext.errors import ArcTextError, ShapeError
 from arctext.graph.op import Attrs
 from arctext.graph.shapes import batch_first, batched, require
@@ -36,7 +36,7 @@ def resize(
     if input_size is None and classes is None:
         return arch
     if input_size is not None and (arch.conditions or isinstance(input_size, Mapping)):
-        arch, input_size = fixed(arch, input_size), None
+        arch, input_size = specialised(arch, input_size), None
     if classes is not None:
         _check_sizes([classes], "classes must be a positive whole number")
         if not (heads := classifiers(arch.nodes)):

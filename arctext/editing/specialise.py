@@ -15,7 +15,9 @@ from arctext.sizes.terms import NAME, evaluate
 from arctext.text.labels import shape_text
 
 
-def fixed(arch: Architecture, sizes: Sequence[int] | Mapping[str, int], weights: Weights | None = None) -> Architecture:
+def specialised(
+    arch: Architecture, sizes: Sequence[int] | Mapping[str, int], weights: Weights | None = None
+) -> Architecture:
     """The text for one size. `sizes` are by name, or else the one input's size. `weights` is extended to its nodes."""
     values = _checked(arch, sizes if isinstance(sizes, Mapping) else _by_name(arch, sizes))
     made: dict[Node, Node] = {}

@@ -73,7 +73,7 @@ def open_network(source: str, options: Options | None = None) -> Network:
 
 def _at_one_size(network: Network, options: Options) -> Network:
     """A model is described anew, so that its text is the one that numbers in `--input` would give."""
-    from arctext.editing.specialise import fixed, sizes_text
+    from arctext.editing.specialise import sizes_text, specialised
 
     if not (sizes := network.architecture.sizes):
         options.report("--at does not apply to a network without named sizes; --input 3xHxW names a model's")
@@ -82,7 +82,7 @@ def _at_one_size(network: Network, options: Options) -> Network:
         sizes = dict(options.at)
     else:
         options.report(f"sizes: {sizes_text(sizes)}, since this needs one size; --at gives others")
-    arch = fixed(network.architecture, sizes)
+    arch = specialised(network.architecture, sizes)
     if network.model is None or network.arguments is None:
         return replace(network, architecture=arch, named=network.architecture)
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from arctext.architecture import Architecture
 from arctext.diffing.telling_sizes import LONG, LONGEST, SHORT, numbers_beside_positions
-from arctext.editing.specialise import fixed
+from arctext.editing.specialise import specialised
 from arctext.errors import ArcTextError, LimitError, MisfitError
 from arctext.learned.captured import Captured
 from arctext.porting.calls import Calls, Path
@@ -114,7 +114,7 @@ class Describer:
     def _from_named(self, sizes: Sizes) -> Captured | None:
         for arch, weights in self.named:
             with suppress(ArcTextError, KeyError):
-                return Captured(fixed(arch, {name: sizes[name] for name in arch.sizes}, weights), weights)
+                return Captured(specialised(arch, {name: sizes[name] for name in arch.sizes}, weights), weights)
         return None
 
 

@@ -15,8 +15,8 @@ from arctext.graph.shapes import has_batch
 from arctext.ops import Node
 from arctext.ops.pooling import as_pool
 from arctext.stages.flow import DEPTHWISE, Flow, MainPath, count_layers
+from arctext.stages.names import block_name
 from arctext.stages.repeats import PLAIN_RUN, Span, find_spans, likeness
-from arctext.stages.roles import block_name
 from arctext.text.labels import module_name, shape_text
 
 _DEEPEST_SEARCH = 12  # branches of branches, and repeats of repeats

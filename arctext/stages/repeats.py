@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from arctext.ops import ADD, CONCAT, Node, Shape
+from arctext.stages.cells import two_input_cells
 from arctext.stages.flow import (
     ACTIVATION,
     DEPTHWISE,
@@ -21,7 +22,6 @@ from arctext.stages.flow import (
     Piece,
     count_layers,
 )
-from arctext.stages.relays import relay_cells
 
 LONGEST_BLOCK = 40  # pieces
 _CANDIDATES = 64
@@ -65,25 +65,35 @@ def find_spans(path: MainPath) -> list[Span]:
 
 
 def _opened(path: MainPath, start: int, stop: int, bypasses: list[Bypass], closed: dict[str, bool]) -> list[Piece]:
-    """The pieces. One whose long skip connections pass over a repeat gives way to the pieces under them, unless it
-    comes again at the same size. `closed` has the letters of those that stay whole, and whether they hold a repeat."""
-    pieces, whole = [], path.cut(start, stop, bypasses)
+    """The pieces from `start` to `stop`.
+
+    A piece whose long skip connections pass over a repeat gives way to the pieces under them, unless it comes again at
+    the same size. `closed` gets the letters of each large piece that stays whole, and whether that holds a repeat.
+    """
+    whole = path.cut(start, stop, bypasses)
     times = Counter((piece.letters, path.nodes[piece.stop - 1].shape) for piece, _ in whole if piece.forks)
     repeated = {letters for (letters, _), count in times.items() if count > 1}
+    pieces = []
     for piece, inside in whole:
-        if inside and piece.letters not in closed and (layers := count_layers(piece.letters)) >= _OPENED_LAYERS:
-            if piece.letters not in repeated and layers > _LONE_LAYERS and (cells := relay_cells(path, piece, inside)):
+        if not inside or piece.letters in closed or count_layers(piece.letters) < _OPENED_LAYERS:
+            pieces.append(piece)
+            continue
+        comes_once = piece.letters not in repeated
+        is_huge = count_layers(piece.letters) > _LONE_LAYERS
+        if comes_once and is_huge:
+            cells = two_input_cells(path, piece, inside)
+            if cells:
                 pieces += cells
                 continue
-            longest = max(bypass.reach for bypass in inside)
-            shorter = [bypass for bypass in inside if 2 * bypass.reach <= longest]
-            smaller = _opened(path, piece.start, piece.stop, shorter, closed)
-            nests = _Matcher(path, smaller).has_repeat()
-            if piece.letters not in repeated and (nests or layers > _LONE_LAYERS):
-                pieces += smaller
-                continue
-            closed[piece.letters] = nests
-        pieces.append(piece)
+        longest = max(bypass.reach for bypass in inside)
+        shorter = [bypass for bypass in inside if 2 * bypass.reach <= longest]
+        smaller = _opened(path, piece.start, piece.stop, shorter, closed)
+        holds_repeat = _Matcher(path, smaller).has_repeat()
+        if comes_once and (holds_repeat or is_huge):
+            pieces += smaller
+        else:
+            closed[piece.letters] = holds_repeat
+            pieces.append(piece)
     return pieces
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import onnx
 import torch
 
-from arctext.editing.specialise import fixed
+from arctext.editing.specialise import specialised
 from arctext.errors import ArcTextError, UnsupportedError
 from arctext.files import StrPath
 from arctext.formats.declared import Declared, Dims, GivenSize, by_input, completed
@@ -77,7 +77,7 @@ def _at_sizes(own: Captured, graph: onnx.GraphProto, sizes: Sequence[GivenSize])
     values = {old: new for a, b in pairs for old, new in zip(a.dims or (), b.dims or ()) if old != new}
     if not (numbers := {str(name): size for name, size in values.items() if isinstance(size, int)}):
         return own
-    return Captured(fixed(own.architecture, numbers, own.weights), own.weights)
+    return Captured(specialised(own.architecture, numbers, own.weights), own.weights)
 
 
 def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:

@@ -14,7 +14,7 @@ from arctext.ops import Node
 from arctext.pytorch.codegen.classes import ClassWriter, Family
 from arctext.pytorch.codegen.constructors import Instance, constructor
 from arctext.pytorch.codegen.drafts import Context, Draft
-from arctext.pytorch.codegen.initial import dependent_values
+from arctext.pytorch.codegen.initialisation import dependent_values
 from arctext.pytorch.codegen.program import FlatWriter, file_source, module_source
 from arctext.pytorch.codegen.site import formula_source
 from arctext.pytorch.codegen.wrapping import laid_out

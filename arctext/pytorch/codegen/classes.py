@@ -15,8 +15,8 @@ from arctext.graph.shapes import Shape, batched
 from arctext.ops import BATCH, Node
 from arctext.pytorch.codegen.drafts import Draft, Statement
 from arctext.pytorch.codegen.methods import Line, filled, joined, written
-from arctext.pytorch.codegen.parameters import Column, Signature
 from arctext.pytorch.codegen.program import LIKE
+from arctext.pytorch.codegen.signature import Column, Signature
 from arctext.pytorch.codegen.templates import SIZE, WIDTH
 from arctext.pytorch.codegen.wrapping import laid_out
 from arctext.stages.blocks import Stage

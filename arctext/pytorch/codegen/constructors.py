@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from arctext.graph.fields import round_number
-from arctext.pytorch.codegen.parameters import Argument
+from arctext.pytorch.codegen.signature import Argument
 
 _LONGEST_PERIOD = 6
 

@@ -13,7 +13,7 @@ from arctext.architecture import Architecture
 from arctext.graph.shapes import batched
 from arctext.ops import BATCH, INPUT, OUTPUT, Node, forms
 from arctext.pytorch.codegen import write_elementwise, write_endpoints, write_layers, write_movement, write_reductions  # noqa: F401
-from arctext.pytorch.codegen.initial import dependent_values
+from arctext.pytorch.codegen.initialisation import dependent_values
 from arctext.pytorch.codegen.precision import Precision
 from arctext.pytorch.codegen.site import formula_source, literal
 from arctext.pytorch.codegen.wrapping import WIDTH, laid_out

@@ -19,7 +19,7 @@ from arctext.ops import (
     fixed_values,
 )
 from arctext.ops.endpoints import is_table
-from arctext.pytorch.codegen.initial import initial_value
+from arctext.pytorch.codegen.initialisation import initial_value
 from arctext.pytorch.codegen.site import DTYPES, Site, literal, typed, writes
 
 

@@ -6,9 +6,9 @@ from torch import nn
 
 import arctext
 import arctext.cells
-from tests.analysis import stacks
 from tests.analysis.models import SIZE, conv, described, zoo
-from tests.analysis.stacks import TOKENS
+from tests.stages import stacks
+from tests.stages.stacks import TOKENS
 
 BUILT = {
     "resnet": (lambda: stacks.resnet(2, 3, 1, 4), SIZE, [2, 3, 1, 4]),

@@ -11,9 +11,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import arctext
 from arctext.loading.zoos import zoo_model
-from tests.analysis import stacks
 from tests.analysis.models import Function, conv, described, run
-from tests.analysis.test_blocks import BUILT
+from tests.stages import stacks
+from tests.stages.test_blocks import BUILT
 
 CASES = {
     "grouped": lambda: (conv(4, 6, 3, groups=2, stride=2, dilation=2), (4, 11, 9)),

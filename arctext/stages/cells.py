@@ -11,7 +11,7 @@ from arctext.ops import Op
 from arctext.stages.flow import ACTIVATION, POOLING, Bypass, MainPath, Piece, count_layers
 
 
-def relay_cells(path: MainPath, piece: Piece, inside: list[Bypass]) -> list[Piece]:
+def two_input_cells(path: MainPath, piece: Piece, inside: list[Bypass]) -> list[Piece]:
     """The cells that make up a piece, or none if it is not made of cells.
 
     Where a cell ends, the only other live tensor is the result of the cell before it. The cells are the longest chain

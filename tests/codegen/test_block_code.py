@@ -9,12 +9,12 @@ from torch import nn
 import arctext
 from arctext.pytorch.capture.arguments import arguments_for
 from arctext.pytorch.verify import random_arguments, relative_error
-from tests.analysis import stacks
 from tests.analysis.models import SIZE, Function, conv, described, randomised, run, zoo
-from tests.analysis.test_blocks import BUILT
-from tests.analysis.test_code import AWKWARD
+from tests.codegen.test_code import AWKWARD
 from tests.core.cases import CASES
 from tests.core.programs import SIZE as PROGRAM_SIZE
+from tests.stages import stacks
+from tests.stages.test_blocks import BUILT
 
 
 def network_of(arch):
@@ -96,7 +96,8 @@ def test_keys_stay_text():
 
 SCRIPT = """
 import torch
-from tests.analysis import models, stacks
+from tests.analysis import models
+from tests.stages import stacks
 
 torch.manual_seed(0)
 model = models.randomised(stacks.resnet(2, 3))

@@ -8,7 +8,7 @@ from arctext.stages.blocks import Tree
 _LISTED = 4
 
 
-class Places:
+class BlockLocations:
     def __init__(self, tree: Tree) -> None:
         stages = tree.stages if tree.repeats else []
         self.counts = {stage.number: stage.count for stage in stages}

@@ -10,8 +10,8 @@ from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 from selenium.webdriver.common.by import By
 
 import arctext
-from tests.analysis import stacks
 from tests.analysis.models import described
+from tests.stages import stacks
 
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
 DRIVER = shutil.which("chromedriver")
