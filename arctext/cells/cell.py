@@ -8,13 +8,11 @@ from functools import cached_property
 from hashlib import sha224
 from typing import TYPE_CHECKING, ClassVar, Self
 
+from arctext.cells.graph import Graph
 from arctext.errors import ArcTextError
 
 if TYPE_CHECKING:
     from arctext.architecture import Architecture
-    from arctext.cells.graph import Graph
-
-MAX_VERTICES = 1_000
 
 InputSize = int | Sequence[int]
 

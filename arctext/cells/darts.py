@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 
 from arctext import limits, ops
 from arctext.architecture import Architecture
-from arctext.cells.cell import MAX_VERTICES, Cell, InputSize
+from arctext.cells.cell import Cell, InputSize
 from arctext.cells.expansion import Setting, apply, stem_name, zeros
-from arctext.cells.graph import NO_LABEL, Graph, label
+from arctext.cells.graph import MAX_VERTICES, NO_LABEL, Graph, label
 from arctext.cells.operations import DARTS, NONE, Norm, darts_chain, known
 from arctext.cells.skeleton import Slot, slots, stems
 from arctext.errors import ArcTextError, suggestion

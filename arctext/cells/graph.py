@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from arctext import limits
 from arctext.canon.order import order
-from arctext.cells.cell import MAX_VERTICES
 from arctext.errors import ArcTextError
 
+MAX_VERTICES = 1_000
 NO_LABEL = "null"
 
 _NUMBER = r"\s*(\d{1,9})\s*"

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from arctext import limits, ops
 from arctext.architecture import Architecture
-from arctext.cells.cell import MAX_VERTICES, Cell, InputSize
+from arctext.cells.cell import Cell, InputSize
 from arctext.cells.expansion import Setting, apply, stem_name
-from arctext.cells.graph import Graph, label
+from arctext.cells.graph import MAX_VERTICES, Graph, label
 from arctext.cells.operations import NASBENCH101, conv_norm_relu, known
 from arctext.errors import ArcTextError
 

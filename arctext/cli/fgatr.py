@@ -62,7 +62,7 @@ def train(
 
 def _searched_network(folder: Path, seed: int, groups: Path | None) -> Path:
     from arctext.errors import ArcTextError
-    from arctext.producers.folder import read_manifest
+    from arctext.runs.folder import read_manifest
 
     searched = read_manifest(folder)["settings"]
     if not (folder / options.NETWORK).exists():

@@ -10,20 +10,21 @@ from arctext.errors import ArcTextError
 
 def producer_command(name: str, command_name: str) -> click.Command:
     from arctext import producers
+    from arctext.runs.folder import is_leader
 
     producer = producers.load(name)
 
     def run(output: Path, corpus: Path | None, **settings: Any) -> None:
         records, networks = 0, set()
         stored = producers.write_run(name, producer, output, settings)
-        if corpus and producers.folder.is_leader():
+        if corpus and is_leader():
             from arctext.mining import Corpus
 
             stored = click.get_current_context().with_resource(Corpus(corpus)).add_records(stored, output)
         for record in stored:
             records += 1
             networks.add(record.architecture.hash)
-        if producers.folder.is_leader():
+        if is_leader():
             click.echo(f"{records} records of {len(networks)} distinct networks are in {output}", err=True)
 
     output = click.Option(

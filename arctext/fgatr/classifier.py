@@ -17,7 +17,7 @@ from arctext.fgatr.options import NETWORK
 from arctext.files import read_text, write_text
 from arctext.graph.shapes import batch_first, size_text
 from arctext.ops import FLOAT
-from arctext.producers.folder import read_manifest
+from arctext.runs.folder import read_manifest
 
 CARD, WEIGHTS = "model.json", "weights.safetensors"
 PIXELS_PER_BATCH = 2**20

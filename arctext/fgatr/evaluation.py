@@ -16,7 +16,7 @@ from arctext.fgatr.dataset import Dataset, Sample
 from arctext.fgatr.images import ImageSource, normalise
 from arctext.fgatr.workers import choose_device
 from arctext.files import write_text
-from arctext.producers.folder import read_manifest
+from arctext.runs.folder import read_manifest
 
 MOST_MAPS = 20
 SHOWN_SIZE = (3, 160, 160)

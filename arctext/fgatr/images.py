@@ -20,7 +20,7 @@ from tqdm import tqdm
 
 from arctext.errors import ArcTextError, LimitError
 from arctext.fgatr.tones import visible
-from arctext.producers.folder import is_leader
+from arctext.runs.folder import is_leader
 
 SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")

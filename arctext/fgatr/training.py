@@ -22,7 +22,7 @@ from arctext.fgatr.optimisers import Optimisers
 from arctext.fgatr.presets import Training
 from arctext.fgatr.replay import Replayed, Step
 from arctext.fgatr.workers import LARGE_BATCH, Team, seed_for, team
-from arctext.producers.folder import claim
+from arctext.runs.folder import claim
 
 # The operations of searched networks. Others may wait for the CPU, which a CUDA graph cannot hold.
 REPLAYABLE = {

@@ -19,7 +19,7 @@ from tqdm import tqdm
 from arctext.errors import ArcTextError
 from arctext.fgatr.images import Labelled
 from arctext.files import replacing
-from arctext.producers.folder import FORMAT
+from arctext.runs.folder import FORMAT
 
 CHECKPOINT = "checkpoint.pt"
 LARGE_BATCH = 2**19  # values

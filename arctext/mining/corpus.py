@@ -23,7 +23,7 @@ from arctext.mining.inputs import checked
 from arctext.mining.layers import layer_graph
 
 if TYPE_CHECKING:
-    from arctext.producers import Record, StoredRecord
+    from arctext.runs.records import Record, StoredRecord
 
 SIZES = ("units", "parameters", "macs")
 RESERVED = ("hash", "name", "names", "source", "sources", "text", "entries", *SIZES)

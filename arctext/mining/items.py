@@ -111,7 +111,7 @@ class Finder:
             raise ArcTextError("the folder holds no .arc file and no run")
 
     def _run(self, folder: str) -> Iterator[Item]:
-        from arctext.producers import network_path, read_run
+        from arctext.runs.records import network_path, read_run
 
         with closing(Repeats()) as repeats:
             for record in read_run(folder):

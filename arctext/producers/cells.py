@@ -10,7 +10,8 @@ import click
 from arctext.cells import Cell
 from arctext.cells.options import NETWORK_OPTIONS
 from arctext.cells.spaces import MOST_VERTICES, enumerate_space, sample_space
-from arctext.producers.protocol import Producer, Record
+from arctext.producers.protocol import Producer
+from arctext.runs.records import Record
 
 
 def produce(

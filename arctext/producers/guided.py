@@ -17,8 +17,8 @@ from arctext.cells.options import NETWORK_OPTIONS
 from arctext.errors import ArcTextError
 from arctext.files import write_text
 from arctext.producers.objective import SCORE, absolute, find
-from arctext.producers.protocol import Producer, Record
-from arctext.producers.run import network_path, read_run
+from arctext.producers.protocol import Producer
+from arctext.runs.records import Record, network_path, read_run
 
 if TYPE_CHECKING:
     from arctext.mining import Search

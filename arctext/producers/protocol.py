@@ -1,25 +1,11 @@
-"""What a producer is, and what it yields."""
+"""What a producer is."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import click
 
-if TYPE_CHECKING:
-    from arctext.architecture import Architecture
-
-
-@dataclass(frozen=True)
-class Record:
-    """One network that a producer met. `metrics` holds numbers, and `provenance` anything that JSON can."""
-
-    architecture: Architecture
-    genotype: str | None = None
-    metrics: Mapping[str, float] = field(default_factory=dict)
-    provenance: Mapping[str, Any] = field(default_factory=dict)
+from arctext.runs.records import Record
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from arctext.errors import ArcTextError
 from arctext.extras import needs_extra
 from arctext.mining import Search
 from arctext.producers.objective import SCORE, Outcome, evaluate
-from arctext.producers.protocol import Record
+from arctext.runs.records import Record
 
 with needs_extra("mining"):
     from joblib import Parallel, delayed, effective_n_jobs, parallel_config

@@ -30,6 +30,7 @@ LAYERS = [
     "formats",
     "loading",
     "api",
+    "runs",
     "mining producers cells.options",
     "fgatr testing",
     "cli __main__",
