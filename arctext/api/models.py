@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from arctext.api.names import checked_name, is_name, loading, opened, options_for
 from arctext.architecture import Architecture
-from arctext.errors import ArcTextError
+from arctext.errors import ArcTextError, UnsupportedError
 from arctext.files import StrPath
 from arctext.loading.network import is_model
 from arctext.loading.request import Options
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from arctext.porting.comparing import Comparison
     from arctext.porting.port import Job
     from arctext.porting.report import Ported
-    from arctext.pytorch.capture.arguments import InputSize
+    from arctext.pytorch.capture.arguments import Arguments, InputSize
     from arctext.pytorch.verify import Verification
 
 Result = TypeVar("Result")
@@ -53,9 +53,39 @@ def describe(
         with opened(model, options_for(example, input_size, kwargs, training=training)) as network:
             return network.architecture
 
-    from arctext.pytorch import describing
+    from arctext.pytorch.capture.describe import capture
 
-    return describing.describe(model, example, input_size=input_size, kwargs=kwargs, training=training)
+    try:
+        return capture(model, example, input_size=input_size, kwargs=kwargs, training=training).architecture
+    except UnsupportedError as error:
+        from arctext.api.part_advice import has_parts, suggest_part
+
+        if has_parts(model):
+            arguments = _arguments(model, example, input_size, kwargs)
+            suggest_part(error, model, arguments, training, _as_typed(example, input_size, kwargs))
+        raise
+
+
+def _arguments(model: Any, example: Any, input_size: InputSize | None, kwargs: Mapping[str, Any] | None) -> Arguments:
+    """The one value that the layers below take for a model's input. A size gives zeros in the model's precision."""
+    from arctext.pytorch.capture.arguments import example_arguments
+    from arctext.pytorch.capture.describe import BORROWING
+    from arctext.pytorch.capture.state import ModelState
+
+    with BORROWING:
+        return example_arguments(example, input_size, kwargs, ModelState(model).float_dtype, model)
+
+
+def _as_typed(example: Any, input_size: InputSize | None, kwargs: Mapping[str, Any] | None) -> list[str]:
+    """Source code that passes the same input again."""
+    typed = []
+    if input_size is not None:
+        typed.append(f"input_size={input_size!r}")
+    elif example is not None:
+        typed.append("example")
+    if kwargs:
+        typed.append("kwargs=kwargs")
+    return typed
 
 
 def weights(
@@ -77,11 +107,11 @@ def weights(
         simplify: Gives the weights for `arctext.simplify(arch)`.
         inference: Gives the weights for `arctext.simplify(arch, inference=True)`.
     """
-    from arctext.pytorch import extraction
+    from arctext.pytorch.extraction import extract_weights
 
     if not is_name(model):
-        given: dict[str, Any] = {"input_size": input_size, "kwargs": kwargs, "training": training}
-        return extraction.weights(model, example, **given, simplify=simplify, inference=inference)
+        arguments = _arguments(model, example, input_size, kwargs)
+        return extract_weights(model, arguments, training=training, simplify=simplify, inference=inference)
     options = options_for(example, input_size, kwargs, training=training, initialised=True, pretrained=True)
     options = replace(options, simplify=simplify or inference, inference=inference)
     with opened(model, options) as network:
@@ -106,10 +136,10 @@ def verify(
         example, input_size, kwargs, training: As for `describe`.
     """
     from arctext.loading.verifying import verify_network
-    from arctext.pytorch import verify as verifying
+    from arctext.pytorch.verify import verify_model
 
     if not is_name(model):
-        return verifying.verify(model, example, input_size=input_size, kwargs=kwargs, training=training)
+        return verify_model(model, _arguments(model, example, input_size, kwargs), training)
     options = options_for(example, input_size, kwargs, training=training, initialised=True)
     with opened(model, options) as network:
         return verify_network(checked_name(model), network, options)
@@ -227,10 +257,10 @@ def part(
         example, input_size, kwargs, training: As for `describe`, for the whole model.
     """
     from arctext.loading.script.leftovers import has_patches
-    from arctext.pytorch import parts
+    from arctext.pytorch.parts import take_part
 
     if not is_name(model):
-        return parts.part(model, modules, example, input_size=input_size, kwargs=kwargs, training=training)  # type: ignore[arg-type]
+        return take_part(model, modules, _arguments(model, example, input_size, kwargs), training)  # type: ignore[arg-type]
     paths = (modules,) if isinstance(modules, str) else tuple(modules)
     if not (paths and is_model(checked_name(model))):
         raise ArcTextError("part takes a model and the paths of its modules, which a stored network does not have")

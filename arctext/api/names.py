@@ -14,7 +14,8 @@ from arctext.errors import ArcTextError
 from arctext.files import StrPath, note_read, protecting_inputs
 from arctext.formats.model_files import is_model_file
 from arctext.loading.network import contained, is_model, open_network
-from arctext.loading.request import InputNeededError, Network, Options, parse_input
+from arctext.loading.request import InputNeededError, Network, Options
+from arctext.sizes.input_specs import parse_input
 
 if TYPE_CHECKING:
     from arctext.pytorch.capture.arguments import InputSize

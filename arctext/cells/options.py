@@ -2,7 +2,7 @@
 
 import click
 
-from arctext.loading.request import parse_input
+from arctext.sizes.input_specs import parse_input
 
 
 def _size(ctx: click.Context, _: click.Parameter, text: str | None) -> tuple[int, ...] | None:

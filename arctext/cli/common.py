@@ -11,7 +11,8 @@ from arctext.cli import COMMAND_LINE
 from arctext.files import protecting_inputs, write_text
 from arctext.formats.model_files import is_model_file
 from arctext.loading.network import is_model
-from arctext.loading.request import Options, parse_input, parse_sizes
+from arctext.loading.request import Options
+from arctext.sizes.input_specs import parse_input, parse_sizes
 
 NETWORK_HELP = (
     "A network is a .arc, .onnx, .keras or .h5 file, - for stdin, model.py[:name], package.module:name, "

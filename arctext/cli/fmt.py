@@ -9,7 +9,8 @@ from arctext.errors import ArcTextError
 from arctext.files import allow_replacing, decode
 from arctext.formats.model_files import is_model_file
 from arctext.loading.network import is_model, is_text, open_network, read_stdin
-from arctext.loading.request import InputSpec, Options
+from arctext.loading.request import Options
+from arctext.sizes.input_specs import InputSpec
 
 
 @click.command("fmt", epilog=NETWORK_HELP)

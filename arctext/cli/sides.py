@@ -13,7 +13,8 @@ import click
 
 from arctext.cli.common import note
 from arctext.files import note_read
-from arctext.loading.request import Options, parse_input
+from arctext.loading.request import Options
+from arctext.sizes.input_specs import parse_input
 
 if TYPE_CHECKING:
     from arctext.learned.checkpoints import State

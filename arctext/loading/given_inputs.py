@@ -9,12 +9,13 @@ import torch
 from torch import nn
 
 from arctext.errors import ArcTextError, UnsupportedError, suggestion
-from arctext.loading.request import InputSpec, Network, Options
+from arctext.loading.request import Network, Options
 from arctext.pytorch.capture.arguments import Arguments, placeholder
 from arctext.pytorch.capture.describe import capture
 from arctext.pytorch.capture.state import ModelState
-from arctext.pytorch.parts import part
+from arctext.pytorch.parts import take_part
 from arctext.pytorch.signatures import forward_parameters
+from arctext.sizes.input_specs import InputSpec
 
 _WANTS_INTEGERS = re.compile(r"describe (embedding|one_hot|gather|index_select|__getitem__)|\bInt\b|int64|[Ll]ong")
 _MOST_UNTYPED = 5  # inputs whose dtypes are tried in every combination
@@ -23,7 +24,7 @@ _MOST_UNTYPED = 5  # inputs whose dtypes are tried in every combination
 def with_arguments(model: nn.Module, arguments: Arguments, options: Options) -> Network:
     """The model, or the part of it that the options name. A refusal keeps the arguments, for a suggestion."""
     if options.part:
-        piece = part(model, options.part, arguments.args, kwargs=arguments.kwargs, training=options.training)
+        piece = take_part(model, options.part, arguments, options.training)
         model, arguments = piece, Arguments(piece.arctext_example, {})
     try:
         captured = capture(model, arguments.args, kwargs=arguments.kwargs, training=options.training)

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from arctext.loading.request import InputSpec
 from arctext.pytorch.capture.arguments import Arguments
+from arctext.sizes.input_specs import InputSpec
 
 Size = tuple[int | str, ...]
 

@@ -14,7 +14,7 @@ from torch import nn
 from arctext.errors import ArcTextError, MisfitError, UnsupportedError
 from arctext.loading.given_inputs import with_arguments, with_inputs
 from arctext.loading.likely_inputs import choices_for, layers_inputs
-from arctext.loading.request import InputNeededError, InputSpec, Network, Options
+from arctext.loading.request import InputNeededError, Network, Options
 from arctext.loading.script.ledger import ledger
 from arctext.loading.script.project import syntax_of
 from arctext.loading.size_hints import Size, declared_sizes, image_sizes, literal_sizes
@@ -23,6 +23,7 @@ from arctext.pytorch.capture.arguments import Arguments
 from arctext.pytorch.capture.locate import ModelError
 from arctext.pytorch.capture.sequences import BatchAxisError
 from arctext.pytorch.signatures import forward_parameters
+from arctext.sizes.input_specs import InputSpec
 
 Inputs = tuple[InputSpec, ...]
 

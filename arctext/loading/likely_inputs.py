@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from torch import nn
 
-from arctext.loading.request import InputSpec
+from arctext.sizes.input_specs import InputSpec
 
 _STEPS = 16  # the length of a sequence
 _FIRST_LAYERS = 12

@@ -14,8 +14,9 @@ from arctext.collector import heavy_imports
 from arctext.errors import ArcTextError
 from arctext.files import decode, note_read, read_text
 from arctext.formats.model_files import is_model_file
-from arctext.loading.request import HUB, InputNeededError, InputSpec, Network, Options
+from arctext.loading.request import HUB, InputNeededError, Network, Options
 from arctext.ops import BATCH, FLOAT, INT
+from arctext.sizes.input_specs import InputSpec
 
 _MODEL = re.compile(
     r"(?P<home>(?!hf:).+?\.py)(?::(?P<name>.+))?|(?P<module>[A-Za-z_][\w.]+):(?P<member>.+)", re.I | re.S

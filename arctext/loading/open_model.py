@@ -26,7 +26,7 @@ from arctext.loading.hub_inputs import at_one_length, task_inputs, with_values
 from arctext.loading.input_size import InputSearch
 from arctext.loading.model_choice import ModelFile
 from arctext.loading.own_weights import fresh_parameters, noting_loaded
-from arctext.loading.request import HUB, ZOOS, InputSpec, Network, Options
+from arctext.loading.request import HUB, ZOOS, Network, Options
 from arctext.loading.script.confinement import confined, is_refusal
 from arctext.loading.script.effects import effects_of
 from arctext.loading.script.fixed_values import doubt_in_text
@@ -44,6 +44,7 @@ from arctext.pytorch.capture.modes import inner_network
 from arctext.pytorch.capture.sequences import BatchAxisError
 from arctext.pytorch.parts import largest_part
 from arctext.pytorch.signatures import forward_parameters
+from arctext.sizes.input_specs import InputSpec
 
 _ALWAYS_KNOWN = {"nn": nn, "SimpleNamespace": SimpleNamespace}
 

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import ast
-import re
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from arctext import limits
 from arctext.architecture import Architecture
-from arctext.errors import ArcTextError, suggestion
-from arctext.sizes.terms import NAME, NAMED_SIZE
+from arctext.errors import ArcTextError
+from arctext.sizes.input_specs import InputSpec
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -22,38 +19,10 @@ if TYPE_CHECKING:
 
 ZOOS = ("torchvision", "timm")
 HUB = "hf"
-DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "uint8", "bool")
-
-_DTYPE_NAMES = {"float": "float32", "half": "float16", "double": "float64", "long": "int64", "int": "int64"}
-_FIXED_VALUE = re.compile(r"True|False|None|-?\d{1,12}\.\d{0,20}(e-?\d{1,2})?")
 
 
 class InputNeededError(ArcTextError):
     """A model's input was not given, and could not be found."""
-
-
-class InputSpec(NamedTuple):
-    """One `--input`."""
-
-    size: tuple[int | str, ...]  # without the batch, in torch's order; a string is a named size
-    dtype: str | None = None
-    name: str | None = None  # for a keyword argument
-    batch_axis: int | None = None  # where the user put the batch; if nowhere, it is first
-    value: str | None = None  # the literal that stands in place of a tensor, as in `causal=True`
-
-    def __str__(self) -> str:
-        text = self.value or "x".join(map(str, self.with_batch())) or "B"
-        return (f"{self.name}=" if self.name else "") + text + (f":{self.dtype}" if self.dtype else "")
-
-    def fixed_size(self) -> tuple[int, ...]:
-        if names := [n for n in self.size if isinstance(n, str)]:
-            raise ArcTextError(f"only a model can be described with a named size such as {names[0]}; give a number")
-        return tuple(map(int, self.size))
-
-    def with_batch(self) -> tuple[int | str, ...]:
-        """The size as `input_size` takes it."""
-        axis = self.batch_axis
-        return self.size if axis is None else (*self.size[:axis], "B", *self.size[axis:])
 
 
 @dataclass(frozen=True)
@@ -109,52 +78,14 @@ class Network:
             raise ArcTextError("a text holds no weights; name the model that it describes")
 
         from arctext.loading.script.confinement import confined
-        from arctext.pytorch.extraction import weights
+        from arctext.pytorch.extraction import extract_weights
 
-        args, kwargs = self.arguments
         extract = partial(
-            weights,
+            extract_weights,
             self.model,
-            args,
-            kwargs=kwargs,
+            self.arguments,
             training=options.training,
             simplify=options.simplify,
             inference=options.inference,
         )
         return confined(extract)
-
-
-def parse_input(text: str) -> InputSpec:
-    """`3x32x32`; `128:int64` with a dtype; `5xBx6` or `B` with the batch; `mask=128` or `causal=True` by keyword."""
-    name, _, rest = (part.strip() for part in text.rpartition("="))
-    if "=" in text and not name.isidentifier():
-        raise ArcTextError(f"an input's name is a parameter of forward, as in mask=128, not {name[:40]!r}")
-    if name and _FIXED_VALUE.fullmatch(rest):
-        return InputSpec((), name=name, value=repr(ast.literal_eval(rest)))
-    sizes, _, dtype = rest.partition(":")
-    times = "x" if "x" in sizes and re.search("[AC-WYZ]", sizes) else "xX"  # a name may hold an X
-    parts = re.split(rf"\s*[{times}\u00d7*,]\s*", sizes.strip().strip("()[]").strip().removesuffix(","))
-    batch_axis = next((axis for axis, part in enumerate(parts) if part == "B"), None)
-    if batch_axis is not None:
-        del parts[batch_axis]
-    if not all((re.fullmatch("[0-9]{1,12}", part) and int(part)) or NAMED_SIZE.fullmatch(part) for part in parts):
-        raise ArcTextError(
-            f"an input size is positive numbers without the batch, such as 3x32x32, not {text[:40]!r}. "
-            "One B may stand for the batch, as in 5xBx6, and other capitals for sizes that stay free, as in 3xHxW"
-        )
-    limits.check(len(parts) + 1, limits.RANK, "axes")
-    dtype = dtype.strip().lower().removeprefix("torch.")
-    if (dtype := _DTYPE_NAMES.get(dtype, dtype)) and dtype not in DTYPES:
-        raise ArcTextError(f"the dtype {dtype[:20]!r} is not one of {', '.join(DTYPES)}{suggestion(dtype, DTYPES)}")
-    return InputSpec(
-        tuple(int(part) if part.isdigit() else part for part in parts), dtype or None, name or None, batch_axis
-    )
-
-
-def parse_sizes(texts: Sequence[str]) -> tuple[tuple[str, int], ...]:
-    """`H=256,W=320`, in one text or several."""
-    parts = [part for text in texts for part in text.split(",")]
-    found = [re.fullmatch(rf"\s*({NAME.pattern})\s*=\s*([0-9]{{1,12}})\s*", part) for part in parts]
-    if not all(found):
-        raise ArcTextError(f"--at takes values for named sizes, such as H=256,W=320, not {','.join(parts)[:40]!r}")
-    return tuple((match[1], int(match[2])) for match in found if match)

@@ -8,8 +8,8 @@ from arctext.loading.network import is_model
 from arctext.loading.request import Network, Options
 from arctext.loading.script.confinement import confined
 from arctext.pytorch.build import build
-from arctext.pytorch.capture.arguments import Arguments, arguments_for
-from arctext.pytorch.verify import Verification, verify, verify_simplified
+from arctext.pytorch.capture.arguments import arguments_for
+from arctext.pytorch.verify import Verification, verify_model, verify_simplified
 
 
 def verify_network(name: str, network: Network, options: Options) -> Verification:
@@ -22,11 +22,11 @@ def verify_network(name: str, network: Network, options: Options) -> Verificatio
 def _verified(name: str, network: Network, options: Options) -> Verification:
     arch = network.architecture
     model = build(arch) if network.model is None else network.model
-    args, kwargs = network.arguments or arguments_for(arch)
+    arguments = network.arguments or arguments_for(arch)
     if options.simplify:
-        result = verify_simplified(model, Arguments(args, kwargs), options.inference, options.training)
+        result = verify_simplified(model, arguments, options.inference, options.training)
     else:
-        result = verify(model, args, kwargs=kwargs, training=options.training)
+        result = verify_model(model, arguments, options.training)
     result = replace(result, same_text=result.same_text and result.architecture == arch)
     if not is_onnx_file(name):
         return result

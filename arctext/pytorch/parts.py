@@ -1,6 +1,6 @@
 """A part of a model: some of its modules, on the inputs that they get when the whole model runs."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -10,15 +10,12 @@ from torch import Tensor, nn
 from arctext.errors import ArcTextError, MisfitError, UnsupportedError, suggestion
 from arctext.pytorch.capture.arguments import (
     Arguments,
-    InputSize,
-    example_arguments,
     named_axes,
     with_batch_axis,
     with_named_axes,
 )
 from arctext.pytorch.capture.calls import Call, Run, tensors_in, traced_run, watched_run
 from arctext.pytorch.capture.describe import BORROWING, capture
-from arctext.pytorch.capture.state import ModelState
 
 _TRIAL_SIDE = 224
 
@@ -72,20 +69,11 @@ def _outside_tensors(calls: list[Call]) -> dict[Any, tuple[torch.Size, torch.dty
     return found
 
 
-def part(
-    model: nn.Module,
-    modules: str | Iterable[str],
-    example: Any = None,
-    *,
-    input_size: InputSize | None = None,
-    kwargs: Mapping[str, Any] | None = None,
-    training: bool = False,
-) -> Part:
-    """`arctext.part` for a torch module."""
+def take_part(model: nn.Module, modules: str | Iterable[str], arguments: Arguments, training: bool) -> Part:
+    """The named modules, with an example of what they receive when the whole model gets these arguments."""
     if not isinstance(model, nn.Module):
         raise ArcTextError(f"part takes an instance of torch.nn.Module, not {type(model).__name__}")
     names = _checked_names(model, modules)
-    arguments = example_arguments(example, input_size, kwargs, ModelState(model).float_dtype)
     with BORROWING:
         runs = [traced_run(model, _at_one_size(arguments), batch, training) for batch in (2, 3)]
         if not all(_has_finished(run, names) for run in runs):  # only values lead the model on to them

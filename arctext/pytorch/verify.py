@@ -1,7 +1,7 @@
 """`verify`: rebuilds a model from its text, carries the weights over, and compares outputs and gradients."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +14,7 @@ from arctext.learned.evaluation import evaluate
 from arctext.learned.slots import held_weights, learned_tensors, simplified_with_weights, slot_weights
 from arctext.pytorch.build import build
 from arctext.pytorch.capture.aliases import storage_groups
-from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
+from arctext.pytorch.capture.arguments import Arguments, result_form
 from arctext.pytorch.capture.describe import BORROWING, capture, materialised
 from arctext.pytorch.capture.locate import ModelError
 from arctext.pytorch.capture.state import ModelState
@@ -59,19 +59,11 @@ class Verification:
         return self.same_text and is_close and not self.failed_on
 
 
-def verify(
-    model: Any,
-    example: Any = None,
-    *,
-    input_size: InputSize | None = None,
-    kwargs: Mapping[str, Any] | None = None,
-    training: bool = False,
-) -> Verification:
-    """`arctext.verify` for a torch module."""
+def verify_model(model: Any, arguments: Arguments, training: bool) -> Verification:
+    """Checks that the model's text, with its weights, gives its outputs and gradients, and describes to itself."""
     with BORROWING, torch.random.fork_rng(devices=[]), ModelState(model).as_when_training():
         torch.manual_seed(0)
         state = ModelState(model)
-        arguments = example_arguments(example, input_size, kwargs, state.float_dtype, model)
         model = materialised(model, arguments) if state.is_lazy else model
         captured = capture(model, arguments.args, kwargs=arguments.kwargs, training=training)
         arguments = arguments.as_taken_by(captured.architecture)
