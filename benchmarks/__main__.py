@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-for name in (
+SPEED_BENCHMARKS = (
     "surface",
     "describe",
     "text",
@@ -14,6 +14,9 @@ for name in (
     "mining add rank scale",
     "search ask",
     "supernet",
-):
-    print(f"## {name}\n", flush=True)
-    subprocess.run([sys.executable, "-m", *f"benchmarks.{name}".split()], check=True)
+)
+
+if __name__ == "__main__":
+    for name in SPEED_BENCHMARKS:
+        print(f"## {name}\n", flush=True)
+        subprocess.run([sys.executable, "-m", *f"benchmarks.{name}".split()], check=True)

@@ -14,7 +14,6 @@ from collections import Counter
 from pathlib import Path
 
 import torch
-import torchinfo
 from torch import nn
 
 import arctext
@@ -63,6 +62,8 @@ def deep_resnet(edited):
 
 
 def torchinfo_text(model, size):
+    import torchinfo
+
     return str(torchinfo.summary(model, (1, *size), verbose=0))
 
 
@@ -203,7 +204,7 @@ def code(folder):
         ("zoo", "round trips", "failures"),
         *((zoo, passed[zoo, True], passed[zoo, False]) for zoo in ("torchvision", "timm")),
     )
-    for settings in ("--isolated",), ("--config", Path(__file__).parents[2] / "pyproject.toml"):
+    for settings in ("--isolated",), ("--config", Path(__file__).parents[1] / "pyproject.toml"):
         subprocess.run([sys.executable, "-m", "ruff", "check", *settings, folder], check=True)
 
 

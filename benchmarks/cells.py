@@ -1,13 +1,11 @@
 """Cell hashing and genotype expansion, beside their peers: python -m benchmarks.cells"""
 
 import random
+from functools import partial
 
 import networkx as nx
 import numpy as np
-import pynauty
 import torch
-import torchinfo
-from nasbench_pytorch.model.graph_util import hash_module
 
 from arctext import cells
 from arctext.cells.operations import NASBENCH101
@@ -28,7 +26,7 @@ def weisfeiler_lehman(matrix, ops):
     return nx.weisfeiler_lehman_graph_hash(graph, node_attr="op")
 
 
-def nauty(matrix, ops):
+def nauty(pynauty, matrix, ops):
     adjacency = {source: [target for target, edge in enumerate(row) if edge] for source, row in enumerate(matrix)}
     colours = [{vertex for vertex, name in enumerate(ops) if name == colour} for colour in NAMES]
     graph = pynauty.Graph(len(ops), True, adjacency, [colour for colour in colours if colour])
@@ -44,6 +42,10 @@ def compare(title, contenders):
 
 
 def main():
+    import pynauty
+    import torchinfo
+    from nasbench_pytorch.model.graph_util import hash_module
+
     torch.set_num_threads(1)
     chance, specs = random.Random(0), []
     while len(specs) < 2000:
@@ -54,7 +56,7 @@ def main():
         "arctext": (lambda matrix, ops: cells.nasbench101(matrix, ops).hash, specs),
         "NAS-Bench-101's hash_module": (hash_module, arrays),
         "networkx Weisfeiler-Lehman": (weisfeiler_lehman, specs),
-        "pynauty": (nauty, specs),
+        "pynauty": (partial(nauty, pynauty), specs),
     }
     compare("Hashing a NAS-Bench-101 cell of 7 vertices, from its matrix", hashers)
     genotype = cells.parse(DARTS_V2)

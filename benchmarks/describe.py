@@ -12,8 +12,6 @@ import warnings
 from statistics import geometric_mean
 
 import torch
-import torchinfo
-import torchview
 from torch.fx.passes.shape_prop import ShapeProp
 
 import arctext
@@ -35,6 +33,9 @@ def compare(name):
 
 
 def runs_on(model, x):
+    import torchinfo
+    import torchview
+
     return [
         lambda: arctext.describe(model, x).text,
         lambda: torchinfo.summary(model, input_data=x, verbose=0),

@@ -14,7 +14,6 @@ from collections import defaultdict, deque
 from itertools import count
 
 import numpy as np
-import optuna
 
 from arctext import cells
 from arctext.cells.nb201 import NasBench201Cell
@@ -87,6 +86,8 @@ def evolution(table, seed, _):
 
 
 def tpe(table, seed, _):
+    import optuna
+
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
     chance, trained = random.Random(seed), set()

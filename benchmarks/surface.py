@@ -14,7 +14,6 @@ from pathlib import Path
 import networkx as nx
 import onnx
 import torch
-import torchinfo
 
 import arctext
 from arctext import cells, mining
@@ -51,6 +50,8 @@ def guided_search(trials):
 
 def function_calls(name, count, folder):
     """Each row is a label, our call, and perhaps a peer's name and call."""
+    import torchinfo
+
     model, size = zoo_model("timm", name)
     x, twin = torch.randn(1, *size), copy.deepcopy(model.eval())
     arch, other = arctext.describe(model, x), arctext.describe(zoo_model("timm", f"{name}(num_classes=7)")[0], x)

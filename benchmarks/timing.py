@@ -6,11 +6,12 @@ import subprocess
 import time
 
 from arctext.cells import expansion
-from arctext.graph import fields, shapes, terms
+from arctext.graph import fields, shapes
 from arctext.ops import fixed_values, windows
 from arctext.pytorch import build
 from arctext.rules import strided
 from arctext.rules.simplifying import fixed_tensors
+from arctext.sizes import terms
 from arctext.text import read, write
 
 
