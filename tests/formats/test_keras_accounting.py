@@ -266,3 +266,20 @@ def test_dropout_of_causal_attention_that_stays_on_at_inference(tmp_path):
     one_layer(layers.MultiHeadAttention(2, 3, dropout=0.3), path, training=True)
     module, x = rebuilt(path), torch.randn(3, 4, 3)
     assert not torch.equal(module(x), module(x))
+
+
+@both_formats
+def test_a_frozen_batch_norm_keeps_its_statistics_in_training(suffix, tmp_path):
+    thawed = layers.BatchNormalization()
+    base = keras.Sequential([keras.Input((6, 5, 3)), layers.Conv2D(4, 3), layers.BatchNormalization(), thawed])
+    base.trainable = False
+    thawed.trainable = True
+    x = keras.Input((6, 5, 3))
+    bare = layers.BatchNormalization(scale=False, center=False, trainable=False)
+    model = keras.Model(x, bare(base(x), training=True))
+    module = assert_as_keras(model, path := tmp_path / f"model{suffix}").train()
+    norms = [node for node in arctext.load(path).nodes if node.op.family == "norm"]
+    assert [node.attrs["frozen"] for node in norms] == [True, False, True]
+    inputs = random_inputs(model)
+    expected = list(map(in_torch_layout, outputs_of(model, inputs, training=True)))
+    assert error_between(expected, module(torch.from_numpy(in_torch_layout(inputs[0])))) < 1e-4

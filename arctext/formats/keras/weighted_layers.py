@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext.formats.keras.calls import Call, Value, layer_kinds, numbers, per_axis
+from arctext.formats.keras.frozen_norm import frozen_batch_norm
 from arctext.formats.sliding import convolved, same_padding, transposed
 from arctext.graph.shapes import require
 from arctext.ops.windows import Window
@@ -116,9 +117,16 @@ def _with_axis_first(x: Value, axis: Any) -> Value:
 
 @layer_kinds("BatchNormalization")
 def _batch_norm(c: Call, x: Value) -> Value:
-    require(not c.training and not c.get("renorm"), "renorm, and a call with training=True, are not described")
-    x, weights = _with_axis_first(x, c["axis"]), _affine(c, 2)
-    return x.holding(F.batch_norm(x.tensor, c.statistic(-2), c.statistic(-1), *weights, eps=c["epsilon"]))
+    """With `trainable=False`, Keras uses the stored statistics in training too."""
+    is_frozen = not c.get("trainable", True)
+    uses_batch_statistics = c.training and not is_frozen
+    require(
+        not uses_batch_statistics and not c.get("renorm"), "renorm, and a call with training=True, are not described"
+    )
+    x = _with_axis_first(x, c["axis"])
+    weight, bias = _affine(c, 2)
+    normalise = frozen_batch_norm if is_frozen else F.batch_norm
+    return x.holding(normalise(x.tensor, c.statistic(-2), c.statistic(-1), weight, bias, eps=c["epsilon"]))
 
 
 @layer_kinds("GroupNormalization")
