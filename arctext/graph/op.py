@@ -7,13 +7,13 @@ from typing import Any, Literal
 from arctext.errors import ShapeError
 from arctext.graph.fields import REQUIRED, Field, flag
 from arctext.graph.shapes import Shape
+from arctext.graph.wiring import Wiring
 
 FLOAT, INT, BOOL = "Float", "Int", "Bool"
 MANY = 2**31
 
 Attrs = dict[str, Any]
 DtypeRule = Callable[[Attrs, list[str]], str]
-Channels = Literal["passes", "absorbs"] | None
 
 # What an operation is. Code that treats a kind of operation asks for this, and keeps no list of its own.
 Family = Literal[
@@ -65,8 +65,8 @@ def same_shape(attrs: Attrs, shape: Shape) -> Shape:
     return shape
 
 
-def passes(node: Any) -> Channels:
-    return "passes"
+def all_pinned(node: Any) -> Wiring:
+    return Wiring()
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -87,9 +87,9 @@ class Op:
     # unless `given_weights` is set: then they are its last operands, which is how sharing is said.
     slots: Callable[[Attrs, Shape], dict[str, Shape]] | None = None
     macs: Callable[[Any], int] | None = None  # from a node
-    # If the operand's channels are reordered, the result's are reordered alike ("passes"), or the weights can make
-    # up for it ("absorbs").
-    channels: Callable[[Any], Channels] | None = None
+    # From a node: which axes of its operands, result and weights go together. Saying nothing is safe, but then no
+    # channels can be reordered or narrowed through it.
+    wiring: Callable[[Any], Wiring] = all_pinned
     # A constant operand gives the same constant as the result: always ("uniform"), or only if it is zero.
     keeps: Literal["zero", "uniform"] | None = None
     commutative: bool = False

@@ -7,6 +7,9 @@ from arctext.graph.fields import EXACT_FLAG, number
 from arctext.graph.op import BOOL, FLOAT, INT, MANY, Attrs, DtypeRule, Op, alike, any_dtype, numeric
 from arctext.graph.shapes import Shape, broadcast, require
 from arctext.ops.endpoints import check_representable
+from arctext.ops.wirings import (
+    elementwise,
+)
 
 
 def _broadcast_shape(attrs: Attrs, *shapes: Shape) -> Shape:
@@ -32,6 +35,7 @@ def _associative(name: str, identity: float) -> Op:
         (1, MANY),
         _with_scalar(numeric),
         family="elementwise",
+        wiring=elementwise,
         commutative=True,
         pointwise=True,
     )
@@ -50,7 +54,17 @@ def _pair_shape(attrs: Attrs, *shapes: Shape) -> Shape:
 def _pair(name: str, dtype: DtypeRule = numeric, commutative: bool = False) -> Op:
     fields = {"scalar": number(None, -math.inf, math.inf)} | ({} if name in ("And", "Or", "Xor") else EXACT_FLAG)
     rule = _with_scalar(dtype)
-    return Op(name, _pair_shape, fields, (1, 2), rule, family="elementwise", commutative=commutative, pointwise=True)
+    return Op(
+        name,
+        _pair_shape,
+        fields,
+        (1, 2),
+        rule,
+        family="elementwise",
+        wiring=elementwise,
+        commutative=commutative,
+        pointwise=True,
+    )
 
 
 SUB, POW, FLOOR_DIV, REMAINDER, FMOD = map(_pair, ("Sub", "Pow", "FloorDiv", "Remainder", "Fmod"))
@@ -71,9 +85,13 @@ def _where_dtype(attrs: Attrs, dtypes: list[str]) -> str:
     return any_dtype(attrs, dtypes[1:])
 
 
-WHERE = Op("Where", _broadcast_shape, {}, (3, 3), _where_dtype, family="elementwise")
+WHERE = Op("Where", _broadcast_shape, {}, (3, 3), _where_dtype, family="elementwise", wiring=elementwise)
 # These two are defined where their formulas are not: 0 * log(0) is 0, and the loss stops at 100.
-XLOGY = Op("XLogY", _broadcast_shape, {}, (2, 2), family="elementwise", pointwise=True)
-BINARY_CROSS_ENTROPY = Op("BinaryCrossEntropy", _broadcast_shape, {}, (2, 2), family="elementwise", pointwise=True)
+XLOGY = Op("XLogY", _broadcast_shape, {}, (2, 2), family="elementwise", wiring=elementwise, pointwise=True)
+BINARY_CROSS_ENTROPY = Op(
+    "BinaryCrossEntropy", _broadcast_shape, {}, (2, 2), family="elementwise", wiring=elementwise, pointwise=True
+)
 # The squares of its operands may overflow where it does not.
-HYPOT = Op("Hypot", _broadcast_shape, {}, (2, 2), family="elementwise", commutative=True, pointwise=True)
+HYPOT = Op(
+    "Hypot", _broadcast_shape, {}, (2, 2), family="elementwise", wiring=elementwise, commutative=True, pointwise=True
+)

@@ -1,8 +1,9 @@
 """Dropout and stochastic depth. They act in training only, unless `always` is set."""
 
 from arctext.graph.fields import Field, choice, flag, number
-from arctext.graph.op import Attrs, Op, passes
+from arctext.graph.op import Attrs, Op
 from arctext.graph.shapes import Shape, require
+from arctext.ops.wirings import elementwise
 
 
 def _dropout_shape(attrs: Attrs, shape: Shape) -> Shape:
@@ -14,7 +15,7 @@ def _dropout_shape(attrs: Attrs, shape: Shape) -> Shape:
 
 def _dropping(name: str, *drops: str, **fields: Field) -> Op:
     every = {"rate": number(low=0, high=1), "drops": choice(*drops, default=drops[0]), **fields, "always": flag()}
-    return Op(name, _dropout_shape, every, family="dropout", channels=passes, repeatable=False)
+    return Op(name, _dropout_shape, every, family="dropout", wiring=elementwise, repeatable=False)
 
 
 DROPOUT = _dropping("Dropout", "Values", "Channels", alpha=flag())

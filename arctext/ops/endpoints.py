@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from arctext import limits
 from arctext.errors import ShapeError
@@ -9,7 +10,11 @@ from arctext.graph.fields import EXACT_FLAG, EXACT_INTEGERS, Field, choice, numb
 from arctext.graph.node import Node
 from arctext.graph.op import BOOL, FLOAT, INT, MANY, Attrs, Op
 from arctext.graph.shapes import Shape, axis_text, batched, check_fixed, is_free, require
+from arctext.graph.wiring import WHOLE_NODE, Wiring
 from arctext.ops import fixed_values, forms
+from arctext.ops.wirings import (
+    numbered,
+)
 
 DTYPE = choice(FLOAT, INT, BOOL, default=FLOAT)
 SIZED: dict[str, Callable[[Shape], Shape]] = {"size": tuple}
@@ -68,14 +73,28 @@ def _output_size(attrs: Attrs, *shapes: Shape) -> Shape:
     return shapes[0]
 
 
-def _source(name: str, shape: Callable[[Attrs], Shape] = _declared_size, **fields: Field) -> Op:
-    return Op(name, shape, fields, (0, 0), declared_dtype, family="source", implied=SIZED, repeatable=False)
+def _learned_wiring(node: Node) -> Wiring:
+    labels = numbered(len(node.shape))
+    return Wiring(result=labels, slots={WHOLE_NODE: labels})
+
+
+def _constant_wiring(node: Node) -> Wiring:
+    """One number is the same in any order, and a table is not."""
+    return Wiring() if is_table(node) else Wiring(result=numbered(len(node.shape)))
+
+
+def _learned(name: str) -> Op:
+    return replace(_source(name), shape=_learned_size, wiring=_learned_wiring)
+
+
+def _source(name: str, **fields: Field) -> Op:
+    return Op(name, _declared_size, fields, (0, 0), declared_dtype, family="source", implied=SIZED, repeatable=False)
 
 
 # `holds` is the conditions on the named sizes, which `arctext.sizes.conditions` reads and writes.
 INPUT = _source("Input", at=Field(forms.read_path, forms.path_text, (0,)), dtype=DTYPE, holds=Field(str, str, ""))
-PARAMETER = _source("Parameter", _learned_size)
-STATISTIC = _source("Statistic", _learned_size)
+PARAMETER = _learned("Parameter")
+STATISTIC = _learned("Statistic")
 NOISE = _source("Noise", distribution=choice("Normal", "Uniform"))
 # `values` is the one number that fills the tensor, or a table's text.
 _VALUES = Field(_read_values, lambda values: values if isinstance(values, str) else number_text(values))
@@ -87,6 +106,7 @@ CONSTANT = Op(
     declared_dtype,
     family="source",
     implied=SIZED,
+    wiring=_constant_wiring,
 )
 POSITIONS = Op("Positions", _positions_size, {}, (0, 0), lambda attrs, dtypes: INT, family="source", implied=SIZED)
 SIZE = Op(

@@ -6,6 +6,7 @@ A complex result is one tensor whose last axis holds the two parts.
 from arctext.graph.fields import choice, flag, integer, integers
 from arctext.graph.op import Attrs, Op
 from arctext.graph.shapes import Shape, check_axes, check_fixed, require, with_axis
+from arctext.ops.wirings import ordered_along_axes
 
 
 def _check(attrs: Attrs, real: Shape, imaginary: Shape | None = None) -> None:
@@ -34,8 +35,13 @@ def _signal_shape(attrs: Attrs, real: Shape, imaginary: Shape) -> Shape:
 
 _FIELDS = {"axes": integers(), "norm": choice("Backward", "Ortho", "Forward", default="Backward")}
 
-FFT = Op("FFT", _complex_shape, _FIELDS | {"inverse": flag()}, (2, 2), family="fourier")
-REAL_FFT = Op("RealFFT", _half_spectrum_shape, _FIELDS, family="fourier")
+FFT = Op("FFT", _complex_shape, _FIELDS | {"inverse": flag()}, (2, 2), family="fourier", wiring=ordered_along_axes)
+REAL_FFT = Op("RealFFT", _half_spectrum_shape, _FIELDS, family="fourier", wiring=ordered_along_axes)
 INVERSE_REAL_FFT = Op(
-    "InverseRealFFT", _signal_shape, _FIELDS | {"length": integer(minimum=1)}, (2, 2), family="fourier"
+    "InverseRealFFT",
+    _signal_shape,
+    _FIELDS | {"length": integer(minimum=1)},
+    (2, 2),
+    family="fourier",
+    wiring=ordered_along_axes,
 )

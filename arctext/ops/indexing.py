@@ -1,8 +1,15 @@
 """Operations that read or write at positions held in another tensor."""
 
 from arctext.graph.fields import choice, flag, integer
+from arctext.graph.node import Node
 from arctext.graph.op import FLOAT, INT, MANY, Attrs, DtypeRule, Op, alike, any_dtype
 from arctext.graph.shapes import Shape, broadcast, check_axes, require, with_axis
+from arctext.graph.wiring import Wiring
+from arctext.ops.wirings import (
+    from_the_right,
+    numbered,
+)
+from arctext.sizes.formulas import surely_equal
 
 
 def _values_then_positions(values: int) -> DtypeRule:
@@ -37,12 +44,29 @@ def _scatter_shape(attrs: Attrs, shape: Shape, written: Shape, index: Shape) -> 
     return shape
 
 
+def _index_wiring(node: Node) -> Wiring:
+    table, *indices = node.inputs
+    first = node.attrs["axis"]
+    end = first + len(indices)
+    labels = numbered(len(table.shape), pinned=range(first, end))
+    positions = [from_the_right(len(index.shape)) for index in indices]
+    return Wiring([labels, *positions], [*labels[:first], *max(positions, key=len), *labels[end:]])
+
+
+def _gather_wiring(node: Node) -> Wiring:
+    """Along an axis on which the positions are fewer than the values, only the first values are read."""
+    table, axis = node.inputs[0], node.attrs["axis"]
+    cropped = [at for at, size in enumerate(node.shape) if at != axis and not surely_equal(size, table.shape[at])]
+    positions = numbered(len(node.shape), pinned=cropped)
+    return Wiring([numbered(len(node.shape), pinned=[axis, *cropped]), positions], positions)
+
+
 _AXIS = {"axis": integer()}
 _reading, _writing = _values_then_positions(1), _values_then_positions(2)
 
-INDEX = Op("Index", _index_shape, _AXIS, (2, MANY), _reading, family="indexing")
+INDEX = Op("Index", _index_shape, _AXIS, (2, MANY), _reading, family="indexing", wiring=_index_wiring)
 INDEX_WRITE = Op("IndexWrite", _index_write_shape, _AXIS, (3, MANY), _writing, family="indexing")
-GATHER = Op("Gather", _gather_shape, _AXIS, (2, 2), _reading, family="indexing")
+GATHER = Op("Gather", _gather_shape, _AXIS, (2, 2), _reading, family="indexing", wiring=_gather_wiring)
 SCATTER = Op("Scatter", _scatter_shape, _AXIS | {"adds": flag()}, (3, 3), _writing, family="indexing")
 SCATTER_REDUCE = Op(
     "ScatterReduce",

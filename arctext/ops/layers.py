@@ -7,11 +7,15 @@ from arctext.graph.fields import Field, choice, flag, integer, integers_text, nu
 from arctext.graph.node import Node
 from arctext.graph.op import FLOAT, INT, Attrs, Op, alike
 from arctext.graph.shapes import Shape, axis_text, require, size_text
+from arctext.graph.wiring import Blocks, Label, Labels, Wiring, grouped
 from arctext.ops.windows import (
     WINDOW_FIELDS,
     check_window,
     window_counts,
     window_of,
+)
+from arctext.ops.wirings import (
+    numbered,
 )
 
 
@@ -58,6 +62,26 @@ def _conv_macs(node: Node) -> int:
     return math.prod(positions) * math.prod(node.slots()["weight"][1:])
 
 
+def _conv_wiring(node: Node) -> Wiring:
+    groups, inputs, outputs = node.attrs["groups"], node.inputs[0].shape[1], node.shape[1]
+    if groups == 1:
+        return _image_wiring("in", "out", weight=("out", "in"))
+    if groups == inputs == outputs:
+        return _image_wiring("group", "group", weight=("group",))
+    made = grouped(groups, outputs, "out")
+    return _image_wiring(grouped(groups, inputs, "in"), made, weight=(made, "in"))
+
+
+def _transposed_wiring(node: Node) -> Wiring:
+    groups = node.attrs["groups"]
+    read = grouped(groups, node.inputs[0].shape[1], "in")
+    return _image_wiring(read, grouped(groups, node.shape[1], "out"), weight=(read, "out"))
+
+
+def _image_wiring(read: Label, made: Label, weight: Labels) -> Wiring:
+    return Wiring([("sample", read)], ("sample", made), {"weight": weight, "bias": (made,)}, channel_axis=1)
+
+
 _CONV_FIELDS = WINDOW_FIELDS | {
     "groups": integer(1, minimum=1, batch=True, always_written=True),
     "bias_used": flag(False, always_written=True),
@@ -72,7 +96,7 @@ CONV = Op(
     implied=_CHANNELS,
     slots=_conv_slots,
     macs=_conv_macs,
-    channels=lambda node: "absorbs" if node.attrs["groups"] == 1 else None,
+    wiring=_conv_wiring,
 )
 CONV_TRANSPOSE = Op(
     "ConvTranspose",
@@ -81,6 +105,7 @@ CONV_TRANSPOSE = Op(
     family="convolution",
     implied=_CHANNELS,
     slots=_transposed_slots,
+    wiring=_transposed_wiring,
     macs=_conv_macs,
 )
 
@@ -95,6 +120,16 @@ def _embedding_shape(attrs: Attrs, shape: Shape) -> Shape:
     return (*shape, attrs["features"])
 
 
+def _linear_wiring(node: Node) -> Wiring:
+    rows = numbered(len(node.shape) - 1)
+    return Wiring([[*rows, "in"]], [*rows, "out"], {"weight": ("out", "in"), "bias": ("out",)}, channel_axis=len(rows))
+
+
+def _embedding_wiring(node: Node) -> Wiring:
+    tokens = numbered(len(node.shape) - 1)
+    return Wiring([tokens], [*tokens, "out"], {"weight": (None, "out")}, channel_axis=len(tokens))
+
+
 _FEATURES = {"features": lambda size: size[-1] if size else 1}
 
 LINEAR = Op(
@@ -105,7 +140,7 @@ LINEAR = Op(
     implied=_FEATURES,
     slots=lambda attrs, shape: _with_bias(attrs, (attrs["features"], shape[-1]), attrs["features"]),
     macs=lambda node: math.prod(node.shape) * node.inputs[0].shape[-1],
-    channels=lambda node: "absorbs" if len(node.shape) == 2 else None,
+    wiring=_linear_wiring,
 )
 EMBEDDING = Op(
     "Embedding",
@@ -115,6 +150,7 @@ EMBEDDING = Op(
     dtype=alike(INT, result=FLOAT),
     implied=_FEATURES,
     slots=lambda attrs, shape: {"weight": (attrs["entries"], attrs["features"])},
+    wiring=_embedding_wiring,
 )
 
 
@@ -145,6 +181,20 @@ def _recurrent(name: str, gates: int, states: int, **fields: Field) -> Op:
             weights |= {"bias_ih_l0": (gates * cell,), "bias_hh_l0": (gates * cell,)}
         return weights | ({"weight_hr_l0": (hidden, cell)} if attrs.get("projection") else {})
 
+    def wiring(node: Node) -> Wiring:
+        hidden = "hidden" if node.attrs.get("projection") else "cell"
+        gated = Blocks([(None, gates), ("cell", state_sizes(node.attrs)[1])])
+        weights: dict[str, Labels] = {
+            "weight_ih_l0": (gated, "in"),
+            "weight_hh_l0": (gated, hidden),
+            "bias_ih_l0": (gated,),
+            "bias_hh_l0": (gated,),
+            "weight_hr_l0": (hidden, "cell"),
+        }
+        initial = [("sample", hidden), ("sample", "cell")][:states]
+        result = ("sample", "cell") if node.attrs.get("returns") == "Cell" else ("sample", None, hidden)
+        return Wiring([("sample", None, "in"), *initial], result, weights, channel_axis=len(result) - 1)
+
     def macs(node: Node) -> int:
         if node.attrs.get("returns") == "Cell" and any(_is_same_run(node, other) for other in node.inputs[0].users):
             return 0
@@ -161,6 +211,7 @@ def _recurrent(name: str, gates: int, states: int, **fields: Field) -> Op:
         implied=_FEATURES,
         slots=slots,
         macs=macs,
+        wiring=wiring,
     )
 
 

@@ -1,14 +1,16 @@
 """Operations that move values without changing them."""
 
 import math
+import operator
 from collections.abc import Sequence
 from functools import reduce
+from itertools import accumulate, chain, pairwise
 
 from arctext import limits
 from arctext.errors import ShapeError
 from arctext.graph.fields import choice, integer, integers, number
 from arctext.graph.node import Node
-from arctext.graph.op import MANY, Attrs, Channels, Op, any_dtype
+from arctext.graph.op import MANY, Attrs, Op, any_dtype
 from arctext.graph.shapes import (
     BATCH,
     Shape,
@@ -20,8 +22,10 @@ from arctext.graph.shapes import (
     size_text,
     with_axis,
 )
+from arctext.graph.wiring import Blocks, Label, Labels, Parts, Piece, Wiring
 from arctext.ops.endpoints import SIZED, check_representable
-from arctext.sizes.formulas import is_named, simplest, surely_equal
+from arctext.ops.wirings import elementwise, numbered, ordered_along_axes
+from arctext.sizes.formulas import is_named, simplest, surely_equal, value_of
 from arctext.sizes.spans import count, span
 
 # Reshape, Permute and Expand
@@ -33,10 +37,35 @@ def _reshape_shape(attrs: Attrs, shape: Shape) -> Shape:
     return attrs["size"]
 
 
-def _reshape_channels(node: Node) -> Channels:
-    before, after = node.inputs[0].shape, node.shape
-    in_blocks = min(len(before), len(after)) > 1 and after[0] == before[0] and after[1] % before[1] == 0
-    return "passes" if in_blocks else None
+def _reshape_wiring(node: Node) -> Wiring:
+    """Each axis is cut where the other shape has its edges. A piece that both shapes then have passes through."""
+    before = _cut_axes(node.inputs[0].shape, node.shape)
+    after = _cut_axes(node.shape, node.inputs[0].shape)
+    shared = set(chain(*before)) & set(chain(*after))
+
+    def label(pieces: list[Piece]) -> Label:
+        return Blocks([piece if piece in shared else (None, piece[1]) for piece in pieces])
+
+    return Wiring([list(map(label, before))], list(map(label, after)))
+
+
+def _cut_axes(shape: Shape, other: Shape) -> list[list[Piece]]:
+    """The pieces of each axis, outermost first. Each is labelled by its size and its stride, which may be named."""
+    edges = list(accumulate(map(value_of, reversed(other)), operator.mul))
+    axes = []
+    for axis, size in enumerate(shape):
+        stride = math.prod(shape[axis + 1 :])
+        low, high = value_of(stride), value_of(stride * size)
+        cuts = {edge // low for edge in edges if low < edge < high and edge % low == 0 and high % edge == 0}
+        pieces: list[Piece] = []
+        for outer, inner in pairwise([value_of(size), *sorted(cuts, reverse=True), 1]):
+            pieces.append((f"{outer // inner} at {stride * inner}", outer // inner))
+        axes.append(pieces)
+    return axes
+
+
+def _permute_wiring(node: Node) -> Wiring:
+    return Wiring([numbered(len(node.shape))], node.attrs["axes"])
 
 
 def _permute_shape(attrs: Attrs, shape: Shape) -> Shape:
@@ -57,7 +86,7 @@ RESHAPE = Op(
     view="rearranges",
     dtype=any_dtype,
     implied=SIZED,
-    channels=_reshape_channels,
+    wiring=_reshape_wiring,
     keeps="uniform",
 )
 PERMUTE = Op(
@@ -65,11 +94,21 @@ PERMUTE = Op(
     _permute_shape,
     {"axes": integers()},
     family="movement",
+    wiring=_permute_wiring,
     view="rearranges",
     dtype=any_dtype,
     keeps="uniform",
 )
-EXPAND = Op("Expand", _expand_shape, family="movement", view="repeats", dtype=any_dtype, implied=SIZED, keeps="uniform")
+EXPAND = Op(
+    "Expand",
+    _expand_shape,
+    family="movement",
+    wiring=elementwise,
+    view="repeats",
+    dtype=any_dtype,
+    implied=SIZED,
+    keeps="uniform",
+)
 
 # Slice and SliceWrite
 
@@ -125,8 +164,34 @@ def _slice_write_shape(attrs: Attrs, shape: Shape, written: Shape) -> Shape:
     return shape
 
 
-def spatial_axes_only(node: Node) -> Channels:
-    return "passes" if min(node.attrs["axes"]) > 1 else None
+def _sliced_labels(node: Node) -> tuple[Labels, Labels]:
+    """The labels of the whole tensor, and those of the slice."""
+    shape = node.inputs[0].shape
+    whole, part = numbered(len(shape)), numbered(len(shape))
+    ranges = slice_ranges(node.attrs, shape)
+    for axis in node.attrs["axes"]:
+        size, kept = shape[axis], ranges[axis]
+        if is_named([size, kept.start, kept.stop]):
+            whole[axis] = part[axis] = None
+        elif kept.step == 1:
+            whole[axis] = Parts(
+                [(f"before {axis}", kept.start), (axis, len(kept)), (f"after {axis}", size - kept.stop)]
+            )
+        elif len(kept) * kept.step == size:  # one place in every block, as for the pairs of a rotary embedding
+            whole[axis] = Blocks([(axis, len(kept)), (None, kept.step)])
+        else:
+            whole[axis] = part[axis] = None
+    return whole, part
+
+
+def _slice_wiring(node: Node) -> Wiring:
+    whole, part = _sliced_labels(node)
+    return Wiring([whole], part)
+
+
+def _slice_write_wiring(node: Node) -> Wiring:
+    whole, part = _sliced_labels(node)
+    return Wiring([whole, part], whole)
 
 
 SLICE = Op(
@@ -136,10 +201,12 @@ SLICE = Op(
     family="movement",
     view="selects",
     dtype=any_dtype,
-    channels=spatial_axes_only,
+    wiring=_slice_wiring,
     keeps="uniform",
 )
-SLICE_WRITE = Op("SliceWrite", _slice_write_shape, _SLICE_FIELDS, (2, 2), any_dtype, family="movement")
+SLICE_WRITE = Op(
+    "SliceWrite", _slice_write_shape, _SLICE_FIELDS, (2, 2), any_dtype, family="movement", wiring=_slice_write_wiring
+)
 
 # Concat
 
@@ -160,6 +227,13 @@ def _concat_shape(attrs: Attrs, *shapes: Shape) -> Shape:
     return (*before, total, *after)
 
 
+def _concat_wiring(node: Node) -> Wiring:
+    axis, labels = node.attrs["axis"], numbered(len(node.shape))
+    pieces = [(f"part {place}", part.shape[axis]) for place, part in enumerate(node.inputs)]
+    before, after = labels[:axis], labels[axis + 1 :]
+    return Wiring([[*before, label, *after] for label, _ in pieces], [*before, Parts(pieces), *after])
+
+
 CONCAT = Op(
     "Concat",
     _concat_shape,
@@ -167,7 +241,7 @@ CONCAT = Op(
     (1, MANY),
     any_dtype,
     family="movement",
-    channels=lambda node: "passes" if node.attrs["axis"] == 1 else None,
+    wiring=_concat_wiring,
 )
 
 # Pad
@@ -215,6 +289,16 @@ def _pad_dtype(attrs: Attrs, dtypes: list[str]) -> str:
     return dtypes[0]
 
 
+def _pad_wiring(node: Node) -> Wiring:
+    attrs, shape = node.attrs, node.inputs[0].shape
+    if attrs["mode"] != "Constant":
+        return ordered_along_axes(node)
+    padded = numbered(len(shape))
+    for axis, before, after in zip(attrs["axes"], attrs["before"], attrs["after"]):
+        padded[axis] = Parts([(f"before {axis}", before), (axis, shape[axis]), (f"after {axis}", after)])
+    return Wiring([numbered(len(shape))], padded)
+
+
 def constant_padding(node: Node) -> float | None:
     """The value that a Pad node adds, if it adds one."""
     return node.attrs["value"] if node.op is PAD and node.attrs["mode"] == "Constant" else None
@@ -232,7 +316,7 @@ PAD = Op(
     },
     family="movement",
     dtype=_pad_dtype,
-    channels=spatial_axes_only,
+    wiring=_pad_wiring,
 )
 
 # Flip, Roll and Windows
@@ -258,12 +342,21 @@ def _windows_shape(attrs: Attrs, shape: Shape) -> Shape:
     return (*with_axis(shape, axis, (shape[axis] - length) // attrs["step"] + 1), length)
 
 
-FLIP = Op("Flip", _flip_shape, {"axes": integers()}, family="movement", dtype=any_dtype, keeps="uniform")
+FLIP = Op(
+    "Flip",
+    _flip_shape,
+    {"axes": integers()},
+    family="movement",
+    wiring=ordered_along_axes,
+    dtype=any_dtype,
+    keeps="uniform",
+)
 ROLL = Op(
     "Roll",
     _roll_shape,
     {"axes": integers(), "shifts": integers(minimum=-limits.AXIS_SIZE, named=True)},
     family="movement",
+    wiring=ordered_along_axes,
     dtype=any_dtype,
     keeps="uniform",
 )
@@ -272,6 +365,7 @@ WINDOWS = Op(
     _windows_shape,
     {"axis": integer(), "length": integer(minimum=1), "step": integer(minimum=1)},
     family="movement",
+    wiring=ordered_along_axes,
     dtype=any_dtype,
     keeps="uniform",
 )

@@ -4,8 +4,13 @@ import math
 
 from arctext.errors import ShapeError
 from arctext.graph.fields import flag, integer, number
-from arctext.graph.op import Attrs, Op, passes
+from arctext.graph.node import Node
+from arctext.graph.op import Attrs, Op
 from arctext.graph.shapes import Shape, check_fixed, require, size_text
+from arctext.graph.wiring import Label, Labels, Wiring, grouped
+from arctext.ops.wirings import (
+    numbered,
+)
 
 
 def _learned(attrs: Attrs, size: Shape) -> dict[str, Shape]:
@@ -56,6 +61,36 @@ def _trailing_shape(attrs: Attrs, shape: Shape) -> Shape:
     return shape
 
 
+def _channel_wiring(node: Node, channels: Label, combined: Labels) -> Wiring:
+    labels = numbered(len(node.shape))
+    labels[1] = channels
+    return Wiring([labels], labels, dict.fromkeys(_SLOTS, (channels,)), channel_axis=1, combined=combined)
+
+
+def _batch_norm_wiring(node: Node) -> Wiring:
+    """With statistics, it is described as in evaluation."""
+    others = [0, *range(2, len(node.shape))]
+    return _channel_wiring(node, "channel", combined=() if node.attrs["statistics"] else others)
+
+
+def _instance_norm_wiring(node: Node) -> Wiring:
+    return _channel_wiring(node, "channel", combined=range(2, len(node.shape)))
+
+
+def _group_norm_wiring(node: Node) -> Wiring:
+    channels = grouped(node.attrs["groups"], node.shape[1], "channel")
+    return _channel_wiring(node, channels, combined=["channel", *range(2, len(node.shape))])
+
+
+def trailing_wiring(node: Node) -> Wiring:
+    """For a norm over its last `trailing` axes, to which the order of the values there does not matter."""
+    labels = numbered(len(node.shape))
+    normalised = labels[-node.attrs["trailing"] :]
+    slots = dict.fromkeys(_SLOTS, normalised)
+    return Wiring([labels], labels, slots, channel_axis=len(labels) - 1, combined=normalised)
+
+
+_SLOTS = ("weight", "bias", "running_mean", "running_var")
 _AFFINE = {"eps": number(1e-5, low=0), "scale": flag(True), "shift": flag(True)}
 _TRAILING = {"trailing": integer(1, minimum=1)}
 
@@ -65,15 +100,27 @@ BATCH_NORM = Op(
     _AFFINE | {"statistics": flag(True), "frozen": flag()},
     family="norm",
     slots=_channel_slots,
-    channels=passes,
+    wiring=_batch_norm_wiring,
 )
 INSTANCE_NORM = Op(
-    "InstanceNorm", _instance_norm_shape, _AFFINE | {"statistics": flag()}, family="norm", slots=_channel_slots
+    "InstanceNorm",
+    _instance_norm_shape,
+    _AFFINE | {"statistics": flag()},
+    wiring=_instance_norm_wiring,
+    family="norm",
+    slots=_channel_slots,
 )
 GROUP_NORM = Op(
-    "GroupNorm", _group_norm_shape, {"groups": integer(minimum=1)} | _AFFINE, family="norm", slots=_channel_slots
+    "GroupNorm",
+    _group_norm_shape,
+    {"groups": integer(minimum=1)} | _AFFINE,
+    family="norm",
+    slots=_channel_slots,
+    wiring=_group_norm_wiring,
 )
-LAYER_NORM = Op("LayerNorm", _trailing_shape, _TRAILING | _AFFINE, family="norm", slots=_trailing_slots)
+LAYER_NORM = Op(
+    "LayerNorm", _trailing_shape, _TRAILING | _AFFINE, family="norm", slots=_trailing_slots, wiring=trailing_wiring
+)
 # Without an eps, torch uses the dtype's own.
 RMS_NORM = Op(
     "RMSNorm",
@@ -81,4 +128,5 @@ RMS_NORM = Op(
     _TRAILING | {"eps": number(None, low=0), "scale": flag(True)},
     family="norm",
     slots=_trailing_slots,
+    wiring=trailing_wiring,
 )

@@ -4,17 +4,23 @@ import math
 from typing import Any
 
 from arctext.graph.fields import EXACT_FLAG, FLOAT32_MAX, Field, choice, number
-from arctext.graph.op import BOOL, FLOAT, Attrs, Family, Op, alike, numeric, passes
+from arctext.graph.node import Node
+from arctext.graph.op import BOOL, FLOAT, Attrs, Family, Op, alike, numeric
 from arctext.graph.shapes import Shape, require
+from arctext.graph.wiring import Wiring
 from arctext.ops.endpoints import DTYPE, check_representable, declared_dtype
+from arctext.ops.wirings import (
+    elementwise,
+    numbered,
+)
 
 
 def _function(name: str, keeps_zero: bool = False, family: Family = "elementwise", **record: Any) -> Op:
-    return Op(name, family=family, pointwise=True, keeps="zero" if keeps_zero else None, **record)
+    return Op(name, family=family, wiring=elementwise, pointwise=True, keeps="zero" if keeps_zero else None, **record)
 
 
 def _activation(name: str, keeps_zero: bool = False, **fields: Field) -> Op:
-    return _function(name, keeps_zero, fields=fields, family="activation", channels=passes)
+    return _function(name, keeps_zero, fields=fields, family="activation")
 
 
 def _finite(default: Any, low: float = -FLOAT32_MAX) -> Field:
@@ -33,6 +39,13 @@ def _prelu_slots(attrs: Attrs, shape: Shape) -> dict[str, Shape]:
         return {"weight": (1,)}
     require(len(shape) > 1, "a slope for each channel needs a channel axis")
     return {"weight": shape[1:2]}
+
+
+def _prelu_wiring(node: Node) -> Wiring:
+    labels = numbered(len(node.shape))
+    if node.attrs["slopes"] == "One":
+        return Wiring([labels], labels, {"weight": ()})
+    return Wiring([labels], labels, {"weight": (1,)}, channel_axis=1)
 
 
 RELU = _activation("ReLU", True)
@@ -60,14 +73,13 @@ CLAMP = _function(
     fields={"min": number(-math.inf), "max": number(math.inf)} | EXACT_FLAG,
     dtype=_clamp_dtype,
     family="activation",
-    channels=passes,
 )
 PRELU = Op(
     "PReLU",
     fields={"slopes": choice("One", "Channels", default="One")},
     slots=_prelu_slots,
     family="activation",
-    channels=passes,
+    wiring=_prelu_wiring,
 )
 
 # Each is the torch function of the same name.
@@ -80,4 +92,4 @@ FUNCTIONS = [
 ]
 NOT = _function("Not", dtype=alike(BOOL))
 CAST = _function("Cast", fields={"dtype": DTYPE}, dtype=declared_dtype)
-DETACH = Op("Detach", family="elementwise", keeps="uniform")
+DETACH = Op("Detach", family="elementwise", wiring=elementwise, keeps="uniform")

@@ -5,9 +5,8 @@ from typing import Any
 
 from arctext.graph.fields import flag, integer, integers, number
 from arctext.graph.node import Node
-from arctext.graph.op import BOOL, FLOAT, INT, Attrs, Op, alike, numeric, passes
+from arctext.graph.op import BOOL, FLOAT, INT, Attrs, Op, alike, numeric
 from arctext.graph.shapes import Shape, check_axes, check_fixed, require
-from arctext.ops.movement import spatial_axes_only
 from arctext.ops.windows import (
     WINDOW_FIELDS,
     Sizes,
@@ -16,6 +15,10 @@ from arctext.ops.windows import (
     symmetric_window,
     window_counts,
     window_of,
+)
+from arctext.ops.wirings import (
+    over_images,
+    unordered_along_axes,
 )
 from arctext.sizes.formulas import is_named
 
@@ -29,12 +32,12 @@ def _reduced_shape(attrs: Attrs, shape: Shape) -> Shape:
 
 def _reduction(name: str, **record: Any) -> Op:
     fields = {"axes": integers(), **record.pop("fields", {})}
-    return Op(name, _reduced_shape, fields, family="reduction", **record)
+    return Op(name, _reduced_shape, fields, family="reduction", wiring=unordered_along_axes, **record)
 
 
-MEAN = _reduction("Mean", keeps="uniform", channels=spatial_axes_only)
-MAX, MIN = (_reduction(name, dtype=numeric, keeps="uniform", channels=spatial_axes_only) for name in ("Max", "Min"))
-SUM = _reduction("Sum", dtype=numeric, keeps="zero", channels=spatial_axes_only)
+MEAN = _reduction("Mean", keeps="uniform")
+MAX, MIN = (_reduction(name, dtype=numeric, keeps="uniform") for name in ("Max", "Min"))
+SUM = _reduction("Sum", dtype=numeric, keeps="zero")
 PROD = _reduction("Prod", dtype=numeric)
 ANY, ALL = (_reduction(name, dtype=alike(BOOL)) for name in ("Any", "All"))
 LOG_SUM_EXP = _reduction("LogSumExp")
@@ -129,13 +132,13 @@ def regular_windows(sizes: Sizes, counts: Sizes) -> Attrs | None:
 
 _POOL_FIELDS = WINDOW_FIELDS | {"ceil_mode": flag()}
 
-MAX_POOL = Op("MaxPool", _max_pool_shape, _POOL_FIELDS, family="pooling", channels=passes, keeps="uniform")
+MAX_POOL = Op("MaxPool", _max_pool_shape, _POOL_FIELDS, family="pooling", wiring=over_images, keeps="uniform")
 AVG_POOL = Op(
     "AvgPool",
     _avg_pool_shape,
     _POOL_FIELDS | {"count_include_pad": flag(True)},
     family="pooling",
-    channels=passes,
+    wiring=over_images,
     keeps="zero",
 )
 MAX_POOL_INDEX = Op(
@@ -143,6 +146,7 @@ MAX_POOL_INDEX = Op(
     _torch_pool_shape,
     _POOL_FIELDS,
     family="indexing",
+    wiring=over_images,
     dtype=alike(FLOAT, result=INT),
 )
 ADAPTIVE_AVG_POOL, ADAPTIVE_MAX_POOL = (
@@ -151,7 +155,7 @@ ADAPTIVE_AVG_POOL, ADAPTIVE_MAX_POOL = (
         _adaptive_shape,
         family="pooling",
         implied={"counts": lambda size: size[2:]},
-        channels=passes,
+        wiring=over_images,
         keeps="uniform",
     )
     for name in ("AdaptiveAvgPool", "AdaptiveMaxPool")

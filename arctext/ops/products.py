@@ -9,7 +9,11 @@ from arctext.graph.fields import FLOAT32_MAX, Field, flag, number
 from arctext.graph.node import Node
 from arctext.graph.op import BOOL, FLOAT, INT, MANY, Attrs, Op, floating
 from arctext.graph.shapes import Shape, broadcast, require, size_text
+from arctext.graph.wiring import Label, Labels, Wiring
 from arctext.ops.arithmetic import MUL
+from arctext.ops.wirings import (
+    from_the_right,
+)
 
 
 def _matmul_shape(attrs: Attrs, left: Shape, right: Shape) -> Shape:
@@ -105,9 +109,45 @@ def _product_macs(node: Node) -> int:
     return math.prod(node.shape) * node.inputs[0].shape[-1]
 
 
-MATMUL = Op("MatMul", _matmul_shape, {}, (2, 2), family="product", macs=_product_macs)
+def _matrices(node: Node, rows: Label, columns: Label) -> Labels:
+    """The labels of a stack of matrices."""
+    return [*from_the_right(len(node.shape) - 2), rows, columns]
+
+
+def _matmul_wiring(node: Node) -> Wiring:
+    left, right = node.inputs
+    operands = [_matrices(left, "row", "inner"), _matrices(right, "inner", "column")]
+    return Wiring(operands, _matrices(node, "row", "column"))
+
+
+def _grouped_wiring(node: Node) -> Wiring:
+    return Wiring([(None, "inner"), (None, "inner", "column")], (None, "column"))
+
+
+def _einsum_wiring(node: Node) -> Wiring:
+    operands, result = node.attrs["equation"].split(">")
+    return Wiring([tuple(letters) for letters in operands.split(",")], tuple(result))
+
+
+def _attention_wiring(node: Node) -> Wiring:
+    queries, keys = (None, None) if node.attrs["causal"] else ("query", "key")
+    axes = [(queries, "width"), (keys, "width"), (keys, "value"), (queries, keys)]
+    operands = [_matrices(operand, *labels) for operand, labels in zip(node.inputs, axes)]
+    return Wiring(operands, _matrices(node, queries, "value"))
+
+
+MATMUL = Op("MatMul", _matmul_shape, {}, (2, 2), family="product", macs=_product_macs, wiring=_matmul_wiring)
 # A mixture of experts: each row meets one matrix, so only the active experts cost anything.
-GROUPED_MATMUL = Op("GroupedMatMul", _grouped_shape, {}, (3, 3), _grouped_dtype, family="product", macs=_product_macs)
+GROUPED_MATMUL = Op(
+    "GroupedMatMul",
+    _grouped_shape,
+    {},
+    (3, 3),
+    _grouped_dtype,
+    family="product",
+    wiring=_grouped_wiring,
+    macs=_product_macs,
+)
 SOLVE_TRIANGULAR = Op(
     "SolveTriangular",
     _solved_shape,
@@ -123,6 +163,7 @@ EINSUM = Op(
     (1, MANY),
     family="product",
     macs=_einsum_macs,
+    wiring=_einsum_wiring,
 )
 ATTENTION = Op(
     "Attention",
@@ -132,4 +173,5 @@ ATTENTION = Op(
     _attention_dtype,
     family="attention",
     macs=_attention_macs,
+    wiring=_attention_wiring,
 )

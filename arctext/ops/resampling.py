@@ -4,9 +4,15 @@ import math
 from dataclasses import replace
 
 from arctext.graph.fields import Field, choice, flag, integers_text, read_number, split_parts
+from arctext.graph.node import Node
 from arctext.graph.op import Attrs, Op
 from arctext.graph.shapes import Shape, check_fixed, require
+from arctext.graph.wiring import Blocks, Labels, Wiring
 from arctext.ops.windows import WINDOW_FIELDS, window_counts, window_of
+from arctext.ops.wirings import (
+    numbered,
+    over_images,
+)
 from arctext.sizes.formulas import Formula
 
 EXACT_DENOMINATOR = 2**16  # a float holds a size times such a fraction without rounding
@@ -60,6 +66,23 @@ def _unpatch_shape(attrs: Attrs, shape: Shape) -> Shape:
     return image
 
 
+def _grid_sample_wiring(node: Node) -> Wiring:
+    points = numbered(len(node.shape) - 2)
+    return Wiring([("sample", "channel"), ("sample", *points)], ("sample", "channel", *points))
+
+
+def _patch_labels(node: Node, image: Shape) -> Labels:
+    return "sample", Blocks([("channel", image[1]), (None, math.prod(node.attrs["kernel"]))])
+
+
+def _unfold_wiring(node: Node) -> Wiring:
+    return Wiring([("sample", "channel")], _patch_labels(node, node.inputs[0].shape))
+
+
+def _fold_wiring(node: Node) -> Wiring:
+    return Wiring([_patch_labels(node, node.shape)], ("sample", "channel"))
+
+
 RESIZE = Op(
     "Resize",
     _resize_shape,
@@ -71,6 +94,7 @@ RESIZE = Op(
     },
     family="resampling",
     implied=_COUNTS,
+    wiring=over_images,
     keeps="zero",
 )
 GRID_SAMPLE = Op(
@@ -82,9 +106,10 @@ GRID_SAMPLE = Op(
         "align_corners": flag(),
     },
     (2, 2),
+    wiring=_grid_sample_wiring,
     family="resampling",
 )
-UNFOLD = Op("Unfold", _patches_shape, WINDOW_FIELDS, family="resampling", keeps="zero")
+UNFOLD = Op("Unfold", _patches_shape, WINDOW_FIELDS, family="resampling", wiring=_unfold_wiring, keeps="zero")
 # Its input has one spatial axis and its window two, so a lone number cannot stand for each axis.
 _PAIRS = {name: Field(kind.read, integers_text) for name, kind in WINDOW_FIELDS.items()}
 FOLD = Op(
@@ -92,5 +117,6 @@ FOLD = Op(
     _unpatch_shape,
     _PAIRS | {"kernel": replace(WINDOW_FIELDS["kernel"], per_axis=0)},
     family="resampling",
+    wiring=_fold_wiring,
     implied=_COUNTS,
 )

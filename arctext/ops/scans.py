@@ -1,8 +1,15 @@
 """Operations along one axis."""
 
-from arctext.graph.fields import flag, integer
-from arctext.graph.op import FLOAT, INT, Attrs, Op, alike, numeric
+from collections.abc import Callable
+from dataclasses import replace
+
+from arctext.graph.fields import Field, flag, integer
+from arctext.graph.op import FLOAT, INT, Attrs, DtypeRule, Op, alike, floating, numeric
 from arctext.graph.shapes import Shape, check_axes, check_fixed, require, with_axis
+from arctext.ops.wirings import (
+    ordered_along_axes,
+    unordered_along_axes,
+)
 
 
 def _along_shape(attrs: Attrs, shape: Shape) -> Shape:
@@ -25,21 +32,19 @@ def _top_shape(attrs: Attrs, shape: Shape) -> Shape:
 _AXIS = {"axis": integer()}
 _positions = alike(FLOAT, INT, result=INT)
 
-SOFTMAX, LOG_SOFTMAX, LOG_CUM_SUM_EXP = (
-    Op(name, _along_shape, _AXIS, family="scan") for name in ("Softmax", "LogSoftmax", "LogCumSumExp")
-)
-ARG_CUM_MAX, ARG_CUM_MIN = (
-    Op(name, _along_shape, _AXIS, family="scan", dtype=_positions) for name in ("ArgCumMax", "ArgCumMin")
-)
-CUM_SUM, CUM_PROD = (Op(name, _along_shape, _AXIS, family="scan", dtype=numeric) for name in ("CumSum", "CumProd"))
-ARG_MAX, ARG_MIN = (Op(name, _best_shape, _AXIS, family="scan", dtype=_positions) for name in ("ArgMax", "ArgMin"))
-ARG_SORT = Op(
-    "ArgSort", _along_shape, _AXIS | {"descending": flag(), "stable": flag()}, family="scan", dtype=_positions
-)
-ARG_TOP = Op(
-    "ArgTop",
-    _top_shape,
-    _AXIS | {"count": integer(minimum=1), "largest": flag(True), "sorted": flag(True)},
-    family="scan",
-    dtype=_positions,
-)
+
+def _scan(name: str, shape: Callable[..., Shape] = _along_shape, dtype: DtypeRule = floating, **fields: Field) -> Op:
+    return Op(name, shape, _AXIS | fields, dtype=dtype, family="scan", wiring=ordered_along_axes)
+
+
+SOFTMAX = replace(_scan("Softmax"), wiring=unordered_along_axes)
+LOG_SOFTMAX = replace(_scan("LogSoftmax"), wiring=unordered_along_axes)
+LOG_CUM_SUM_EXP = _scan("LogCumSumExp")
+CUM_SUM = _scan("CumSum", dtype=numeric)
+CUM_PROD = _scan("CumProd", dtype=numeric)
+ARG_CUM_MAX = _scan("ArgCumMax", dtype=_positions)
+ARG_CUM_MIN = _scan("ArgCumMin", dtype=_positions)
+ARG_MAX = _scan("ArgMax", _best_shape, _positions)
+ARG_MIN = _scan("ArgMin", _best_shape, _positions)
+ARG_SORT = _scan("ArgSort", dtype=_positions, descending=flag(), stable=flag())
+ARG_TOP = _scan("ArgTop", _top_shape, _positions, count=integer(minimum=1), largest=flag(True), sorted=flag(True))

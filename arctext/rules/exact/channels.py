@@ -6,8 +6,12 @@ from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder, Replacements, Weights
 from arctext.graph.shapes import batched
 from arctext.graph.weight_expressions import Taken
-from arctext.ops import CONCAT, CONSTANT
+from arctext.ops import BATCH_NORM, CONCAT, CONSTANT, CONV, LINEAR, MAX, MEAN, MIN, PAD, RESHAPE, SLICE, SUM, of_family
+from arctext.ops.channels import slots_along
 from arctext.ops.endpoints import fill_of
+
+_ALWAYS_FOLLOWED = frozenset([BATCH_NORM, *of_family("activation", "dropout", "pooling")])
+_FOLLOWED_IF_SPATIAL = frozenset([SLICE, PAD, MEAN, MAX, MIN, SUM])
 
 
 def align_free_concatenations(build: Builder, nodes: list[Node]) -> Replacements:
@@ -41,15 +45,34 @@ def align_free_concatenations(build: Builder, nodes: list[Node]) -> Replacements
     return {node: new for node, inputs in aligned.items() if (new := build.replace(node, inputs))}
 
 
+def _is_followed(node: Node) -> bool:
+    """Whether this rule follows the order of axis 1 into a node.
+
+    Wirings allow more, as through a depthwise convolution, but to follow more would change stored texts.
+    """
+    op, attrs = node.op, node.attrs
+    if attrs.get("given_weights"):
+        return False
+    if op in _ALWAYS_FOLLOWED:
+        return True
+    if op is CONV:
+        return attrs["groups"] == 1
+    if op is LINEAR:
+        return len(node.shape) == 2
+    if op is CONCAT:
+        return attrs["axis"] == 1
+    if op is RESHAPE:
+        before, after = node.inputs[0].shape, node.shape
+        return min(len(before), len(after)) > 1 and after[0] == before[0] and after[1] % before[1] == 0
+    return op in _FOLLOWED_IF_SPATIAL and min(attrs["axes"]) > 1
+
+
 def _with_free_channels(nodes: list[Node]) -> set[Node]:
     """The nodes from which every path ends in a layer that can absorb another order of channels."""
     free: set[Node] = set()
     for node in reversed(nodes):
         for user in node.users:
-            if not user.op.channels or user.attrs.get("given_weights"):
-                break
-            effect = user.op.channels(user)
-            if not (effect == "absorbs" or (effect == "passes" and user in free)):
+            if not _is_followed(user) or not (user.op.has_matrix or user in free):
                 break
         else:
             free.add(node)
@@ -58,30 +81,34 @@ def _with_free_channels(nodes: list[Node]) -> set[Node]:
 
 def follow_channels(nodes: list[Node], operands: dict[Node, list[Node]], weights: Weights) -> None:
     """Reorders the weights of the layers after concatenations that are about to get these `operands`."""
+    if not operands or not weights:
+        return
     moved: dict[Node, list[int]] = {}  # for each channel of a node, where it was before
-    for node in nodes if operands and weights else ():
+    for node in nodes:
         if node not in operands and not any(x in moved for x in node.inputs):
             continue
         if node.op is CONCAT:
-            offsets, total = defaultdict(list), 0
-            for part in node.inputs:
-                offsets[part].append(total)
-                total += part.shape[1]
-            moved[node] = []
-            for part in operands.get(node, node.inputs):
-                offset = offsets[part].pop(0)
-                moved[node] += [offset + channel for channel in moved.get(part) or range(part.shape[1])]
+            moved[node] = _concatenated(node, operands.get(node, node.inputs), moved)
             continue
         channels = moved[node.inputs[0]]
-        passes = bool(node.op.channels and node.op.channels(node) == "passes")
         if node in weights:
-            reordered = [
-                slot for slot, shape in node.slots().items() if (shape != (1,) if passes else slot == "weight")
-            ]
-            axis = 0 if passes else 1
-            weights[node] = weights[node] | {
-                slot: Taken(weights[node][slot], axis, tuple(channels)) for slot in reordered
-            }
-        if passes:
+            reordered = dict(weights[node])
+            for slot, axis in slots_along(node, 1).items():
+                reordered[slot] = Taken(reordered[slot], axis, tuple(channels))
+            weights[node] = reordered
+        if not node.op.has_matrix:
             width = node.shape[1] // len(channels)  # flattening makes each channel a block of features
             moved[node] = [channel * width + feature for channel in channels for feature in range(width)]
+
+
+def _concatenated(concat: Node, parts: list[Node], moved: dict[Node, list[int]]) -> list[int]:
+    """Where each channel was before, once the concatenation has its parts in this order."""
+    offsets, total = defaultdict(list), 0
+    for part in concat.inputs:
+        offsets[part].append(total)
+        total += part.shape[1]
+    channels = []
+    for part in parts:
+        offset = offsets[part].pop(0)
+        channels += [offset + channel for channel in moved.get(part) or range(part.shape[1])]
+    return channels
