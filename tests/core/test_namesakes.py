@@ -74,3 +74,73 @@ def test_a_call_is_not_taken_for_a_warning_by_its_name():
 def test_a_folder_is_not_taken_for_a_library_by_its_name(tmp_path):
     assert is_installed(pytest.__file__)
     assert not is_installed(str(tmp_path / "my-packages" / "helper.py"))
+
+
+def test_stochastic_depth_that_fails_on_small_samples_is_tried_at_its_own_size():
+    assert "StochasticDepth" in text_of(lambda x, p: drop_samples(x.view(-1, 4).view(len(x), 4), p))
+    assert "StochasticDepth" not in text_of(lambda x, p: x * (torch.rand(len(x), 4) > p))
+    with pytest.raises(arctext.UnsupportedError, match="cannot be checked"):
+        text_of(lambda x, p: x * {}["schedule"])
+
+
+class Recomputing(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, layer, factor):
+        ctx.x, ctx.layer, ctx.factor = x.detach(), layer, factor
+        return layer(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        x = ctx.x.requires_grad_()
+        with torch.enable_grad():
+            ctx.layer(x).backward(gradient)
+        return x.grad * ctx.factor, None, None
+
+
+def test_a_recomputation_is_tried():
+    def model(factor):
+        return Model(lambda m, x: Recomputing.apply(x, m.layer, factor), layer=nn.Linear(4, 4))
+
+    honest = model(1)
+    assert arctext.describe(honest, input_size=(4,)) == arctext.describe(honest.layer, input_size=(4,))
+    assert honest.layer.weight.grad is None
+    with pytest.raises(arctext.UnsupportedError, match="does not give that module's gradient"):
+        arctext.describe(model(-1), input_size=(4,))
+
+
+class FeatureCache:
+    def __init__(self, *tensors):
+        self.tensors = tensors
+
+
+def test_an_object_that_hides_a_layer_is_no_cache():
+    layers = {"body": nn.Linear(4, 4), "head": nn.Linear(4, 2)}
+    kept = Model(lambda m, x: ((y := m.body(x)).tanh(), FeatureCache(y.clone())), **layers)
+    assert arctext.describe(kept, input_size=(4,)).parameters == 20
+    with pytest.raises(arctext.UnsupportedError, match="FeatureCache would be left out"):
+        arctext.describe(Model(lambda m, x: (m.body(x), FeatureCache(m.head(x))), **layers), input_size=(4,))
+
+
+class Switching(nn.Module):
+    factor = 1
+
+    def forward(self, x):
+        return x * self.factor
+
+
+class WithOptimiser(Switching):
+    def train(self, on=True):
+        self.factor, self.optim = (1 if on else 2), None
+        return super().train(on)
+
+
+class WithoutCalls(Switching):
+    def train(self, on=True):
+        self.factor = 1 if on else 2
+        return self
+
+
+@pytest.mark.parametrize("kind", [WithOptimiser, WithoutCalls])
+def test_a_switch_of_mode_is_known_by_what_it_does(kind):
+    x = torch.randn(2, 4)
+    assert torch.equal(arctext.build(arctext.describe(kind(), x))(x), kind().eval()(x))

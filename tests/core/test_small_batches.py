@@ -39,6 +39,10 @@ DIFFERING = {
     "even": (lambda x: x if x.shape[0] % 2 else -x, 2),
     "eight": (lambda x: -x if x.shape[0] == 8 else x, 8),
     "middling": (lambda x: -x if 4 < x.shape[0] < 16 else x, 15),
+    "range of a float": (lambda x: -x if 2 < 1.0 * x.shape[0] < 9 else x, 3),
+    "range of a share": (lambda x: -x if 0.5 < x.shape[0] / 128 < 0.7 else x, 72),
+    "float bounds": (lambda x: -x if 4.5 < x.shape[0] and 6.5 > x.shape[0] else x, 5),  # noqa: SIM300
+    "set": (lambda x: -x if x.shape[0] in {4, 6} else x, 4),
     "typed": (lambda x: -x if type(x.shape[0]) is int and x.shape[0] == 1 else x, 1),
     "undescribable": (lambda x: x * x.max().item() if x.shape[0] == 1 else x, 1),
 }

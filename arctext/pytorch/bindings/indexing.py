@@ -12,6 +12,7 @@ from arctext.errors import UnsupportedError
 from arctext.graph.shapes import batched, check_fixed, is_one, require
 from arctext.ops import BOOL, INT, Node, Op, Shape
 from arctext.pytorch.bindings.arithmetic import masked_fill, promoted
+from arctext.pytorch.bindings.conversions import check_dtype
 from arctext.pytorch.bindings.movement import permute, reshape, sliced
 from arctext.pytorch.bindings.registry import axis_of, bind, binds, one_of
 from arctext.pytorch.capture.dtypes import dtype_of
@@ -100,6 +101,9 @@ def _get(t: Tracer, x: Tensor, index: Any) -> Tensor:
 
 
 def _fitted(t: Tracer, value: Any, target: Tensor, shape: Shape) -> Node:
+    are_floats = isinstance(value, Tensor) and value.is_floating_point() and target.is_floating_point()
+    if are_floats and value.element_size() > target.element_size() and t.is_live(value):
+        check_dtype(t, value, target.dtype)
     node = t.node(value, dtype_of(target))
     if len(node.shape) > len(shape):
         node = t.make(ops.RESHAPE, node, size=node.shape[len(node.shape) - len(shape) :])

@@ -4,7 +4,7 @@ import ast
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -240,8 +240,10 @@ def arguments_for(arch: Architecture, batch: int = 2) -> Arguments:
     return Arguments(tuple(map(tree.get, range(count))), {k: value for k, value in tree.items() if isinstance(k, str)})
 
 
-def result_form(value: Any, tensors: list[Tensor], depth: int = 0) -> Any:
-    """The form of a model's result; its tensors are appended to `tensors`."""
+def result_form(value: Any, tensors: list[Tensor], caches: list[Any] | None = None, depth: int = 0) -> Any:
+    """The form of a model's result. Its tensors are appended to `tensors`, and the objects left out to `caches`."""
+    if caches is not None:
+        caches += filter(_is_cache, _members(value))
     limits.check(depth, limits.NESTING, "levels of nested results")
     value = value.plain if type(value) is WatchedSize else value
     if isinstance(value, Tensor):
@@ -271,7 +273,13 @@ def result_form(value: Any, tensors: list[Tensor], depth: int = 0) -> Any:
         raise UnsupportedError(f"cannot describe the result: it holds {what}")
     if not all(forms.is_field_name(key) if bracket == "<" else type(key) in (int, str) for key in keys):
         raise UnsupportedError(f"cannot describe the result: its keys must be plain names or integers, not {keys}")
-    return forms.Container(bracket, keys, tuple([result_form(item, tensors, depth + 1) for item in items]))
+    return forms.Container(bracket, keys, tuple([result_form(item, tensors, caches, depth + 1) for item in items]))
+
+
+def _members(value: Any) -> Iterable[Any]:
+    if isinstance(value, Mapping):
+        return value.values()
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _is_cache(value: Any) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from arctext.graph.shapes import BATCH, Shape, at_batch, batched
+from arctext.pytorch.capture.batch_probe import Probe
 from arctext.sizes.formulas import is_named, value_of
 
 _NOT_A_MODEL = ("arctext.", "torch.")
@@ -35,6 +36,7 @@ class BatchWatch:
     def __init__(self, locate: Callable[[], str]) -> None:
         self.is_watching = True  # or else the model reads the batch as a plain integer
         self.replayed: int | None = None  # the batch size of the replay that is running
+        self.is_probing = False  # whether that replay reads the batch as a `Probe`
         self.first_reader: str | None = None  # the place at which the model first read a free size
         self.may_miss_uses = False  # whether a reader may use a size in a way that no stand-in notices
         self.doubts: dict[int, str] = {}  # each batch size, with the place that first set it apart
@@ -50,7 +52,7 @@ class BatchWatch:
                 return torch.Size(sizes)
             if not module.startswith(_FULLY_WATCHED):
                 self.may_miss_uses = True
-        if is_named(sizes):  # to compare such a shape with others would add conditions
+        if is_named(sizes) or self.is_probing:  # to compare such a shape with others would add conditions
             self.note_reading()
             return torch.Size(map(self._as_read, sizes))
         if (sizes, self.replayed) not in self._shapes:
@@ -58,7 +60,10 @@ class BatchWatch:
         return self._shapes[sizes, self.replayed]
 
     def _as_read(self, size: Any) -> Any:
-        return plain_size(size, self.replayed) if self.replayed else self.watched(size)
+        if not self.replayed:
+            return self.watched(size)
+        plain = plain_size(size, self.replayed)
+        return Probe(plain) if self.is_probing and type(size) is int and batched(size) else plain
 
     def note_reading(self) -> None:
         if self.first_reader is None:

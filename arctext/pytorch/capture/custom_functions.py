@@ -23,13 +23,14 @@ from arctext.graph.shapes import at_batch
 from arctext.pytorch.capture.batch_size import without_watching
 from arctext.pytorch.capture.gradients import gradient_only
 from arctext.pytorch.capture.locate import is_users
+from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.capture.traced import Traced
 from arctext.pytorch.capture.tracer import Tracer
 from arctext.sizes.formulas import is_named
 
 Function = Any  # a subclass of torch.autograd.Function
 
-_TRUE, _SCALING = "the true derivative", "a factor for each value"
+_TRUE, _FALSE, _SCALING = "the true derivative", "not the true derivative", "a factor for each value"
 
 
 class _Context(FunctionCtx):
@@ -107,13 +108,17 @@ def _recorded(tracer: Tracer, function: Function, args: tuple[Any, ...], verdict
     operands = {at: tracer.node(x) for at, x in enumerate(args) if _is_float(x) and tracer.is_live(x)}
     with tracer.ignoring_gradients(detaches=recomputes):
         result = _forward(function, context, args)
-    if not operands or recomputes or function.backward is _SingleLevelFunction.backward:
+    if not operands or function.backward is _SingleLevelFunction.backward:
         return result
     key = (function, *[(x.shape, x.dtype) if isinstance(x, Tensor) else repr(x) for x in args])
     if key not in verdicts:
         fixed = [x if isinstance(x, Tensor) and not tracer.is_live(x) else None for x in args]
         with _pop_mode_temporarily(), torch.random.fork_rng(devices=[]):
-            verdicts[key] = _judged(function, args, fixed)
+            verdicts[key] = (
+                _judged_recomputation(tracer, function, args) if recomputes else _judged(function, args, fixed)
+            )
+    if recomputes:
+        return result
     if verdicts[key] is _TRUE:
         for tensor in context.non_differentiable:
             if _is_float(tensor) and tracer.is_live(tensor):
@@ -183,6 +188,20 @@ def _judged(function: Function, args: tuple[Any, ...], fixed: list[Tensor | None
     raise UnsupportedError("its backward is neither the derivative of its forward nor a factor for each value")
 
 
+def _judged_recomputation(tracer: Tracer, function: Function, args: tuple[Any, ...]) -> str:
+    """Tries it with the model's own modules. Where that cannot run, its call of autograd is the only evidence."""
+    samples = [_sample(x, torch.randn) if type(x) is not torch.nn.Parameter else x for x in args]
+    wanted = [at for at, x in enumerate(args) if type(x) is Traced and x.is_floating_point()]
+    state = ModelState(torch.nn.ModuleList(tracer.state.modules[:1]))
+    refusal, found = tracer.memory.refusal, {_TRUE}
+    with suppress(Exception), state.borrowed(training=False), torch.enable_grad():
+        found = _trial(function, samples, wanted, detaches=True)
+    tracer.memory.refusal = refusal  # the given function may hold a tensor without data
+    if _FALSE in found:
+        raise UnsupportedError("it runs a module again in its backward, but does not give that module's gradient")
+    return _TRUE
+
+
 def _small(size: list[int]) -> Tensor:
     """For a function that takes nothing larger, as the arccosine of a product does."""
     return 0.05 * torch.randn(size)
@@ -195,7 +214,7 @@ def _sample(value: Any, spread: Any) -> Any:
     return spread(size) if value.is_floating_point() else torch.ones(size, dtype=value.dtype)
 
 
-def _trial(function: Function, samples: list[Any], wanted: list[int]) -> set[str]:
+def _trial(function: Function, samples: list[Any], wanted: list[int], detaches: bool = False) -> set[str]:
     leaves = [samples[at].requires_grad_() for at in wanted]
 
     def gradients(call: Any, scale: float = 0) -> tuple[list[Tensor], list[Tensor]]:
@@ -214,15 +233,15 @@ def _trial(function: Function, samples: list[Any], wanted: list[int]) -> set[str
 
     def plain(copies: tuple[Any, ...]) -> Any:
         context = _Context(copies)
-        with _NeverDetaching():
+        with _KeepingGradients(detaches):
             results = _as_tuple(_forward(function, context, copies))
         return [x.detach() if any(x is other for other in context.non_differentiable) else x for x in results]
 
     incoming, outgoing = gradients(declared, 10.0)
     found = set()
     with suppress(Exception):  # autograd cannot follow every forward
-        if all(map(_agree, outgoing, gradients(plain, 10.0)[1])):
-            found.add(_TRUE)
+        is_true = all(map(_agree, outgoing, gradients(plain, 10.0)[1]))
+        found.add(_TRUE if is_true else _FALSE)
     if len(incoming) == 1 and all(x.shape == incoming[0].shape or not x.any() for x in outgoing):
         factors = gradients(declared)[1]
         if all(not x.any() or _agree(x, factor * incoming[0]) for x, factor in zip(outgoing, factors)):
@@ -237,8 +256,14 @@ def _agree(first: Tensor, second: Tensor) -> bool:
     return bool((first - second)[finite].norm() <= 1e-3 * first[finite].norm())
 
 
-class _NeverDetaching(TorchFunctionMode):
+class _KeepingGradients(TorchFunctionMode):
+    """Gradients stay on. `detach` does nothing either, unless `detaches` is set."""
+
+    def __init__(self, detaches: bool) -> None:
+        super().__init__()
+        self.detaches = detaches
+
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if func in (Tensor.detach, torch.detach, Tensor.data.__get__):  # type: ignore[attr-defined]
+        if not self.detaches and func in (Tensor.detach, torch.detach, Tensor.data.__get__):  # type: ignore[attr-defined]
             return args[0]
         return None if func is torch._C._set_grad_enabled else func(*args, **kwargs or {})

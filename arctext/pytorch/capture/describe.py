@@ -21,25 +21,31 @@ from arctext.learned.captured import Captured
 from arctext.ops import BATCH, CONSTANT, INPUT, OUTPUT, RESHAPE, Node, forms, make, topological
 from arctext.ops.forms import Key
 from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
+from arctext.pytorch.capture.batch_probe import Escaped
+from arctext.pytorch.capture.caches import KEEPS_STATE, remove_caches
 from arctext.pytorch.capture.custom_functions import following_custom_functions
 from arctext.pytorch.capture.dtypes import dtype_of
 from arctext.pytorch.capture.experts import grouping_experts
 from arctext.pytorch.capture.fixed_arguments import fixed_arguments
+from arctext.pytorch.capture.gradients import has_parameters
 from arctext.pytorch.capture.hooks import check_hook
 from arctext.pytorch.capture.locate import model_error
 from arctext.pytorch.capture.modes import inner_network
 from arctext.pytorch.capture.replay import Diverged, Log, Replay
 from arctext.pytorch.capture.sequences import checking_steps
+from arctext.pytorch.capture.snapshot import Snapshot
 from arctext.pytorch.capture.stand_ins import switched_off_in_this_thread
 from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.capture.stochastic_depth import recognising_stochastic_depth
-from arctext.pytorch.capture.traced import Contents
+from arctext.pytorch.capture.traced import Contents, Traced
 from arctext.pytorch.capture.tracer import Tracer
 from arctext.sizes.formulas import USUAL_SIDE
 
 # Describing borrows the model and a few global names, so only one thread does it at a time.
 BORROWING = threading.RLock()
 _MOST_DOUBTS = 8
+# Where the batch size cannot be followed, these are tried: each up to 32, then steps of an eighth or less up to 1024.
+_MANY_BATCHES = [*range(2, 32), *[eighths << doublings for doublings in range(2, 7) for eighths in range(8, 16)], 1024]
 
 
 class Record(NamedTuple):
@@ -91,7 +97,7 @@ def _captured(model: Any, arguments: Arguments, tracer: Tracer) -> Captured:
 
 
 def _at_every_batch(model: Any, arguments: Arguments, tracer: Tracer) -> Captured:
-    inputs, output, doubts = _record_as_with_integers(model, arguments, tracer)
+    inputs, output, doubts = _record_without_caches(model, arguments, tracer)
     captured = _settled(inputs, output, arguments, tracer)
     captured.architecture.fixed_arguments = fixed_arguments(model, arguments)
     if BATCH in doubts:  # it is too large to be run
@@ -107,6 +113,18 @@ def _at_every_batch(model: Any, arguments: Arguments, tracer: Tracer) -> Capture
         if tracer.memory.layout_reader is not None:
             comparison.check_layouts(tracer.memory.layout_reader)
     return captured
+
+
+def _record_without_caches(model: Any, arguments: Arguments, tracer: Tracer) -> Record:
+    """A buffer that is written to is no state, if each call reads from it only what it has written itself."""
+    try:
+        return _record_as_with_integers(model, arguments, tracer)
+    except ArcTextError:
+        if tracer.forgets_buffers or not tracer.wrote_to_a_buffer:
+            raise
+    tracer.restart()
+    tracer.forgets_buffers = True
+    return _record_as_with_integers(model, arguments, tracer)
 
 
 def _record_as_with_integers(model: Any, arguments: Arguments, tracer: Tracer) -> Record:
@@ -190,7 +208,7 @@ def _record(model: Any, arguments: Arguments, tracer: Tracer) -> Record:
 
         may_keep_state = not tracer.training and (state.changed() or tracer.overwrote_real_tensors())
         if may_keep_state and differs_again(BATCH, inputs):
-            raise UnsupportedError("cannot describe the model: it keeps state, so no two calls compute the same")
+            raise UnsupportedError(KEEPS_STATE)
         log = tracer.log
         moved_statistics = tracer.training and tracer.overwrote_real_tensors()  # a second call would start from them
         may_leak = not moved_statistics and tracer.fixed.leaks.are_possible()
@@ -211,7 +229,21 @@ def _diverging_batches(model: Any, arguments: Arguments, tracer: Tracer, log: Lo
     batches = [1, arguments.batch_size(), *sorted(watch.doubts)[:_MOST_DOUBTS], BATCH]
     with recognising_stochastic_depth(tracer.state.modules), _as_called():
         diverging = [batch for batch in dict.fromkeys(batches) if not _repeats(model, arguments, tracer, log, batch)]
+        if watch.may_miss_uses and _loses_the_batch(model, arguments, tracer, log):
+            further = (batch for batch in _MANY_BATCHES if not _repeats(model, arguments, tracer, log, batch))
+            diverging += itertools.islice(further, _MOST_DOUBTS)
     return {batch: watch.doubts.get(batch, watch.first_reader) for batch in diverging}
+
+
+def _loses_the_batch(model: Any, arguments: Arguments, tracer: Tracer, log: Log) -> bool:
+    """Whether the code makes a float or a plain integer of the batch size, on which it may then branch."""
+    tracer.memory.batch.is_probing = True
+    try:
+        return not _repeats(model, arguments, tracer, log, BATCH)
+    except Escaped:
+        return True
+    finally:
+        tracer.memory.batch.is_probing = False
 
 
 def _repeats(model: Any, arguments: Arguments, tracer: Tracer, log: Log, batch: int) -> bool:
@@ -245,6 +277,7 @@ def run_model(
 ) -> tuple[list[Node], Node]:
     inputs: list[Node] = []
     tracer.log = log = Log()
+    tracer.forget_caches()
 
     def stand_in(tensor: torch.Tensor, shape: tuple[int, ...], path: tuple[Key, ...]) -> torch.Tensor:
         shape = tracer.input_shape(tensor, shape)
@@ -264,12 +297,30 @@ def run_model(
     if tracer.memory.refusal:
         raise tracer.memory.refusal
     tensors = log.outputs
-    log.form = result_form(result, tensors)
+    left_out: list[Any] = []
+    log.form = result_form(result, tensors, left_out)
     if not tensors:
         raise UnsupportedError("cannot describe the result: it holds no tensor")
     if any(tensor.is_complex() for tensor in tensors):
         raise UnsupportedError("cannot describe the result: it is complex; return torch.view_as_real of it")
-    return inputs, make(OUTPUT, *map(tracer.node, tensors), form=forms.form_text(log.form))
+    output = make(OUTPUT, *map(tracer.node, tensors), form=forms.form_text(log.form))
+    for cache in left_out:
+        _check_cache(cache, output, tracer)
+    if tracer.forgets_buffers:
+        remove_caches(output)
+    return inputs, output
+
+
+def _check_cache(cache: Any, output: Node, tracer: Tracer) -> None:
+    """An object is no cache, whatever it is called, if it holds the result of a layer that the rest does not use."""
+    if type(cache).__module__.startswith("transformers."):
+        return
+    contents = Snapshot()
+    contents.add(cache)
+    held = topological([tracer.node(tensor) for tensor in contents.tensors if type(tensor) is Traced])
+    if any(map(has_parameters, set(held).difference(topological([output])))):
+        cause = "would be left out as a cache, but holds what a layer computes for it alone. Return its tensors"
+        raise UnsupportedError(f"cannot describe the result: its {type(cache).__name__} {cause}")
 
 
 @contextmanager

@@ -1,6 +1,9 @@
 """Tells a `train` that switches a module's mode from one that starts a training."""
 
+import ast
+import dis
 import inspect
+import textwrap
 from functools import lru_cache
 from typing import Any
 
@@ -17,16 +20,42 @@ def switches_mode(train: Any) -> bool:
         return False
     names = set(function.__code__.co_names)
     parameters = list(inspect.signature(function).parameters.values())[1:]
-    if not parameters or names & _SIGNS_OF_TRAINING:
+    if not parameters:
         return False
     first, *others = parameters
     if any(x.default is x.empty and x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD) for x in others):
         return False
+    takes_a_flag = first.default is first.empty or isinstance(first.default, bool)
+    if takes_a_flag and _acts_as_a_switch(function, first.name):
+        return True
+    if names & _SIGNS_OF_TRAINING:
+        return False
     if first.name in ("mode", "training", "train", "train_mode", "is_train", "is_training"):
-        return first.default is first.empty or isinstance(first.default, bool)
+        return takes_a_flag
     if isinstance(first.default, bool):
         return bool(names & {"train", "training"})
     return {"super", "train"} <= names and (first.default is first.empty and first.kind is not first.VAR_KEYWORD)
+
+
+def _acts_as_a_switch(function: Any, flag: str) -> bool:
+    """Whether it hands its argument to torch's own `train` or `training`, or calls nothing and so cannot train."""
+    code = function.__code__
+    if not any(instruction.opname.startswith("CALL") for instruction in dis.get_instructions(code)):
+        return True
+    try:
+        definition = ast.parse(textwrap.dedent(inspect.getsource(code)))
+    except (OSError, SyntaxError):
+        return False
+    for node in ast.walk(definition):
+        match node:
+            case ast.Call(func=ast.Attribute(attr="train", value=owner)):
+                is_inherited = ast.unparse(owner).startswith("super(") or ast.unparse(owner).endswith("nn.Module")
+                given = [*node.args, *[keyword.value for keyword in node.keywords]]
+                if is_inherited and flag in map(ast.unparse, given):
+                    return True
+            case ast.Assign(targets=[ast.Attribute(attr="training")], value=ast.Name(id=name)) if name == flag:
+                return True
+    return False
 
 
 def overrides_train(cls: Any) -> bool:

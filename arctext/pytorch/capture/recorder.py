@@ -13,7 +13,7 @@ from arctext.errors import UnsupportedError
 from arctext.graph.node import UNKNOWN, Origin, check_weights
 from arctext.graph.op import Attrs, is_statistic
 from arctext.graph.rewrite import Weights
-from arctext.graph.shapes import Shape, has_batch
+from arctext.graph.shapes import Shape, has_batch, with_axis
 from arctext.graph.weight_expressions import Held
 from arctext.ops import (
     BATCH,
@@ -33,13 +33,14 @@ from arctext.ops import (
 )
 from arctext.pytorch.capture.aliases import find_aliases, storage_groups, view_of
 from arctext.pytorch.capture.approximations import check_approximations
+from arctext.pytorch.capture.caches import stale
 from arctext.pytorch.capture.digits import AMPLIFYING, keep_digits, rounds_to_whole
 from arctext.pytorch.capture.dtypes import dtype_of
 from arctext.pytorch.capture.fixed import FixedValues
 from arctext.pytorch.capture.gradients import OVERWRITTEN, UNTRACKED, settle_gradients
 from arctext.pytorch.capture.locate import current_place
 from arctext.pytorch.capture.state import ModelState
-from arctext.pytorch.capture.traced import Contents, Link, Memory, Pair, Sharing, Traced
+from arctext.pytorch.capture.traced import Contents, Link, Memory, Pair, Sharing, Traced, reached_by_writing
 
 Tensor = torch.Tensor
 
@@ -47,6 +48,8 @@ _SHAPE_AND_DTYPE = attrgetter("shape", "dtype")
 
 
 class Recorder:
+    forgets_buffers = False  # whether a buffer that is written to counts as a cache
+
     def __init__(self, state: ModelState, training: bool) -> None:
         self.state, self.training = state, training
         self.weights: Weights = {}
@@ -61,6 +64,10 @@ class Recorder:
 
         # Real tensors by id. Each entry holds its tensor, so that the id stays taken.
         self._stand_ins: dict[int, tuple[Tensor, Traced]] = {}
+        self._viewed: dict[int, tuple[Tensor, Traced]] = {}  # fixed ones of which a traced view was made
+        self._caches: dict[int, Tensor] = {}  # the buffers whose contents before the call count as unknown
+        self._cache_rows: dict[tuple[int, int, int], Traced] = {}  # the batch's rows of one, by axis and number
+        self.wrote_to_a_buffer = False
         self._owners: dict[int, tuple[Node, dict[str, Tensor]]] = {}
         groups = storage_groups((*state.parameters, *state.buffers))
         self._holders = find_aliases(groups, state.tensor_names) if groups else {}
@@ -104,8 +111,9 @@ class Recorder:
             self._stand_ins[id(tensor)] = tensor, self._alias(tensor, self._holders[id(tensor)])
         if id(tensor) not in self._stand_ins:
             if not (op := self._learned_op(tensor)):
-                node = self.fixed.constant(tensor, dtype_of(tensor))
-                return self.memory.tensor(Contents(node, tensor.is_contiguous()), tensor.dtype)
+                if self.fixed.is_overwritten(tensor):
+                    return self._lasting_stand_in(tensor)
+                return self._constant(tensor)
             if not (tensor.is_floating_point() or tensor.is_complex()):
                 raise UnsupportedError(f"a learned tensor has dtype {tensor.dtype}")
             node = make(op, size=(*tensor.shape, 2) if tensor.is_complex() else tuple(tensor.shape))
@@ -118,6 +126,73 @@ class Recorder:
             if id(tensor) in self._owners:
                 self._share(*self._owners[id(tensor)])
         return self._stand_ins[id(tensor)][1]
+
+    def _constant(self, tensor: Tensor) -> Traced:
+        """While its values stay the same, a fixed tensor has one stand-in, so that its views see all writes."""
+        node = self.fixed.constant(tensor, dtype_of(tensor))
+        if id(tensor) not in self._viewed or self._viewed[id(tensor)][1].contents.node is not node:
+            stand_in = self.memory.tensor(Contents(node, tensor.is_contiguous()), tensor.dtype)
+            stand_in.contents.fixed_tensor = tensor
+            self._viewed[id(tensor)] = tensor, stand_in
+        return self._viewed[id(tensor)][1]
+
+    def _lasting_stand_in(self, tensor: Tensor) -> Traced:
+        """For a fixed tensor in whose memory computed values are written. The real one keeps its values."""
+        if id(tensor) in self._stand_ins:
+            return self._stand_ins[id(tensor)][1]
+        self.note_write(tensor)
+        own_values = None  # a view's, so that the text shows no more of its base than it reads
+        if not (self.fixed.is_overwritten(tensor) or self.forgets_buffers):
+            own_values = self.fixed.constant(tensor, dtype_of(tensor))
+        stand_in = self.retraced_view(tensor)
+        if stand_in is None:
+            stand_in = self._stand_in_of_base(tensor)
+        elif own_values:
+            stand_in.contents.node = own_values
+        self._stand_ins[id(tensor)] = tensor, stand_in
+        self.fixed.overwritten.add(tensor.untyped_storage()._cdata)
+        return stand_in
+
+    def note_write(self, tensor: Tensor) -> None:
+        if not self.wrote_to_a_buffer:
+            self.wrote_to_a_buffer = self.state.holds(tensor if tensor._base is None else tensor._base)
+
+    def _stand_in_of_base(self, tensor: Tensor) -> Traced:
+        if not (self.forgets_buffers and self.state.holds(tensor)) or self.fixed.is_overwritten(tensor):
+            return self._constant(tensor)
+        self._caches[id(tensor)] = tensor
+        if id(tensor) not in self._viewed:
+            return self._stale(tensor, tuple(tensor.shape))
+        stand_in = self._viewed[id(tensor)][1]
+        self.memory.forget(stand_in.contents, stale(stand_in.sizes, dtype_of(tensor)))
+        return stand_in
+
+    def _stale(self, buffer: Tensor, shape: Shape) -> Traced:
+        return self.memory.tensor(Contents(stale(shape, dtype_of(buffer)), buffer.is_contiguous()), buffer.dtype)
+
+    def retraced_view(self, tensor: Tensor) -> Traced | None:
+        """If a real tensor is a view of another, the same view of that one's lasting stand-in."""
+        return None
+
+    def batch_rows(self, buffer: Tensor, axis: int, rows: int) -> Tensor:
+        """A cache with as many rows as the batch has. The model takes no larger batch, since the write would fail."""
+        key = id(buffer), axis, rows
+        if key not in self._cache_rows:
+            if self.fixed.is_overwritten(buffer):
+                raise UnsupportedError("it takes a buffer's rows in more than one way")
+            self._caches[id(buffer)] = buffer
+            self._cache_rows[key] = self._stale(buffer, with_axis(tuple(buffer.shape), axis, rows))
+            self.fixed.overwritten.add(buffer.untyped_storage()._cdata)
+        return self._cache_rows[key]
+
+    def is_cache(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._caches
+
+    def forget_caches(self) -> None:
+        """A new call finds unknown values in them."""
+        whole = [self._stand_ins[key][1] for key in self._caches if key in self._stand_ins]
+        for cache in *whole, *self._cache_rows.values():
+            self.memory.forget(cache.contents, stale(cache.sizes, dtype_of(cache)))
 
     def _alias(self, tensor: Tensor, holder: Tensor) -> Traced:
         """A buffer that shares a parameter's memory has its values, but takes no gradient."""
@@ -272,11 +347,22 @@ class Recorder:
 
     def writable(self, target: Tensor) -> Traced:
         """Like `traced`, for a tensor about to be updated. A real one keeps its values and gets a lasting stand-in."""
-        tensor = self.traced(target)
-        if tensor is not target:
-            self._stand_ins[id(target)] = target, tensor
-            self.fixed.overwritten.add(target.untyped_storage()._cdata)
-        return tensor
+        if type(target) is Traced:
+            if self._viewed and target.contents.base().fixed_tensor is not None:
+                self._write_through_view(reached_by_writing(target.contents))
+            return self.traced(target)
+        if self._learned_op(target) is None and id(target) not in self._holders:
+            return self._lasting_stand_in(target)
+        self.fixed.overwritten.add(target.untyped_storage()._cdata)
+        return self.traced(target)
+
+    def _write_through_view(self, base: Contents) -> None:
+        """A traced view of a fixed tensor, such as `table[:, :L]`, is about to be written to."""
+        tensor, base.fixed_tensor = base.fixed_tensor, None
+        if tensor is None or self._lasting_stand_in(tensor).contents is base:
+            return
+        # The tensor is itself a view, or has changed since. Reading it, or what it views, is now refused.
+        self.memory.maybe_same(base, self._lasting_stand_in(tensor).contents)
 
     def write(self, target: Tensor, value: Any) -> None:
         tensor = self.writable(target)

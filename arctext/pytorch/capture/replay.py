@@ -12,6 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from arctext.pytorch.bindings.registry import BINDINGS, METADATA
+from arctext.pytorch.capture.batch_probe import Probe
 from arctext.pytorch.capture.batch_size import WatchedSize, plain_size
 from arctext.pytorch.capture.traced import SIZE_READERS, Traced
 from arctext.sizes.formulas import Formula
@@ -74,6 +75,8 @@ class Replay(TorchFunctionMode):
         kind = type(recorded)
         if recorded is given:
             return True
+        if type(given) is Probe:
+            return self.is_same(recorded, given.plain)
         if kind in _SEQUENCES:
             return type(given) in _SEQUENCES and self._are_same(recorded, given)
         if kind is WatchedSize:

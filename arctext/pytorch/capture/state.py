@@ -87,6 +87,7 @@ class ModelState:
         self._snapshot = Snapshot()
         self._old_values: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}  # a storage and its copy
         self._old_views: dict[int, tuple[Tensor, Tensor]] = {}  # a tensor, and its `data` as it was
+        self._plain_tensors: list[Tensor] = []  # those among them that were no part of an autograd graph
         self._cpu_copies: dict[int, tuple[Tensor, Tensor]] = {}
         self._random = _random_state()
 
@@ -120,6 +121,10 @@ class ModelState:
     def held_tensors(self) -> list[Tensor]:
         """The buffers, and the tensors in plain attributes, as they were when the model was borrowed."""
         return [*self.buffers, *self._snapshot.tensors]
+
+    def holds(self, tensor: Tensor) -> bool:
+        """Whether the model keeps this tensor from one call to the next."""
+        return any(tensor is held for held in self.held_tensors()) or bool(self.name_of(tensor))
 
     def name_of(self, tensor: Tensor) -> str:
         """The path of a buffer, or of a tensor in a plain attribute. Empty if no module holds it."""
@@ -239,6 +244,8 @@ class ModelState:
             return
         if id(tensor) not in self._old_views:
             self._old_views[id(tensor)] = tensor, tensor.data
+            if not tensor.requires_grad:
+                self._plain_tensors.append(tensor)
         storage = tensor.untyped_storage()
         if storage._cdata not in self._old_values:
             self._old_values[storage._cdata] = storage, storage.clone()
@@ -248,6 +255,10 @@ class ModelState:
             if storage.nbytes() != values.nbytes():
                 storage.resize_(values.nbytes())
             storage.copy_(values)
+        for tensor in self._plain_tensors:
+            if tensor.grad_fn is not None and not tensor._is_view():  # a real run wrote computed values to it
+                tensor.detach_()
+        self._plain_tensors = []
         for tensor, view in self._old_views.values():
             if tensor.shape != view.shape or tensor.stride() != view.stride() or tensor.data_ptr() != view.data_ptr():
                 tensor.data = view

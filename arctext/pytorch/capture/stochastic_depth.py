@@ -17,6 +17,8 @@ import torch
 from torch import nn
 from torch.overrides import _pop_mode_temporarily
 
+from arctext.errors import UnsupportedError
+from arctext.graph.shapes import at_batch
 from arctext.ops import STOCHASTIC_DEPTH
 from arctext.pytorch.bindings.registry import BINDINGS, Binding
 from arctext.pytorch.capture.stand_ins import stand_in
@@ -57,20 +59,25 @@ def _record(tracer: Tracer, x: torch.Tensor, settings: dict[str, Any], active: b
 BINDINGS[stochastic_depth] = Binding(_record)
 
 
-def _confirmed(settings: dict[str, Any], x: torch.Tensor, call: Callable[..., Any]) -> dict[str, Any] | None:
+def _confirmed(settings: dict[str, Any], x: Traced, call: Callable[..., Any]) -> dict[str, Any] | None:
     """The settings that `call(x, training)` really follows. None if it does something else than drop whole samples."""
     rate = _rate(settings)
-    if type(rate) is not float or not 0 < rate < 1:
+    if not isinstance(rate, float) or not 0 < rate < 1:
         return settings
+    own_size = [at_batch(size, _SAMPLES) for size in x.sizes[1:]]
     with _pop_mode_temporarily():
-        return _observed(settings, rate, x.dim(), call)
+        for size in [2] * len(own_size), own_size:
+            try:
+                factors = _training_factors(size, call)
+            except Exception as error:
+                failure = error
+            else:
+                return _observed(settings, rate, factors)
+    cause = f"in training mode it raises {failure!r:.200} on sample values, so what it drops cannot be checked"
+    raise x.memory.refuse(UnsupportedError(f"cannot describe stochastic depth: {cause}\n{x.memory.locate()}".rstrip()))
 
 
-def _observed(settings: dict[str, Any], rate: float, rank: int, call: Callable[..., Any]) -> dict[str, Any] | None:
-    try:
-        factors = _training_factors(rank, call)
-    except Exception:  # it needs more than sample values, so nothing speaks against its settings
-        return settings
+def _observed(settings: dict[str, Any], rate: float, factors: torch.Tensor) -> dict[str, Any] | None:
     kept = factors[factors != 0]
     is_dropped = factors[..., 0] == 0
     by_batch = bool((is_dropped == is_dropped[:, :1]).all())
@@ -83,12 +90,12 @@ def _observed(settings: dict[str, Any], rate: float, rank: int, call: Callable[.
     if not is_dropped.any():  # too rare to tell
         by_batch = settings.get("mode") == "batch"
     for rescales in True, False:
-        if torch.allclose(kept, torch.tensor(1 / (1 - rate) if rescales else 1.0)):
+        if torch.allclose(kept, kept.new_tensor(1 / (1 - rate) if rescales else 1.0)):
             return {"p": rate, "mode": "batch" if by_batch else "row", "scale_by_keep": rescales}
     return None
 
 
-def _training_factors(rank: int, call: Callable[..., Any]) -> torch.Tensor:
+def _training_factors(size: list[int], call: Callable[..., Any]) -> torch.Tensor:
     """What training multiplies each value by, for each run and sample. Every generator is left as it was."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
@@ -96,7 +103,7 @@ def _training_factors(rank: int, call: Callable[..., Any]) -> torch.Tensor:
             torch.default_generator.manual_seed(0)
             random.seed(0)
             np.random.seed(0)
-            ones = torch.ones(_SAMPLES, *[2] * (rank - 1))
+            ones = torch.ones(_SAMPLES, *size)
             runs = [call(ones.clone(), True) / call(ones.clone(), False) for _ in range(_RUNS)]
             return torch.stack(runs).reshape(_RUNS, _SAMPLES, -1)
     finally:

@@ -54,13 +54,21 @@ class Link(NamedTuple):
 class Contents:
     """What a traced tensor holds now."""
 
-    __slots__ = ("is_locked", "link", "node", "row_major", "seen", "source")
+    __slots__ = ("fixed_tensor", "is_locked", "link", "node", "row_major", "seen", "source")
 
     def __init__(self, node: Node, row_major: bool, link: Link | None = None, seen: int = 0) -> None:
         self.node, self.link, self.seen = node, link, seen
         self.row_major = row_major  # its axes are known to lie in memory in their own order
         self.source = link.parent.node if link else node  # the parent's node when ours was made
         self.is_locked = False
+        self.fixed_tensor: torch.Tensor | None = None  # the real one that it stands for, until that is written to
+
+    def base(self) -> "Contents":
+        """What it is a view of, through any number of views, or else itself."""
+        contents = self
+        while contents.link:
+            contents = contents.link.parent
+        return contents
 
 
 class Traced(torch.Tensor):
@@ -202,6 +210,16 @@ class Memory:
                 contents.link, contents.row_major = link._replace(sharing="unknown"), False
             contents = link.parent
 
+    def forget(self, base: Contents, unknown: Node) -> None:
+        """Gives a tensor, and so its views, another value without a write."""
+        self.writes += 1
+        base.node = unknown
+
+    def maybe_same(self, base: Contents, other: Contents) -> None:
+        """After a write to either, the other is ambiguous."""
+        base.source = self.read(other)
+        base.link, base.seen = Link(other, RESHAPE, {}, "unknown"), self.writes
+
     def abandon(self, contents: Contents) -> None:
         """For a tensor whose `data` is replaced. Calls such as `contiguous` may have returned that very tensor."""
         self.writes += 1
@@ -229,6 +247,13 @@ class Memory:
             f"memory, depending on layout or mode\n{self.locate()}"
         )
         return Node(AMBIGUOUS, {"cause": cause}, [], like.shape, like.dtype)
+
+
+def reached_by_writing(contents: Contents) -> Contents:
+    """Like `base`, but it stops at what proves to be a copy."""
+    while _shares_memory(contents) is not False and contents.link:
+        contents = contents.link.parent
+    return contents
 
 
 def _check_unlocked(contents: Contents) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -28,6 +29,7 @@ from arctext.pytorch.capture.recorder import Recorder
 from arctext.pytorch.capture.replay import Log
 from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.capture.traced import SIZE_READERS, Pair, Traced
+from arctext.pytorch.capture.written_tensors import batch_slice, view_call
 
 Tensor = torch.Tensor
 
@@ -35,6 +37,7 @@ BINDINGS[Traced.is_contiguous] = METADATA  # how `Tensor.is_contiguous(x)` arriv
 
 _MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
 _SWITCH_GRADIENTS = torch._C._set_grad_enabled
+_SUBSCRIPTS = (Tensor.__getitem__, Tensor.__setitem__)
 _ALIASES = {"axis": "dim", "axes": "dims", "keepdims": "keepdim", "x": "input", "self": "input"}
 # These say where a tensor lives or how a call is computed, and never change a value.
 _PLACEMENT = {"device", "pin_memory", "non_blocking", "requires_grad", "generator", "sparse_grad", "cudnn_enabled"}
@@ -111,6 +114,11 @@ class Tracer(Recorder, TorchFunctionMode):
         ):
             self.has_complex = True
             binding = COMPLEX_BINDINGS.get(func)
+        if self.forgets_buffers and func in _SUBSCRIPTS:
+            try:
+                args = self._with_batch_rows(args)
+            except UnsupportedError as error:
+                raise self._refusal(func, error) from None
         if not (args and type(args[0]) is Traced) and not self._is_recorded(binding, args, kwargs):
             try:
                 return self.fixed.evaluate(func, args, kwargs)
@@ -143,6 +151,10 @@ class Tracer(Recorder, TorchFunctionMode):
                 out = args[0]
         if binding.in_place:
             out = args[0]
+        if type(out) is Tensor:
+            self.note_write(out)
+            if self.forgets_buffers:
+                self.writable(out)  # before the handler reads it, since a cache's values are not read at all
         if binding.composite:
             with self:
                 result = binding.handler(*args, **kwargs)
@@ -154,6 +166,24 @@ class Tracer(Recorder, TorchFunctionMode):
         for target, value in zip(targets, values) if isinstance(targets, tuple) else [(out, result)]:
             self.write(target, value)
         return out
+
+    def retraced_view(self, tensor: Tensor) -> Traced | None:
+        call = view_call(tensor, self.log.calls)
+        if call is None or call.function not in BINDINGS:
+            return None
+        with suppress(ArcTextError), self.ignoring_gradients(detaches=True):  # the view then stands alone
+            base = self._lasting_stand_in(call.base)
+            return call.pick(self._record(BINDINGS[call.function], (base, *call.args), call.kwargs))
+        return None
+
+    def _with_batch_rows(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The arguments of a subscript. In `cache[:len(x)]`, the cache is given the batch's size."""
+        tensor, rows = args[0], batch_slice(args[1])
+        if type(tensor) is not Tensor or tensor.requires_grad or rows is None:
+            return args
+        if not (self.is_cache(tensor) or self.state.holds(tensor)):
+            return args
+        return self.batch_rows(tensor, *rows), *args[1:]
 
     def _refusal(self, func: Any, error: Exception) -> ArcTextError:
         if self.memory.refusal:
