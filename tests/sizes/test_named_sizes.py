@@ -230,3 +230,14 @@ def test_a_text_by_hand_gets_its_conditions_and_normal_sizes():
 def test_a_faulty_text_is_refused(old, new, cause):
     with pytest.raises(arctext.ArcTextError, match=cause):
         arctext.parse(TEXT.replace(old, new))
+
+
+def test_a_complex_table_is_cut_to_a_named_length():
+    turns = torch.polar(torch.ones(16, 3), torch.arange(48.0).view(16, 3))
+
+    def rotated(x):
+        table = turns[: x.shape[1]]
+        return torch.view_as_real(torch.view_as_complex(x) * table)
+
+    rebuilt, x = arctext.build(arctext.describe(rotated, input_size=("L", 3, 2))), torch.randn(2, 11, 3, 2)
+    torch.testing.assert_close(rebuilt(x), rotated(x), atol=1e-4, rtol=1e-4)

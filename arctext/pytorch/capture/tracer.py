@@ -37,7 +37,8 @@ BINDINGS[Traced.is_contiguous] = METADATA  # how `Tensor.is_contiguous(x)` arriv
 
 _MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
 _SWITCH_GRADIENTS = torch._C._set_grad_enabled
-_SUBSCRIPTS = (Tensor.__getitem__, Tensor.__setitem__)
+_GET_ITEM = Tensor.__getitem__
+_SUBSCRIPTS = (_GET_ITEM, Tensor.__setitem__)
 _ALIASES = {"axis": "dim", "axes": "dims", "keepdims": "keepdim", "x": "input", "self": "input"}
 # These say where a tensor lives or how a call is computed, and never change a value.
 _PLACEMENT = {"device", "pin_memory", "non_blocking", "requires_grad", "generator", "sparse_grad", "cudnn_enabled"}
@@ -109,9 +110,9 @@ class Tracer(Recorder, TorchFunctionMode):
         return result
 
     def _call(self, func: Any, binding: Binding | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if func in MAKING_COMPLEX or (
-            (self.has_complex or "dtype" in kwargs) and _is_complex((*args, *kwargs.values()))
-        ):
+        # A fixed complex table is first met where a named size cuts it.
+        may_be_complex = self.has_complex or "dtype" in kwargs or (func is _GET_ITEM and self._cuts_a_table(*args))
+        if func in MAKING_COMPLEX or (may_be_complex and _is_complex((*args, *kwargs.values()))):
             self.has_complex = True
             binding = COMPLEX_BINDINGS.get(func)
         if self.forgets_buffers and func in _SUBSCRIPTS:
@@ -137,6 +138,9 @@ class Tracer(Recorder, TorchFunctionMode):
             return self._record(binding, args, kwargs)
         except Exception as error:
             raise self._refusal(func, error) from None
+
+    def _cuts_a_table(self, tensor: Tensor, index: Any) -> bool:
+        return type(tensor) is Tensor and self.is_live(index)
 
     def _record(self, binding: Binding, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         out = None
