@@ -4,7 +4,7 @@ import torch
 
 import arctext
 from arctext.pytorch.capture.arguments import example_arguments, result_form
-from arctext.pytorch.capture.state import ModelState
+from arctext.pytorch.state.model_state import ModelState
 from arctext.pytorch.trials import random_arguments
 
 

@@ -70,7 +70,7 @@ def _arguments(model: Any, example: Any, input_size: InputSize | None, kwargs: M
     """The one value that the layers below take for a model's input. A size gives zeros in the model's precision."""
     from arctext.pytorch.capture.arguments import example_arguments
     from arctext.pytorch.capture.describe import BORROWING
-    from arctext.pytorch.capture.state import ModelState
+    from arctext.pytorch.state.model_state import ModelState
 
     with BORROWING:
         return example_arguments(example, input_size, kwargs, ModelState(model).float_dtype, model)

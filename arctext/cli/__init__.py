@@ -64,7 +64,7 @@ def _users_exception(error: BaseException) -> str | None:
     """A model's code runs in many places, as when `port` loads its weights. This words its exception anywhere."""
     if "torch" not in sys.modules:
         return None
-    from arctext.pytorch.capture.locate import comes_from_a_model, model_error
+    from arctext.pytorch.source.locate import comes_from_a_model, model_error
 
     return str(model_error("the model's code", error)) if comes_from_a_model(error) else None
 

@@ -15,7 +15,7 @@ from arctext.files import StrPath
 from arctext.graph.node import Origin
 from arctext.learned.captured import Captured
 from arctext.pytorch.capture.describe import capture
-from arctext.pytorch.capture.traced import Traced
+from arctext.pytorch.recording.traced import Traced
 
 
 def tensor_of(array: np.ndarray) -> Tensor:

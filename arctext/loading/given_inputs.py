@@ -12,9 +12,9 @@ from arctext.errors import ArcTextError, UnsupportedError, suggestion
 from arctext.loading.request import Network, Options
 from arctext.pytorch.capture.arguments import Arguments, placeholder
 from arctext.pytorch.capture.describe import capture
-from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.parts import take_part
 from arctext.pytorch.signatures import forward_parameters
+from arctext.pytorch.state.model_state import ModelState
 from arctext.sizes.input_specs import InputSpec
 
 _WANTS_INTEGERS = re.compile(r"describe (embedding|one_hot|gather|index_select|__getitem__)|\bInt\b|int64|[Ll]ong")

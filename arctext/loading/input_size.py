@@ -19,10 +19,10 @@ from arctext.loading.script.ledger import ledger
 from arctext.loading.script.project import syntax_of
 from arctext.loading.size_hints import Size, declared_sizes, image_sizes, literal_sizes
 from arctext.ops import BATCH
+from arctext.pytorch.batch.sequences import BatchAxisError
 from arctext.pytorch.capture.arguments import Arguments
-from arctext.pytorch.capture.locate import ModelError
-from arctext.pytorch.capture.sequences import BatchAxisError
 from arctext.pytorch.signatures import forward_parameters
+from arctext.pytorch.source.locate import ModelError
 from arctext.sizes.input_specs import InputSpec
 
 Inputs = tuple[InputSpec, ...]

@@ -38,12 +38,12 @@ from arctext.loading.script.project import import_file, import_named
 from arctext.loading.script.syntax_trees import plain_name, root_name
 from arctext.loading.signatures import required_parameters
 from arctext.loading.zoos import zoo_model
+from arctext.pytorch.batch.sequences import BatchAxisError
 from arctext.pytorch.capture.describe import capture
-from arctext.pytorch.capture.locate import ModelError, model_error
-from arctext.pytorch.capture.modes import inner_network
-from arctext.pytorch.capture.sequences import BatchAxisError
 from arctext.pytorch.parts import largest_part
 from arctext.pytorch.signatures import forward_parameters
+from arctext.pytorch.source.locate import ModelError, model_error
+from arctext.pytorch.state.modes import inner_network
 from arctext.sizes.input_specs import InputSpec
 
 _ALWAYS_KNOWN = {"nn": nn, "SimpleNamespace": SimpleNamespace}

@@ -12,7 +12,7 @@ from arctext import ops
 from arctext.ops import Node, topological
 from arctext.ops.queries import reading_input
 from arctext.porting.fingerprints import Fingerprint, Trace, fingerprint
-from arctext.pytorch.capture.table_steps import TableStep
+from arctext.pytorch.recording.table_steps import TableStep
 from arctext.rules.strided import MOVEMENT, unmoved
 
 

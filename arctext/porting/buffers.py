@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from arctext.pytorch.capture.state import ModelState
+from arctext.pytorch.state.model_state import ModelState
 
 
 class Buffer(NamedTuple):

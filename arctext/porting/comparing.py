@@ -25,7 +25,7 @@ from arctext.porting.transfers import Transfer
 from arctext.porting.whole_runs import WholeRuns
 from arctext.pytorch.capture.arguments import Arguments
 from arctext.pytorch.capture.describe import capture
-from arctext.pytorch.capture.table_steps import TableStep, recording_steps
+from arctext.pytorch.recording.table_steps import TableStep, recording_steps
 from arctext.pytorch.trials import TOLERANCE, relative_error
 
 

@@ -13,8 +13,8 @@ from arctext.learned.checkpoints import State
 from arctext.learned.evaluation import Values, assign, evaluate
 from arctext.learned.matching import COUNTER
 from arctext.porting.transfers import Transfer
-from arctext.pytorch.capture.aliases import storage_groups
-from arctext.pytorch.capture.modes import overrides_train, switches_mode
+from arctext.pytorch.state.aliases import storage_groups
+from arctext.pytorch.state.modes import overrides_train, switches_mode
 
 
 def load_checkpoint(model: nn.Module, state: State, may_replace: bool) -> State:

@@ -18,8 +18,8 @@ from arctext.learned.captured import Captured
 from arctext.porting.calls import Calls, Path
 from arctext.pytorch.capture.arguments import Arguments, batch_axis, named_axes, with_named_axes
 from arctext.pytorch.capture.describe import capture
-from arctext.pytorch.capture.locate import ModelError
-from arctext.pytorch.capture.state import ModelState
+from arctext.pytorch.source.locate import ModelError
+from arctext.pytorch.state.model_state import ModelState
 from arctext.pytorch.trials import random_arguments, run
 
 Sizes = dict[str, int]

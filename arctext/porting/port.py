@@ -23,7 +23,7 @@ from arctext.porting.report import Ported, notes_on, settled_by_running
 from arctext.porting.transfers import Transfer
 from arctext.porting.whole_runs import Agreement, WholeRuns
 from arctext.pytorch.capture.describe import BORROWING
-from arctext.pytorch.capture.state import ModelState
+from arctext.pytorch.state.model_state import ModelState
 from arctext.pytorch.trials import TOLERANCE
 
 _IGNORABLE = ("classes", "eps", "inference", "spelling", "dropout")  # the last two always are

@@ -19,8 +19,8 @@ from arctext.porting.calls import Calls, Path
 from arctext.porting.pairing import Pairing
 from arctext.pytorch.build import build
 from arctext.pytorch.capture.arguments import Arguments
-from arctext.pytorch.capture.locate import ModelError
-from arctext.pytorch.capture.state import ModelState
+from arctext.pytorch.source.locate import ModelError
+from arctext.pytorch.state.model_state import ModelState
 from arctext.pytorch.trials import TOLERANCE, holding, least_error, random_arguments, relative_error, run
 
 _AT_PADDING = "they differ at padded positions, where a query sees no key; no other position or output reads those"

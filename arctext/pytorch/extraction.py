@@ -7,7 +7,7 @@ from torch import Tensor
 from arctext.learned.slots import held_weights, simplified_with_weights
 from arctext.pytorch.capture.arguments import Arguments
 from arctext.pytorch.capture.describe import BORROWING, capture
-from arctext.pytorch.capture.state import ModelState
+from arctext.pytorch.state.model_state import ModelState
 
 
 def extract_weights(

@@ -10,11 +10,11 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from arctext.errors import ArcTextError
-from arctext.pytorch.capture.aliases import storage_groups
 from arctext.pytorch.capture.arguments import Arguments, batch_axis, result_form
-from arctext.pytorch.capture.locate import ModelError, model_error
-from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.on_cpu import OnCpu
+from arctext.pytorch.source.locate import ModelError, model_error
+from arctext.pytorch.state.aliases import storage_groups
+from arctext.pytorch.state.model_state import ModelState
 
 Tensor = torch.Tensor
 

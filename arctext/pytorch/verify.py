@@ -13,12 +13,12 @@ from arctext.learned.captured import Captured
 from arctext.learned.evaluation import evaluate
 from arctext.learned.slots import held_weights, learned_tensors, simplified_with_weights, slot_weights
 from arctext.pytorch.build import build
-from arctext.pytorch.capture.aliases import storage_groups
 from arctext.pytorch.capture.arguments import Arguments, result_form
 from arctext.pytorch.capture.describe import BORROWING, capture, materialised
-from arctext.pytorch.capture.locate import ModelError
-from arctext.pytorch.capture.state import ModelState
 from arctext.pytorch.kinks import Ramped
+from arctext.pytorch.source.locate import ModelError
+from arctext.pytorch.state.aliases import storage_groups
+from arctext.pytorch.state.model_state import ModelState
 from arctext.pytorch.trials import (
     TOLERANCE,
     Steady,

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import arctext
-from arctext.pytorch.capture.state import ModelState
+from arctext.pytorch.state.model_state import ModelState
 
 CALLS = []
 

@@ -6,7 +6,7 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from arctext import ops
 from arctext.pytorch.bindings.registry import binds
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.tracer import Tracer
 
 
 def frozen_batch_norm(

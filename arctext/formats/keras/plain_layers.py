@@ -13,7 +13,7 @@ from arctext.formats.keras.calls import Call, Value, layer_kinds, numbers, per_a
 from arctext.formats.keras.weighted_layers import along, window_of_layer
 from arctext.formats.sliding import averaged, max_pooled, padded
 from arctext.graph.shapes import require
-from arctext.pytorch.capture.stochastic_depth import stochastic_depth
+from arctext.pytorch.recording.stochastic_depth import stochastic_depth
 
 # They act in training alone, and a text has no form for what they do then.
 AUGMENTING = (

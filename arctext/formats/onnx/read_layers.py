@@ -15,7 +15,7 @@ from arctext.formats.recording import is_live
 from arctext.formats.sliding import averaged, convolved, max_pooled, same_padding, torch_pads, transposed
 from arctext.graph.shapes import require
 from arctext.ops.windows import Window
-from arctext.pytorch.capture.traced import Traced
+from arctext.pytorch.recording.traced import Traced
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 

@@ -16,7 +16,7 @@ from arctext.formats.onnx.table import Context, axis_in, reads
 from arctext.formats.recording import is_live, tensor_of
 from arctext.formats.sliding import padded
 from arctext.graph.shapes import batched, broadcast, is_free, require
-from arctext.pytorch.capture.traced import Traced
+from arctext.pytorch.recording.traced import Traced
 
 
 def _check_room(shape: Any, *operands: Tensor) -> None:

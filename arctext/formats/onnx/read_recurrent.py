@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from arctext.formats.onnx.table import Context, reads
 from arctext.formats.recording import is_live
 from arctext.graph.shapes import batched, require
-from arctext.pytorch.capture.traced import Traced
+from arctext.pytorch.recording.traced import Traced
 
 # For each of torch's gates, its place among ONNX's: i, o, f, c for an LSTM, and z, r, h for a GRU.
 GATES = {"LSTM": (0, 2, 3, 1), "GRU": (1, 0, 2), "RNN": (0,)}

@@ -54,7 +54,7 @@ from arctext.loading.script.values import (
     real_parts,
     words_in,
 )  # fmt: skip
-from arctext.pytorch.capture.modes import switches_mode
+from arctext.pytorch.state.modes import switches_mode
 
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)

@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_leaves
 from arctext.loading.script.ledger import Skip, ledger
 from arctext.loading.script.libraries import ZOOS, Callee
 from arctext.loading.script.syntax_trees import look_up
-from arctext.pytorch.capture.state import written_by
+from arctext.pytorch.state.model_state import written_by
 
 GENERATORS = ("torch", "numpy", "random")
 _STATE_READERS: dict[str, Callable[[], Any]] = {

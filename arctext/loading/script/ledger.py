@@ -16,7 +16,7 @@ from torch import nn
 
 from arctext.loading.script.stale_files import StaleFiles
 from arctext.loading.script.syntax_trees import Function
-from arctext.pytorch.capture.snapshot import is_plain_object
+from arctext.pytorch.state.snapshot import is_plain_object
 
 ANY_KEY: Any = object()  # stands for every attribute or item of an object
 IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, range, os.PathLike, torch.dtype, torch.device)

@@ -6,7 +6,7 @@ from functools import partial
 from types import ModuleType
 
 from arctext.loading.script.ledger import Place, is_own
-from arctext.pytorch.capture.snapshot import Snapshot
+from arctext.pytorch.state.snapshot import Snapshot
 
 _registries: dict[str, Snapshot] = {}
 _patches: list[Callable[[], None]] = []

@@ -30,7 +30,7 @@ from arctext.loading.script.values import (
     existing,
     real_parts,
 )  # fmt: skip
-from arctext.pytorch.capture.state import ModelState
+from arctext.pytorch.state.model_state import ModelState
 
 _INERT_PACKAGES = ("logging", "io", "_io", "re", "warnings", "typing", "unittest", "tqdm")
 PROTOCOL = ("__getitem__", "__iter__", "__next__", "__len__")

@@ -29,7 +29,7 @@ from arctext.loading.script.objects import Effects
 from arctext.loading.script.stale_files import ANYTHING
 from arctext.loading.script.syntax_trees import Definition, is_main_block, look_up, own_nodes, root_name
 from arctext.loading.script.values import Real
-from arctext.pytorch.capture.locate import model_error
+from arctext.pytorch.source.locate import model_error
 
 _HELPER = "__arctext_step__"  # a variable of ours in the script's scope, for a test's value or a `with` body
 _OUTSIDE = {"argv", "environ"}  # a line that reads these may fail only because nobody started the script

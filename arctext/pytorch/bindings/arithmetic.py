@@ -12,8 +12,8 @@ from arctext.graph.shapes import check_fixed
 from arctext.ops import BOOL, FLOAT, INT, Op
 from arctext.pytorch.bindings.conversions import NARROW_INTEGERS
 from arctext.pytorch.bindings.registry import bind, binds
-from arctext.pytorch.capture.dtypes import dtype_of
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.dtypes import dtype_of
+from arctext.pytorch.recording.tracer import Tracer
 
 
 def promoted(*values: Any) -> str:

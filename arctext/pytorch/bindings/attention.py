@@ -12,8 +12,8 @@ from arctext.graph.shapes import require
 from arctext.ops import Node, topological
 from arctext.ops.fixed_values import summary
 from arctext.pytorch.bindings.registry import binds
-from arctext.pytorch.capture.traced import Traced
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.traced import Traced
+from arctext.pytorch.recording.tracer import Tracer
 
 
 def _attention_weights(

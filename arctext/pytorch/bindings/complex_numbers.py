@@ -11,8 +11,8 @@ from torch.nn import functional as F
 from arctext import ops
 from arctext.graph.shapes import require
 from arctext.pytorch.bindings.registry import COMPLEX_BINDINGS, MAKING_COMPLEX, always, axis_of, bind, unpacked
-from arctext.pytorch.capture.traced import Pair, Traced
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.traced import Pair, Traced
+from arctext.pytorch.recording.tracer import Tracer
 
 Parts = tuple[Any, Any]  # the imaginary part of a real value is None
 

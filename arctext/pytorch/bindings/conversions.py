@@ -15,11 +15,11 @@ from arctext.ops import (
     RESHAPE,
 )
 from arctext.pytorch.bindings.registry import always, bind, binds
-from arctext.pytorch.capture.dtypes import dtype_of, torch_dtype
-from arctext.pytorch.capture.gradients import depends_on_parameters
-from arctext.pytorch.capture.hooks import check_hook
-from arctext.pytorch.capture.traced import Traced
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.dtypes import dtype_of, torch_dtype
+from arctext.pytorch.recording.traced import Traced
+from arctext.pytorch.recording.tracer import Tracer
+from arctext.pytorch.settling.gradients import depends_on_parameters
+from arctext.pytorch.source.hooks import check_hook
 
 NARROW_INTEGERS = (torch.uint8, torch.int8, torch.int16)
 

@@ -1,4 +1,4 @@
-"""Dropout. Stochastic depth is recognised in `arctext.pytorch.capture.stochastic_depth`."""
+"""Dropout. Stochastic depth is recognised in `arctext.pytorch.recording.stochastic_depth`."""
 
 from functools import partial
 
@@ -9,7 +9,7 @@ from arctext import ops
 from arctext.graph.op import Attrs
 from arctext.pytorch.bindings.movement import reshape, unsqueeze
 from arctext.pytorch.bindings.registry import always, bind
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.tracer import Tracer
 
 
 def _dropout(

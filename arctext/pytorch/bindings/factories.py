@@ -20,9 +20,9 @@ from arctext.ops import (
 )
 from arctext.pytorch.bindings.conversions import clone, convert
 from arctext.pytorch.bindings.registry import always, bind, binds, names_batch, unpacked
-from arctext.pytorch.capture.dtypes import dtype_of, torch_dtype
-from arctext.pytorch.capture.traced import Traced
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.dtypes import dtype_of, torch_dtype
+from arctext.pytorch.recording.traced import Traced
+from arctext.pytorch.recording.tracer import Tracer
 
 
 def _full(t: Tracer, size: Any, fill_value: Any, dtype: torch.dtype | None = None) -> Tensor:

@@ -12,8 +12,8 @@ from arctext.errors import UnsupportedError
 from arctext.graph.shapes import require
 from arctext.ops import BOOL, FLOAT, Op
 from arctext.pytorch.bindings.registry import bind, binds
-from arctext.pytorch.capture.dtypes import dtype_of
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.dtypes import dtype_of
+from arctext.pytorch.recording.tracer import Tracer
 from arctext.pytorch.spellings import ACTIVATION_ARGUMENTS
 
 

@@ -15,9 +15,9 @@ from arctext.pytorch.bindings.arithmetic import masked_fill, promoted
 from arctext.pytorch.bindings.conversions import check_dtype
 from arctext.pytorch.bindings.movement import permute, reshape, sliced
 from arctext.pytorch.bindings.registry import axis_of, bind, binds, one_of
-from arctext.pytorch.capture.dtypes import dtype_of
-from arctext.pytorch.capture.traced import Link
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.dtypes import dtype_of
+from arctext.pytorch.recording.traced import Link
+from arctext.pytorch.recording.tracer import Tracer
 from arctext.sizes.formulas import Formula
 from arctext.sizes.spans import count, part, span
 

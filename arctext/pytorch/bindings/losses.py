@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from arctext import ops
 from arctext.graph.shapes import require
 from arctext.pytorch.bindings.registry import bind
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.tracer import Tracer
 
 
 def _reduction(size_average: Any, reduce: Any, reduction: str) -> str:

@@ -26,8 +26,8 @@ from arctext.ops import BATCH
 from arctext.ops.movement import pad_attrs, slice_attrs
 from arctext.pytorch.bindings.arithmetic import promoted
 from arctext.pytorch.bindings.registry import BINDINGS, Binding, axis_of, bind, binds, names_batch, one_of, unpacked
-from arctext.pytorch.capture.traced import Sharing, Traced
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.traced import Sharing, Traced
+from arctext.pytorch.recording.tracer import Tracer
 from arctext.sizes.formulas import Formula, is_named, terms_of, whole
 from arctext.sizes.spans import span
 from arctext.sizes.terms import exact_quotient

@@ -10,8 +10,8 @@ from arctext import ops
 from arctext.graph.shapes import require
 from arctext.ops import Op
 from arctext.pytorch.bindings.registry import bind, binds, unpacked
-from arctext.pytorch.capture.traced import Traced
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.traced import Traced
+from arctext.pytorch.recording.tracer import Tracer
 
 
 def _norm(op: Op, t: Tracer, x: Tensor, weight: Any, bias: Any, running: tuple[Any, ...] = (), **attrs: Any) -> Tensor:

@@ -16,7 +16,7 @@ from arctext.ops import Op
 from arctext.ops.pooling import regular_windows
 from arctext.pytorch.bindings.movement import reshape, unsqueeze
 from arctext.pytorch.bindings.registry import bind, per_axis
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.tracer import Tracer
 from arctext.sizes.formulas import is_named, whole
 
 

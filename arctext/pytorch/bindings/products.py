@@ -11,7 +11,7 @@ from arctext.graph.shapes import require
 from arctext.ops.products import canonical_equation
 from arctext.pytorch.bindings.movement import reshape, unsqueeze
 from arctext.pytorch.bindings.registry import HELPERS, Binding, bind, binds, one_of
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.tracer import Tracer
 
 
 @binds("matmul", "__matmul__", "mm", "bmm", "mv", "dot", "vdot", torch.linalg.matmul)

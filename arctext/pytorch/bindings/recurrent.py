@@ -12,7 +12,7 @@ from arctext.graph.op import Attrs
 from arctext.graph.shapes import batched, require
 from arctext.ops import Op
 from arctext.pytorch.bindings.registry import bind
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.tracer import Tracer
 
 _SLOTS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
 

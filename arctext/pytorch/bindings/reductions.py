@@ -15,8 +15,8 @@ from arctext.pytorch.bindings.conversions import check_dtype
 from arctext.pytorch.bindings.indexing import gather
 from arctext.pytorch.bindings.movement import reshape
 from arctext.pytorch.bindings.registry import axis_of, bind, binds, unpacked
-from arctext.pytorch.capture.dtypes import dtype_of, torch_dtype
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.dtypes import dtype_of, torch_dtype
+from arctext.pytorch.recording.tracer import Tracer
 from arctext.pytorch.spellings import ALONG_AXIS, REDUCTIONS
 
 

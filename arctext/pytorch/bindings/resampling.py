@@ -11,7 +11,7 @@ from arctext.graph.op import Attrs
 from arctext.ops.resampling import scaled
 from arctext.pytorch.bindings.pooling import window
 from arctext.pytorch.bindings.registry import binds, per_axis
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.tracer import Tracer
 from arctext.pytorch.spellings import RESIZE_MODES
 
 

@@ -12,7 +12,7 @@ from arctext.ops.windows import window_of
 from arctext.pytorch.bindings.movement import reshape
 from arctext.pytorch.bindings.pooling import window, with_batch_axis
 from arctext.pytorch.bindings.registry import bind, binds, per_axis
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.tracer import Tracer
 
 
 def _conv(

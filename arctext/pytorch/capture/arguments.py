@@ -16,7 +16,7 @@ from arctext.errors import ArcTextError, UnsupportedError
 from arctext.graph.shapes import at_batch, batched, has_batch
 from arctext.ops import BATCH, BOOL, INT, forms
 from arctext.ops.forms import Key
-from arctext.pytorch.capture.batch_size import WatchedSize
+from arctext.pytorch.batch.watch import WatchedSize
 from arctext.sizes.formulas import Formula
 from arctext.sizes.terms import NAME, NAMED_SIZE
 

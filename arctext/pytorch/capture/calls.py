@@ -13,11 +13,11 @@ from arctext.errors import ArcTextError
 from arctext.ops import EXPAND, make
 from arctext.pytorch.capture.arguments import Arguments, result_form
 from arctext.pytorch.capture.describe import run_model
-from arctext.pytorch.capture.dtypes import dtype_of
-from arctext.pytorch.capture.locate import model_error
-from arctext.pytorch.capture.state import ModelState
-from arctext.pytorch.capture.traced import Traced
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.dtypes import dtype_of
+from arctext.pytorch.recording.traced import Traced
+from arctext.pytorch.recording.tracer import Tracer
+from arctext.pytorch.source.locate import model_error
+from arctext.pytorch.state.model_state import ModelState
 
 
 @dataclass

@@ -20,25 +20,25 @@ from arctext.graph.node import NodeError
 from arctext.learned.captured import Captured
 from arctext.ops import BATCH, CONSTANT, INPUT, OUTPUT, RESHAPE, Node, forms, make, topological
 from arctext.ops.forms import Key
+from arctext.pytorch.batch.probe import Escaped
+from arctext.pytorch.batch.replay import Diverged, Log, Replay
+from arctext.pytorch.batch.sequences import checking_steps
 from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments, result_form
-from arctext.pytorch.capture.batch_probe import Escaped
-from arctext.pytorch.capture.caches import KEEPS_STATE, remove_caches
-from arctext.pytorch.capture.custom_functions import following_custom_functions
-from arctext.pytorch.capture.dtypes import dtype_of
-from arctext.pytorch.capture.experts import grouping_experts
 from arctext.pytorch.capture.fixed_arguments import fixed_arguments
-from arctext.pytorch.capture.gradients import has_parameters
-from arctext.pytorch.capture.hooks import check_hook
-from arctext.pytorch.capture.locate import model_error
-from arctext.pytorch.capture.modes import inner_network
-from arctext.pytorch.capture.replay import Diverged, Log, Replay
-from arctext.pytorch.capture.sequences import checking_steps
-from arctext.pytorch.capture.snapshot import Snapshot
-from arctext.pytorch.capture.stand_ins import switched_off_in_this_thread
-from arctext.pytorch.capture.state import ModelState
-from arctext.pytorch.capture.stochastic_depth import recognising_stochastic_depth
-from arctext.pytorch.capture.traced import Contents, Traced
-from arctext.pytorch.capture.tracer import Tracer
+from arctext.pytorch.recording.custom_functions import following_custom_functions
+from arctext.pytorch.recording.dtypes import dtype_of
+from arctext.pytorch.recording.experts import grouping_experts
+from arctext.pytorch.recording.stochastic_depth import recognising_stochastic_depth
+from arctext.pytorch.recording.traced import Contents, Traced
+from arctext.pytorch.recording.tracer import Tracer
+from arctext.pytorch.settling.caches import KEEPS_STATE, remove_caches
+from arctext.pytorch.settling.gradients import has_parameters
+from arctext.pytorch.source.hooks import check_hook
+from arctext.pytorch.source.locate import model_error
+from arctext.pytorch.source.patches import switched_off_in_this_thread
+from arctext.pytorch.state.model_state import ModelState
+from arctext.pytorch.state.modes import inner_network
+from arctext.pytorch.state.snapshot import Snapshot
 from arctext.sizes.formulas import USUAL_SIDE
 
 # Describing borrows the model and a few global names, so only one thread does it at a time.
@@ -77,7 +77,7 @@ def capture(
             if not (sizes := arguments.named_sizes()):
                 return _captured(model, arguments, Tracer(state, training))
 
-            from arctext.pytorch.capture.named import at_named_sizes  # not at the top, for a quick start
+            from arctext.pytorch.named_sizes.tracer import at_named_sizes  # not at the top, for a quick start
 
             return at_named_sizes(partial(_captured, model, arguments), sizes, state, training)
 
@@ -105,7 +105,7 @@ def _at_every_batch(model: Any, arguments: Arguments, tracer: Tracer) -> Capture
     if tracer.memory.batch.squeezed is not None:
         doubts[1] = tracer.memory.batch.squeezed
     if doubts or tracer.memory.layout_reader is not None:
-        from arctext.pytorch.capture.small_batches import Comparison  # not at the top: it builds modules
+        from arctext.pytorch.batch.comparison import Comparison  # not at the top: it builds modules
 
         capture_at = partial(_at_one_batch_size, tracer.training)
         comparison = Comparison(model, arguments, captured, tracer.training, tracer.trial_sizes(), capture_at)

@@ -1,0 +1,1 @@
+"""Checks that a text holds at every batch size."""

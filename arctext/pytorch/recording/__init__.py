@@ -1,0 +1,1 @@
+"""Runs a `forward` on tensors without data, and makes a node of each torch call."""

@@ -1,0 +1,1 @@
+"""A model's modules and tensors, and how they are put back after a run."""
