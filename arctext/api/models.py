@@ -256,7 +256,7 @@ def part(
         modules: The modules' paths, as a list or joined by commas: "backbone,rpn.head".
         example, input_size, kwargs, training: As for `describe`, for the whole model.
     """
-    from arctext.loading.script.leftovers import has_patches
+    from arctext.loading.script.project import has_patches
     from arctext.pytorch.parts import take_part
 
     if not is_name(model):

@@ -5,7 +5,6 @@ import inspect
 import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -14,9 +13,8 @@ from torch import nn
 from arctext.errors import ArcTextError, MisfitError, UnsupportedError
 from arctext.loading.given_inputs import with_arguments, with_inputs
 from arctext.loading.likely_inputs import choices_for, layers_inputs
+from arctext.loading.model_file import ModelFile
 from arctext.loading.request import InputNeededError, Network, Options
-from arctext.loading.script.ledger import ledger
-from arctext.loading.script.project import syntax_of
 from arctext.loading.size_hints import Size, declared_sizes, image_sizes, literal_sizes
 from arctext.ops import BATCH
 from arctext.pytorch.batch.sequences import BatchAxisError
@@ -35,37 +33,54 @@ _MOST_SUGGESTED = 3
 
 
 class InputSearch:
-    """`typed` is the network as the user named it. `making` is the expression that gave the model."""
+    """`typed` is the network as the user named it. For a file, `making` is the expression that gave the model."""
 
     def __init__(
-        self, model: nn.Module, module: ModuleType | None, making: ast.AST, typed: str, options: Options
+        self,
+        model: nn.Module,
+        typed: str,
+        options: Options,
+        file: ModelFile | None = None,
+        making: ast.AST | None = None,
     ) -> None:
-        self.model, self.module, self.making, self.typed, self.options = model, module, making, typed, options
+        self.model, self.typed, self.options, self.file = model, typed, options, file
+        self.module = file.module if file else None
+        self.tree = file.tree if file else ast.Module([], [])
+        self.making = making or ast.Pass()
         self.networks: dict[Inputs, Network] = {}
         self.errors: dict[Inputs, ArcTextError] = {}
         variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
         self.required = [x for x in forward_parameters(model) if x.default is x.empty and x.kind not in variadic]
 
     def find(self) -> Network:
-        if network := self._from_example():
-            return network
-        tree = syntax_of(self.module) if self.module else ast.Module([], [])
-        is_single = len(self.required) < 2
-        if is_single and (network := self._only_fit(declared_sizes(self.model, self.module))):
-            return network
-        literals = dict(literal_sizes(tree)) if is_single else {}
-        if len(self._fitting(literals)) != 1 and (network := self._from_scripts_call()):
-            return network
-        if network := self._only_fit(literals.items()):
-            return network
-        if is_single and (network := self._only_fit(image_sizes(self.model, self.module, [self.making, tree]))):
-            return network
-        if self.options.neighbours_inputs and (network := self._try(self.options.neighbours_inputs)):
-            self.options.report(f"input: {_listed(network.inputs)}, as for the other network")
-            return network
-        if is_single and (network := self._from_standard_sizes()):
-            return network
+        for network in self._attempts():
+            if network:
+                return network
         raise self.help()
+
+    def _attempts(self) -> Iterator[Network | None]:
+        """Each way to find the input, the surest first."""
+        yield self._from_example()
+        if len(self.required) > 1:  # a size says nothing of several inputs
+            yield self._from_scripts_call()
+            yield self._from_neighbour()
+            return
+        yield self._only_fit(declared_sizes(self.model, self.module))
+        literals = dict(literal_sizes(self.tree))
+        if len(self._fitting(literals)) != 1:
+            yield self._from_scripts_call()
+        yield self._only_fit(literals.items())
+        yield self._only_fit(image_sizes(self.model, self.module, [self.making, self.tree]))
+        yield self._from_neighbour()
+        yield self._from_standard_sizes()
+
+    def _from_neighbour(self) -> Network | None:
+        if not self.options.neighbours_inputs:
+            return None
+        network = self._try(self.options.neighbours_inputs)
+        if network:
+            self.options.report(f"input: {listed(network.inputs)}, as for the other network")
+        return network
 
     def _from_example(self) -> Network | None:
         for owner, name in itertools.product((self.model, self.module), _EXAMPLE_NAMES):
@@ -77,12 +92,13 @@ class InputSearch:
 
     def _from_scripts_call(self) -> Network | None:
         """The arguments with which the script itself called the model, or one like it that it did not keep."""
-        calls = [call for call in ledger.model_calls if call[0] is self.model]
-        calls = calls or [call for call in ledger.model_calls if repr(call[0]) == repr(self.model)]
-        for _, args, kwargs, line in calls:
-            if Arguments(args, kwargs).tensors():
+        calls = self.file.script.model_calls if self.file else []
+        own = [call for call in calls if call.model is self.model]
+        for call in own or [call for call in calls if repr(call.model) == repr(self.model)]:
+            arguments = Arguments(call.args, call.kwargs)
+            if arguments.tensors():
                 with suppress(MisfitError):  # the call was not run, so it may be a stale one
-                    return self._on_example(Arguments(args, kwargs), f"line {line} of the file")
+                    return self._on_example(arguments, f"line {call.line} of the file")
         return None
 
     def _on_example(self, arguments: Arguments, origin: str) -> Network:
@@ -92,7 +108,7 @@ class InputSearch:
         except BatchAxisError as error:
             second = [InputSpec((len(x), *x.shape[2:]), batch_axis=1) for x in arguments.tensors() if x.dim() > 1]
             raise self.batch_axis_help(error, tuple(sizes), tuple(second)) from None
-        self.options.report(f"input: {_listed(sizes)}, from {origin}")
+        self.options.report(f"input: {listed(sizes)}, from {origin}")
         return network
 
     def _from_standard_sizes(self) -> Network | None:
@@ -115,12 +131,13 @@ class InputSearch:
             message = f"{self.typed} takes several input sizes, and the size is part of the text. Choose one:"
             raise InputNeededError(message + self._commands(network.inputs for network in fitting.values()))
         for size, network in fitting.items():
-            self.options.report(f"input: {_listed(network.inputs)}, {reasons[size]}")
+            self.options.report(f"input: {listed(network.inputs)}, {reasons[size]}")
             return network
         return None
 
     def _fitting(self, sizes: Iterable[Size]) -> dict[Size, Network]:
-        return {size: network for size in sizes if (network := self._try((InputSpec(size),), guessed=True))}
+        tried = {size: self._try((InputSpec(size),), guessed=True) for size in sizes}
+        return {size: network for size, network in tried.items() if network}
 
     def _try(self, inputs: Inputs, guessed: bool = False) -> Network | None:
         """The network, or None if the inputs do not fit. What no input would mend is raised."""
@@ -148,23 +165,32 @@ class InputSearch:
         if not fitting and failures and len({str(error) for error in self.errors.values()}) == 1:
             return next(iter(failures.values()))  # the input is not the cause
         parameters = ", ".join(str(x.replace(annotation=x.empty)) for x in forward_parameters(self.model))
-        problem = f"{self.typed} takes {len(self.required)} inputs" if self.required[1:] else ""
-        message = f"{problem or f'no standard input size fits {self.typed}'}: forward({parameters})\n"
+        if len(self.required) > 1:
+            problem = f"{self.typed} takes {len(self.required)} inputs"
+            template = [f"{x.name}=SIZE" for x in self.required]
+        else:
+            problem = f"no standard input size fits {self.typed}"
+            template = ["SIZE"]
+        message = f"{problem}: forward({parameters})\n"
         message += "Give each without the batch. B alone is one value a sample, and NAME= makes a keyword argument."
         if fitting:
             return InputNeededError(f"{message}\nThese fit, but put in your own sizes:{self._commands(fitting)}")
-        template = [f"{x.name}=SIZE" for x in self.required] if self.required[1:] else ["SIZE"]
         message += f"\nPut a size such as 3x32x32 in place of SIZE:{self._commands([template])}"
         telling = [inputs for inputs, error in failures.items() if isinstance(error, ModelError)]
-        for inputs in (telling or [x for x in failures if x[0].size == (3, 224, 224)] or list(self.errors))[:1]:
-            message += f"\n\nWith {_listed(inputs)}: {self.errors[inputs]}"
+        usual = [inputs for inputs in failures if inputs[0].size == (3, 224, 224)]
+        shown = telling or usual or list(self.errors)
+        if shown:
+            message += f"\n\nWith {listed(shown[0])}: {self.errors[shown[0]]}"
         return InputNeededError(message)
 
     def batch_axis_help(self, error: BatchAxisError, first: Inputs, second: Inputs) -> ArcTextError:
         """The same inputs with the batch named, as their second axis and as their first."""
         named = tuple(x if x.value else x._replace(batch_axis=0) for x in first)
-        fitting = [network.inputs for inputs in (second, named) if inputs and (network := self._quietly(inputs))]
-        return BatchAxisError(f"{error}\nChoose one:{self._commands(fitting)}") if fitting else error
+        networks = [self._quietly(inputs) for inputs in (second, named) if inputs]
+        fitting = [network.inputs for network in networks if network]
+        if not fitting:
+            return error
+        return BatchAxisError(f"{error}\nChoose one:{self._commands(fitting)}")
 
     def _suggestions(self) -> Iterator[Inputs]:
         """Inputs that fit, among those that the model's layers would take."""
@@ -172,7 +198,7 @@ class InputSearch:
         choices = [choices_for(parameter, candidates) for parameter in self.required] or [candidates]
         ranks = itertools.islice(itertools.product(*[range(len(x)) for x in choices]), 100 * _MOST_TRIES)
         suggested: set[Inputs] = set()
-        for picked in sorted(ranks, key=lambda rank: (len(set(rank)) > 1, sum(rank)))[:_MOST_TRIES]:
+        for picked in sorted(ranks, key=_alike_and_likely_first)[:_MOST_TRIES]:
             network = self._quietly(tuple(options[index] for options, index in zip(choices, picked)))
             if network and network.inputs not in suggested:
                 suggested.add(network.inputs)
@@ -189,5 +215,10 @@ class InputSearch:
         return "\n" + "".join(f"\n    {self.options.command(self.typed, self.typed, inputs)}" for inputs in choices)
 
 
-def _listed(inputs: Iterable[InputSpec]) -> str:
+def _alike_and_likely_first(ranks: tuple[int, ...]) -> tuple[bool, int]:
+    """Each input has a rank among its choices. Inputs of one kind are tried before mixed ones."""
+    return len(set(ranks)) > 1, sum(ranks)
+
+
+def listed(inputs: Iterable[InputSpec]) -> str:
     return " and ".join(map(str, inputs))

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from arctext.loading.script.ledger import ledger
-from arctext.loading.script.project import syntax_of
-from arctext.loading.script.syntax_trees import called_name, names_in, parameters_of
+from arctext.loading.script.sources import Sources
+from arctext.loading.script.syntax_trees import called_name, calls_in, names_in, parameters_of
 
 _CONFIG_NAMES = ("config", "cfg", "conf", "args", "opt", "opts", "options", "hparams", "params", "hps", "h")
 
@@ -36,39 +35,34 @@ def signature_text(name: str, function: Any) -> str:
     return f"{name}{signature.replace(return_annotation=signature.empty)}"
 
 
-def call_text(module: ModuleType, name: str) -> str:
+def call_text(sources: Sources, module: ModuleType, name: str) -> str:
     """The call as the command line takes it. `...` stands where the file does not say what to pass."""
     function = getattr(module, name)
-    if not (required := required_parameters(function)):
+    required = required_parameters(function)
+    if not required:
         return name
-    for node in ast.walk(syntax_of(module)):
-        is_own_call = isinstance(node, ast.Call) and getattr(node.func, "id", None) == name
-        if is_own_call and names_in(node) <= vars(module).keys():
-            return ast.unparse(node)
-    return _filled_call(module, name, function, required)
-
-
-def _filled_call(module: ModuleType, name: str, function: Any, required: list[inspect.Parameter]) -> str:
+    for call in calls_in(sources.syntax_of(module)):
+        if getattr(call.func, "id", None) == name and names_in(call) <= vars(module).keys():
+            return ast.unparse(call)
     arguments = []
     for parameter in required:
-        value = _argument_text(module, function, parameter)
+        value = _argument_text(vars(module), parameter, _fields_read(sources, function, parameter.name))
         arguments.append(value if parameter.kind is parameter.POSITIONAL_ONLY else f"{parameter.name}={value}")
     return f"{name}({', '.join(arguments)})"
 
 
-def _argument_text(module: ModuleType, function: Any, parameter: inspect.Parameter) -> str:
+def _argument_text(scope: dict[str, Any], parameter: inspect.Parameter, fields: Fields) -> str:
     """For a configuration, the file's own object or class, or else one with the fields that the code reads."""
-    scope = vars(module)
-    fields = _fields_read(function, parameter.name)
     annotated = getattr(parameter.annotation, "__name__", str(parameter.annotation))
     if not (fields or parameter.name in _CONFIG_NAMES or "config" in annotated.lower()):
         return "..."
-    fitting = {
-        name: value
-        for name, value in scope.items()
-        if name.isidentifier() and not name.startswith("__") and not isinstance(value, ModuleType | nn.Module)
-        if name == annotated or _provides(value, fields)
-    }
+    fitting = {}
+    for name, value in scope.items():
+        is_candidate = (
+            name.isidentifier() and not name.startswith("__") and not isinstance(value, ModuleType | nn.Module)
+        )
+        if is_candidate and (name == annotated or _provides(value, fields)):
+            fitting[name] = value
     instances = [name for name, value in fitting.items() if not callable(value)]
     if len(instances) == 1:
         return instances[0]
@@ -97,26 +91,43 @@ def _provides(value: Any, fields: Fields) -> bool:
     return bool(names) and all(hasattr(value, name) for name in names)
 
 
-def _fields_read(function: Any, parameter: str) -> Fields:
+class _Reader(NamedTuple):
+    """A definition that gets the configuration, and the parameter by which it does."""
+
+    definition: ast.ClassDef | ast.FunctionDef
+    parameter: str
+
+
+def _fields_read(sources: Sources, function: Any, parameter: str) -> Fields:
     """The attributes and the keys that the code reads from a parameter, also where it hands the parameter on."""
-    nodes = (node for tree in ledger.trees.values() for node in ast.walk(tree))
+    nodes = (node for tree in sources.trees.values() for node in ast.walk(tree))
     definitions = {x.name: x for x in nodes if isinstance(x, ast.ClassDef | ast.FunctionDef)}
-    name = getattr(function, "__name__", "")
-    readers = [(definitions[name], parameter)] if name in definitions else []
+    first = definitions.get(getattr(function, "__name__", ""))
+    if first is None:
+        return {}
     fields: Fields = {}
-    for reader, name in readers:
-        calls = [node for node in ast.walk(reader) if isinstance(node, ast.Call)]
-        methods = {id(call.func) for call in calls}
-        for node in ast.walk(reader):
-            level = fields
-            for field in (_path_from(name, node) or ()) if id(node) not in methods else ():
-                level = level.setdefault(field, {})
-        for call in calls:
-            if receiver := definitions.get(called_name(call)):
-                passed = dict(zip(_parameter_names(receiver), call.args)) | {str(x.arg): x.value for x in call.keywords}
-                found = [(receiver, key) for key, value in passed.items() if _path_from(name, value) == []]
-                readers += [reader for reader in found if reader not in readers]
+    readers = [_Reader(first, parameter)]
+    for reader in readers:
+        _add_fields(reader, fields)
+        for call in calls_in(reader.definition):
+            receiver = definitions.get(called_name(call))
+            if receiver:
+                readers += [x for x in _handed_on(reader.parameter, call, receiver) if x not in readers]
     return fields
+
+
+def _add_fields(reader: _Reader, fields: Fields) -> None:
+    methods = {call.func for call in calls_in(reader.definition)}
+    for node in ast.walk(reader.definition):
+        if node not in methods:
+            level = fields
+            for field in _path_from(reader.parameter, node) or ():
+                level = level.setdefault(field, {})
+
+
+def _handed_on(name: str, call: ast.Call, receiver: ast.ClassDef | ast.FunctionDef) -> list[_Reader]:
+    passed = dict(zip(_parameter_names(receiver), call.args)) | {str(x.arg): x.value for x in call.keywords}
+    return [_Reader(receiver, parameter) for parameter, value in passed.items() if _path_from(name, value) == []]
 
 
 def _path_from(name: str, node: ast.AST) -> list[Field] | None:
@@ -125,12 +136,14 @@ def _path_from(name: str, node: ast.AST) -> list[Field] | None:
         return []
     if isinstance(node, ast.Attribute):
         field = Field(node.attr, False)
-    elif isinstance(node, ast.Subscript) and str(key := getattr(node.slice, "value", "")).isidentifier():
-        field = Field(str(key), True)
+    elif isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+        field = Field(str(node.slice.value), True)
     else:
         return None
     path = _path_from(name, node.value)
-    return None if path is None else [*path, field]
+    if path is None or not field.name.isidentifier():
+        return None
+    return [*path, field]
 
 
 def _parameter_names(definition: ast.ClassDef | ast.FunctionDef) -> list[str]:

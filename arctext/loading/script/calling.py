@@ -19,13 +19,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from arctext.loading.script.ledger import ANY_KEY, Place, Settings, is_own, ledger
 from arctext.loading.script.libraries import (
     WRITING_MODE,
     Callee,
     callee_of,
     harm_of_making,
     is_module_class,
+    is_torch_class,
     makes_module,
     method_callee,
 )
@@ -38,6 +38,7 @@ from arctext.loading.script.objects import (
     learned_statistics,
     variables_of,
 )
+from arctext.loading.script.places import ANY_KEY, Place, settings_of
 from arctext.loading.script.stale_files import ANYTHING, pattern_of, written_by_command
 from arctext.loading.script.values import (
     ITEMS,
@@ -49,11 +50,12 @@ from arctext.loading.script.values import (
     Member,
     Real,
     Values,
-    anything_in,
     existing,
-    real_parts,
+    is_known,
+    is_made,
+    target_of,
     words_in,
-)  # fmt: skip
+)
 from arctext.pytorch.state.modes import switches_mode
 
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
@@ -88,12 +90,13 @@ class Calls(Objects):
             return self._call(function.function, with_receiver, spot)
         if isinstance(function, Member):
             return self._call_member(function.owner, function.name, arguments, spot)
-        if isinstance(function, Real) and function != UNKNOWN:
+        if is_known(function):
             return self._call_real(function.target, arguments, spot)
         if isinstance(function, Made) and is_module_class(function.cls):
             self.effects.runs_module = True
             return {UNKNOWN}
-        if methods := self.own_methods({function}, "__call__"):
+        methods = self.own_methods({function}, "__call__")
+        if methods:
             return self.call(methods, arguments, spot)
         if isinstance(function, Made):  # such as a `partial`, which calls what it holds
             self._call_back(function.everything(), arguments.everything(), spot)
@@ -106,30 +109,32 @@ class Calls(Objects):
             self.effects.reads_inside.append(target)
             self.effects.runs_module = True
             return {UNKNOWN}
-        name, first = getattr(target, "__name__", ""), (arguments.positional or [set()])[0]
-        networks = {x for x in first if _is_network(x)}
+        name = getattr(target, "__name__", "")
+        networks = set(filter(_is_network, arguments.first()))
         if networks and target is getattr(nn.Module, name, None):  # as in `nn.Module.add_module(model, ...)`
             return self.call({Member(x, name) for x in networks}, arguments, spot)
-        if isinstance(target, FunctionType):
-            if target.__code__.co_filename in ledger.trees:
-                return self.enter(target, arguments)
-        elif isinstance(target, MethodType) and is_instance(target.__self__):
-            return self.call(self.attribute({Real(target.__self__)}, target.__name__), arguments, spot)
-        elif isinstance(target, MethodType) and target.__module__ in ledger.module_names:
+        if isinstance(target, FunctionType) and target.__code__.co_filename in self.sources.trees:
+            return self.enter(target, arguments)
+        if isinstance(target, MethodType) and is_instance(target.__self__):
+            return self.call(self.attribute({Real(target.__self__)}, name), arguments, spot)
+        if isinstance(target, MethodType) and self.sources.defines(target):
             return self._call(Bound(Real(target.__func__), Real(target.__self__)), arguments, spot)
-        elif isinstance(target, partial):
+        if isinstance(target, partial):
             named = {name: {Real(value)} for name, value in target.keywords.items()} | arguments.named
             positional = [{Real(value)} for value in target.args] + arguments.positional
             return self._call_real(target.func, Arguments(positional, named), spot)
-        elif is_own(target):
+        if self.sources.is_own(target):
             return self._instantiate(target, arguments, spot)
-        elif methods := self.own_methods({Real(target)}, "__call__"):
+        methods = self.own_methods({Real(target)}, "__call__")
+        if methods:
             return self.call(methods, arguments, spot)
         if not callable(target):
             return {UNKNOWN}
-        if getattr(inner := getattr(target, "__wrapped__", None), "__module__", None) in ledger.module_names:
-            return self._call_real(inner, arguments, spot) | self._cached(target, spot)  # under a library's decorator
-        return self._call_builtin(target, arguments) or self._call_library(callee_of(target), arguments, spot)
+        wrapped = getattr(target, "__wrapped__", None)
+        if self.sources.defines(wrapped):  # under a library's decorator
+            return self._call_real(wrapped, arguments, spot) | self._cached(target, spot)
+        result = self._call_builtin(target, arguments)
+        return result or self._call_library(callee_of(target), arguments, spot, is_plain=is_torch_class(target))
 
     def _cached(self, wrapper: Any, spot: ast.AST) -> Values:
         """What `functools.cache` returns is shared by all callers, whether or not it exists yet."""
@@ -137,16 +142,21 @@ class Calls(Objects):
             return set()
         self.effects.reads.append(Place(wrapper, ANY_KEY))
         held = [x for x in gc.get_referents(wrapper) if not callable(x) and x is not vars(wrapper)]
-        return {self.container(spot, {Real(wrapper)}, "library"), *map(Real, held)}.union(*map(real_parts, held))
+        return {self.container(spot, {Real(wrapper)}, "library"), *map(Real, held)}.union(*map(self.real_parts, held))
 
     def _instantiate(self, cls: type, arguments: Arguments, spot: ast.AST) -> Values:
         made = self._made.setdefault((spot, cls), Made("instance", cls))
         self.effects.reads += [Place(base, ANY_KEY) for base in cls.__mro__]
+        for base in cls.__mro__:  # an inherited constructor may read its library's settings
+            library = callee_of(base)
+            if library.has_unknown_settings:
+                self.effects.reads.append(settings_of(library.package))
         constructors = self.own_methods({made}, "__init__")
         if not constructors or "__dataclass_fields__" in vars(cls):
             self.store({made}, ANY_KEY, arguments.everything())
         self.call(constructors | self.own_methods({made}, "__post_init__"), arguments, spot)
-        self.call(self.own_methods({made}, "run") if harm_of_making(cls) else set(), Arguments([], {}), spot)
+        if harm_of_making(cls):  # it may be a thread
+            self.call(self.own_methods({made}, "run"), Arguments([], {}), spot)
         return {made}
 
     def _call_builtin(self, function: Any, arguments: Arguments) -> Values | None:
@@ -159,51 +169,74 @@ class Calls(Objects):
         if function is importlib.import_module:
             return {Real(sys.modules.get(getattr(name, "target", ""), NotImplemented)) for name in owners}
         if function is type:
-            return {Real(type(x.target)) if isinstance(x, Real) and x != UNKNOWN else UNKNOWN for x in owners}
-        names = [getattr(x, "target", None) for x in (rest[0] if rest else ())]
-        found: Values = set().union(*rest[1:], {UNKNOWN} if function is not getattr else ())
-        for key in [name if isinstance(name, str) else ANY_KEY for name in names]:
+            return {Real(type(x.target)) if is_known(x) else UNKNOWN for x in owners}
+        if not rest:
+            return None
+        names, *values = rest
+        found: Values = set().union(*values)  # the default, or the value to set
+        if function is not getattr:
+            found.add(UNKNOWN)
+        for name in map(target_of, names):
+            key = name if isinstance(name, str) else ANY_KEY
             if function in (setattr, delattr):
                 self.store(owners, key, found)
+            elif key is ANY_KEY:
+                found |= self.items(owners) | self._variables_of_modules(owners)
             else:
-                found |= self.items(owners) | self._variables(owners) if key is ANY_KEY else self.attribute(owners, key)
+                found |= self.attribute(owners, key)
         return found
 
-    def _variables(self, owners: Values) -> Values:
-        """Whatever `getattr(module, name)` may give, for an unknown name."""
+    def _variables_of_modules(self, owners: Values) -> Values:
         modules = [x for x in existing(owners) if isinstance(x, ModuleType)]
-        self.effects.makes_module |= any(x.__name__.startswith(("torchvision.models", "timm.")) for x in modules)
-        return set().union(*[real_parts(vars(module)) for module in modules if is_own(module)])
+        return set().union(*map(self.any_variable, modules))
 
     def _call_member(self, owner: Any, name: str, arguments: Arguments, spot: ast.AST) -> Values:
-        given = arguments.everything()
-        target = owner.target if isinstance(owner, Real) else None
-        if isinstance(target, _CONTAINERS) or getattr(owner, "kind", None) == "container":
-            callee = Callee("pathlib", name) if target is None else method_callee(target, name)
-            if target is None:  # it may be a path, as from `folder / name`
-                self._note_files(callee, given | {owner}, spot)
-            if name not in _READS_A_CONTAINER and callee.may_change_its_object:
-                self.store({owner}, ANY_KEY, given | self.items(given))
-            first = [getattr(x, "target", None) for x in (arguments.positional or [set()])[0]]
-            key = first[0] if name == "get" and len(first) == 1 and isinstance(first[0], str) else ANY_KEY
-            items = self.items({owner}, key) | given
-            return items if name in ("get", "pop", "setdefault") else {self.container(spot, items)}
+        target = target_of(owner)
+        if isinstance(target, _CONTAINERS) or is_made(owner, "container"):
+            return self._call_on_container(owner, name, arguments, spot)
         if isinstance(target, nn.Module):
             return self._call_on_module(target, name, arguments, spot)
-        if isinstance(owner, Made):  # a wrapper passes the call on to what it holds
-            if name in _RETURNS_THE_MODULE:
-                return {owner}
-            held = {x for x in anything_in({owner}) if name in dir(x.target)} if owner.kind == "library" else set()
-            results = self.call(self.attribute(held, name), arguments, spot)
-            return results | self._call_library(Callee(owner.library, name), arguments, spot, {owner})
+        if isinstance(owner, Made):
+            return self._call_on_wrapper(owner, name, arguments, spot)
         if isinstance(owner, Absent):
             return self._call_library(Callee(owner.name, name), arguments, spot)
-        callee = Callee("", name) if owner == UNKNOWN or target is None else method_callee(target, name)
-        if isinstance(owner, Real) and owner != UNKNOWN and not is_inert(target):
+        if owner == UNKNOWN or target is None:
+            return self._call_library(Callee("", name), arguments, spot, {owner})
+        callee = method_callee(target, name)
+        if not is_inert(target):
             self.effects.reads_inside.append(target)
-            if name.endswith("_") if isinstance(target, torch.Tensor) else callee.may_change_its_object:
+            is_in_place = name.endswith("_") if isinstance(target, torch.Tensor) else callee.may_change_its_object
+            if is_in_place:
                 self.change_all({owner})
         return self._call_library(callee, arguments, spot, {owner})
+
+    def _call_on_container(self, owner: Any, name: str, arguments: Arguments, spot: ast.AST) -> Values:
+        given = arguments.everything()
+        if isinstance(owner, Real):
+            callee = method_callee(owner.target, name)
+        else:  # it may be a path, as from `folder / name`
+            callee = Callee("pathlib", name)
+            self._note_files(callee, given | {owner}, spot)
+        if name not in _READS_A_CONTAINER and callee.may_change_its_object:
+            self.store({owner}, ANY_KEY, given | self.items(given))
+        keys = list(map(target_of, arguments.first()))
+        gets_known_key = name == "get" and len(keys) == 1 and isinstance(keys[0], str)
+        items = self.items({owner}, keys[0] if gets_known_key else ANY_KEY) | given
+        if name in ("get", "pop", "setdefault"):
+            return items
+        return {self.container(spot, items)}
+
+    def _call_on_wrapper(self, owner: Made, name: str, arguments: Arguments, spot: ast.AST) -> Values:
+        """What a library has made may pass the call on to what it holds."""
+        if name in _RETURNS_THE_MODULE:
+            return {owner}
+        results: Values = set()
+        if owner.kind == "library" and (owner, name) not in self._in_progress:  # what it holds may hold it in turn
+            self._in_progress.add((owner, name))
+            held = {x for x in self.anything_in({owner}) if name in dir(x.target)}
+            results = self.call(self.attribute(held, name), arguments, spot)
+            self._in_progress.remove((owner, name))
+        return results | self._call_library(Callee(owner.library, name), arguments, spot, {owner})
 
     def _call_on_module(self, module: nn.Module, name: str, arguments: Arguments, spot: ast.AST) -> Values:
         self.effects.handled.append(module)
@@ -211,7 +244,7 @@ class Calls(Objects):
             self.effects.harm = "trains"
         if name in _RETURNS_THE_MODULE:
             return {Real(module)}
-        inside = {Real(x) for x in (module.buffers() if "buffer" in name else module.modules())}
+        inside: Values = {Real(x) for x in (module.buffers() if "buffer" in name else module.modules())}
         if name == "apply":
             self.call(arguments.everything(), Arguments([inside], {}), spot)
             return {Real(module)}
@@ -219,7 +252,9 @@ class Calls(Objects):
             self.effects.reads += [Place(x, ANY_KEY) for x in module.modules()]
             if name.startswith("get_"):
                 return inside
-            return {self.container(spot, {self.container(spot, inside, "pairs")} if "named" in name else inside)}
+            if name.startswith("named_"):
+                inside = {self.container(spot, inside, "pairs")}
+            return {self.container(spot, inside)}
         if name in ("state_dict", "load_state_dict"):
             return self._call_on_state(module, name, arguments, spot)
         callee = method_callee(module, name)
@@ -242,35 +277,55 @@ class Calls(Objects):
         if not (self.is_dormant or self.effects.takes_state):
             self.effects.loaded.append(module)
         given = arguments.everything()
-        if any(getattr(x, "kind", None) == "container" or type(getattr(x, "target", None)) is dict for x in given):
+        if any(is_made(x, "container") or type(target_of(x)) is dict for x in given):
             self.change_all(fixed)
         return {UNKNOWN}
 
-    def _call_library(self, callee: Callee, arguments: Arguments, spot: ast.AST, owner: Values | None = None) -> Values:
-        effects, given = self.effects, arguments.everything()
-        effects.reads_inside += [*existing(given), *([os.environ] if callee.name == "getenv" else [])]
-        self._note_files(callee, given | (owner or set()), spot)
-        effects.calls_strangers |= bool(callee.module) and not callee.is_familiar
+    def _call_library(
+        self, callee: Callee, arguments: Arguments, spot: ast.AST, owner: Values | None = None, is_plain: bool = False
+    ) -> Values:
+        """`owner` is a method's object. A plain call only makes a layer, a data set or the like."""
+        effects = self.effects
+        given = arguments.everything()
+        owner = owner or set()
+        effects.reads_inside += existing(given)
+        if callee.name == "getenv":
+            effects.reads_inside.append(os.environ)
+        effects.calls_unknown_library |= bool(callee.module) and not callee.is_familiar
         effects.sets_up |= callee.seems_to_set_up or (callee.reads_a_checkpoint and any(map(_is_network, given)))
-        changes_settings = callee.may_change_settings(is_result_used=bool(owner) or spot not in self._unused_results)
-        effects.seeds |= "seed" in callee.name or (changes_settings and bool(callee.module))
-        self.change_all({x for x in given if isinstance(getattr(x, "target", None), _GENERATORS)})
-        if callee.module and not callee.is_standard:
-            effects.reads.append(Place(sys, Settings(callee.package)))
-            if changes_settings and not callee.is_familiar:
-                effects.written.add(ANYTHING)  # its effect may as well be a file
-            if changes_settings:
-                effects.writes.append(Place(sys, Settings(callee.package)))
+        self._note_files(callee, given | owner, spot)
+        self._note_settings(callee, is_result_used=bool(owner) or spot not in self._unused_results)
+        is_library = callee.package not in self.sources.module_names
+        if is_library and callee.has_unknown_settings and callee.may_change_arguments and not is_plain:
+            effects.may_configure.add(callee.package)
+
+        self.change_all({x for x in given if isinstance(target_of(x), _GENERATORS)})
         if callee.may_change_arguments:
             self.change_all(given)
         self.change_all(arguments.named.get("out", set()))
+
         results = self._call_back(given, given, spot) | self.call_special(given, PROTOCOL, set())
         if callee.is_standard and callee.name in _GIVES_SOMETHING_NEW:
             return {UNKNOWN}
         if callee.package in ("builtins", "itertools", "tqdm", "collections"):  # as `list`, `zip` and `next` do
             items = self.items(given) | results | set().union(*arguments.named.values())
-            return {self.container(spot, items), *(items if callee.name in ("next", "min", "max") else ())}
-        return {self.container(spot, given | results | (owner or set()), "library", _library_of_result(callee))}
+            if callee.name in ("next", "min", "max"):
+                return {self.container(spot, items), *items}
+            return {self.container(spot, items)}
+        return {self.container(spot, given | results | owner, "library", _library_of_result(callee))}
+
+    def _note_settings(self, callee: Callee, is_result_used: bool) -> None:
+        """Any call reads its library's settings, and one that is made for a side effect may change anything."""
+        effects = self.effects
+        effects.seeds |= "seed" in callee.name
+        if not callee.module or callee.is_standard:
+            return
+        effects.reads.append(settings_of(callee.package))
+        if callee.is_for_side_effect(is_result_used):
+            effects.seeds = True
+            effects.writes.append(settings_of(callee.package))
+            if not callee.is_familiar:
+                effects.written.add(ANYTHING)
 
     def _note_files(self, callee: Callee, given: Values, spot: ast.AST) -> None:
         """What a library's call may do to files, if it is given these values."""
@@ -286,7 +341,7 @@ class Calls(Objects):
             effects.written.add(ANYTHING)
         elif callee.makes_folders:
             effects.folders |= _folders_in(given)
-        elif callee.writes_files or (callee.name in _OPENERS and any(map(WRITING_MODE.fullmatch, words_in(given)))):
+        elif callee.writes_files or _opens_for_writing(callee, given):
             effects.writes_files = True
             effects.written |= {word for word in words_in(given) if word.strip("./")}
         elif not callee.is_familiar and callee.may_change_arguments:
@@ -294,15 +349,21 @@ class Calls(Objects):
 
     def _call_back(self, candidates: Values, given: Values, spot: ast.AST) -> Values:
         """A library that is handed one of the project's functions may call it, with anything else that it got."""
-        functions = {x for x in candidates if isinstance(x, Closure | Bound) or _is_own_function(x)}
+        functions = {x for x in candidates if isinstance(x, Closure | Bound) or self._is_own_function(x)}
         if not functions or spot in self._in_progress:
             return set()
         self._in_progress.add(spot)
         others = (given | candidates) - functions
-        held = set().union(*[x.everything() for x in others if isinstance(x, Made) and x.kind == "container"])
+        held = set().union(*[x.everything() for x in others if is_made(x, "container")])
         results = self.call(functions, Arguments([], {ITEMS: others | held}), spot)
         self._in_progress.remove(spot)
         return results
+
+    def _is_own_function(self, value: Any) -> bool:
+        target = target_of(value)
+        if isinstance(target, partial):
+            target = target.func
+        return isinstance(target, FunctionType | MethodType) and self.sources.defines(target)
 
 
 def _library_of_result(callee: Callee) -> str:
@@ -311,10 +372,14 @@ def _library_of_result(callee: Callee) -> str:
     return "" if is_wrapper else callee.module
 
 
+def _opens_for_writing(callee: Callee, given: Values) -> bool:
+    return callee.name in _OPENERS and any(map(WRITING_MODE.fullmatch, words_in(given)))
+
+
 def _folders_in(given: Values) -> set[str]:
     """A path that is joined from parts may be any folder within one of them."""
     words = words_in(given)
-    if all(isinstance(x, Real) and x != UNKNOWN for x in given) and words:
+    if all(is_known(x) for x in given) and words:
         return words
     return {os.path.join(word, ANYTHING) for word in words} or {ANYTHING}
 
@@ -324,10 +389,4 @@ def _may_be_a_path(word: str) -> bool:
 
 
 def _is_network(value: Any) -> bool:
-    return isinstance(getattr(value, "target", None), nn.Module)
-
-
-def _is_own_function(value: Any) -> bool:
-    target = getattr(value, "target", None)
-    target = target.func if isinstance(target, partial) else target
-    return isinstance(target, FunctionType | MethodType) and target.__module__ in ledger.module_names
+    return isinstance(target_of(value), nn.Module)

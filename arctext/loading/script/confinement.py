@@ -40,6 +40,10 @@ class _ConfinedThread(threading.Thread):
         except BaseException as error:
             self.outcome.set_exception(error)
 
+    def interrupt(self) -> None:
+        identifier = ctypes.c_ulong(self.ident or 0)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(identifier, ctypes.py_object(KeyboardInterrupt))
+
 
 def confined(work: Callable[[], Result], *projects: str) -> Result:
     """What `work` gives or raises. It may write only to libraries' folders and caches that hold none of `projects`."""
@@ -55,9 +59,7 @@ def confined(work: Callable[[], Result], *projects: str) -> Result:
         try:
             thread.outcome.exception()  # this waits
         except BaseException:  # Ctrl-C reaches only the main thread
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                ctypes.c_ulong(thread.ident or 0), ctypes.py_object(KeyboardInterrupt)
-            )
+            thread.interrupt()
             raise
         finally:
             thread.join()

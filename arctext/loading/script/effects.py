@@ -15,9 +15,10 @@ from types import FunctionType
 from typing import Any
 
 from arctext.loading.script.calling import Calls
-from arctext.loading.script.ledger import ANY_KEY, Place, ledger
 from arctext.loading.script.objects import Arguments, Effects
+from arctext.loading.script.places import ANY_KEY, Place
 from arctext.loading.script.stale_files import ANYTHING, pattern_of
+from arctext.loading.script.state import Script
 from arctext.loading.script.syntax_trees import Function, called_name, local_names, parameters_of
 from arctext.loading.script.values import (
     ITEMS,
@@ -29,37 +30,39 @@ from arctext.loading.script.values import (
     Real,
     Super,
     Values,
-    anything_in,
+    is_known,
+    target_of,
 )
 
 _MOST_CALLS = 20_000
 _DEEPEST_CALL = 25
 
 
-def effects_of(node: ast.AST, scope: dict[str, Any], importing: bool = False) -> Effects:
+def effects_of(script: Script, node: ast.AST, scope: dict[str, Any], importing: bool = False) -> Effects:
     """With `importing`, the project's modules that the code imports are imported, since it may change them."""
-    reader = _Reader(importing)
+    reader = _Reader(script, importing)
     reader.visit(node, Frame(scope))
     return reader.effects
 
 
-def effects_of_calling(functions: list[Any]) -> Effects:
+def effects_of_calling(script: Script, functions: list[Any]) -> Effects:
     """Of calling each with arguments that are new."""
-    reader = _Reader(importing=False)
+    reader = _Reader(script, importing=False)
     reader.call(set(map(Real, functions)), Arguments([], {}), ast.Pass())
     return reader.effects
 
 
 class _Reader(Calls):
-    def __init__(self, importing: bool) -> None:
-        super().__init__()
+    def __init__(self, script: Script, importing: bool) -> None:
+        super().__init__(script)
         self.importing = importing
         self.depth = 0
         self.results: dict[Any, Values] = {}  # of each function, by its arguments
 
     def visit(self, node: ast.AST, frame: Frame) -> Values:
         """Notes the node's effects. For an expression, returns what it may stand for."""
-        if method := getattr(self, f"_{type(node).__name__}", None):
+        method = getattr(self, f"_{type(node).__name__}", None)
+        if method:
             return method(node, frame) or {UNKNOWN}
         self._visit_all(ast.iter_child_nodes(node), frame)
         return {UNKNOWN}
@@ -82,7 +85,8 @@ class _Reader(Calls):
                 self._assign(part, items, frame)
 
     def _bind(self, name: str, values: Values, frame: Frame) -> None:
-        if holder := frame.holder(name):
+        holder = frame.holder(name)
+        if holder:
             holder.variables[name] = holder.variables.get(name, set()) | values
             if name in holder.cells:
                 self.effects.writes.append(Place(holder.cells[name], ANY_KEY))
@@ -128,8 +132,9 @@ class _Reader(Calls):
 
     def _If(self, node: ast.If, frame: Frame) -> None:
         """Both branches count. But under `if args.resume`, with that option off, no checkpoint is loaded."""
-        test, before = self.visit(node.test, frame), self.is_dormant
-        self.is_dormant |= all(any(getattr(x, "target", x) is off for off in (None, False, "")) for x in test)
+        test = self.visit(node.test, frame)
+        before = self.is_dormant
+        self.is_dormant |= all(map(_is_switched_off, test))
         self._visit_all(node.body, frame)
         self.is_dormant = before
         self._visit_all(node.orelse, frame)
@@ -143,7 +148,7 @@ class _Reader(Calls):
 
     def _Match(self, node: ast.Match, frame: Frame) -> None:
         subject = self.visit(node.subject, frame)
-        captured = subject | anything_in(subject)
+        captured = subject | self.anything_in(subject)
         for case in node.cases:
             for name in filter(None, (getattr(part, "name", None) for part in ast.walk(case.pattern))):
                 self._bind_here(name, captured, frame)
@@ -194,7 +199,7 @@ class _Reader(Calls):
         for alias in node.names:
             values = self.attribute(self._module(path, frame), alias.name)
             submodule = self._module(f"{path}.{alias.name}" if node.module else path + alias.name, frame)
-            is_submodule = all(isinstance(x, Real) and x != UNKNOWN for x in submodule)
+            is_submodule = all(is_known(x) for x in submodule)
             self._bind_here(alias.asname or alias.name, submodule if is_submodule else values, frame)
 
     def _bind_here(self, name: str, values: Values, frame: Frame) -> None:
@@ -206,12 +211,18 @@ class _Reader(Calls):
         with suppress(Exception):  # a module that cannot be imported is changed by nobody
             name = importlib.util.resolve_name(path, frame.scope.get("__package__"))
             top = name.partition(".")[0]
-            if name not in sys.modules and (top in ("torchvision", "timm") or (self.importing and _is_project(top))):
-                importlib.import_module(name)
-            if name not in sys.modules and not _is_project(top):
+            if name in sys.modules:
+                return {Real(sys.modules[name])}
+            if top in ("torchvision", "timm") or (self.importing and self._is_project(top)):
+                return {Real(importlib.import_module(name))}
+            if not self._is_project(top):
                 return {Absent(name)}
-            return {Real(sys.modules[name])}
         return {UNKNOWN}
+
+    def _is_project(self, name: str) -> bool:
+        if name not in sys.modules:
+            importlib.util.find_spec(name)  # the project's finder notes a module of its own
+        return name in self.sources.module_names
 
     # Expressions
 
@@ -219,18 +230,23 @@ class _Reader(Calls):
         return self.real(node.value)
 
     def _Name(self, node: ast.Name, frame: Frame) -> Values:
-        if holder := frame.holder(node.id):
+        holder = frame.holder(node.id)
+        if holder:
             if node.id in holder.cells:
                 self.effects.reads.append(Place(holder.cells[node.id], ANY_KEY))
             return set(holder.variables.get(node.id, ()))
         scope, name = frame.scope, node.id
-        if (id(scope), name) not in self.effects.stored:  # a loop reads the variable that it has just set
+        if Place(scope, name).address not in self.effects.stored:  # a loop reads the variable that it has just set
             self.effects.reads.append(Place(scope, name))
         values = self.stored_in(scope, name)
         if name in scope:
             return values | self.real(scope[name])
-        if values or hasattr(builtins, name) or self.stored_in(scope, "*") or ledger.changer(Place(scope, name)):
-            return values or self.real(getattr(builtins, name, NotImplemented))
+        if values:
+            return values
+        if hasattr(builtins, name):
+            return self.real(getattr(builtins, name))
+        if self.stored_in(scope, "*") or self.places.taint_of(Place(scope, name)):
+            return {UNKNOWN}
         return {Member(Absent("builtins"), "")}  # no line defines it, so a call of it only fails
 
     def _Attribute(self, node: ast.Attribute, frame: Frame) -> Values:
@@ -239,8 +255,10 @@ class _Reader(Calls):
     def _Subscript(self, node: ast.Subscript, frame: Frame) -> Values:
         owners = self.visit(node.value, frame)
         items = self.items(owners, self._key(node.slice, frame))
+        if not isinstance(node.slice, ast.Slice):
+            return items
         views = items & owners  # a slice of a list is a new list, but one of an array is the array
-        return {self.container(node, items), *views} if isinstance(node.slice, ast.Slice) else items
+        return {self.container(node, items), *views}
 
     def _Starred(self, node: ast.Starred, frame: Frame) -> Values:
         return self.items(self.visit(node.value, frame))
@@ -252,8 +270,11 @@ class _Reader(Calls):
 
     def _Dict(self, node: ast.Dict, frame: Frame) -> Values:
         self._visit_all(node.keys, frame)
-        values = [(key, self.visit(value, frame)) for key, value in zip(node.keys, node.values)]
-        return {self.container(node, set().union(*[found if key else self.items(found) for key, found in values]))}
+        items: Values = set()
+        for key, value in zip(node.keys, node.values):
+            found = self.visit(value, frame)
+            items |= found if key else self.items(found)  # `**other` has no key
+        return {self.container(node, items)}
 
     def _ListComp(self, node: ast.ListComp | ast.DictComp, frame: Frame) -> Values:
         targets = {x.id for loop in node.generators for x in ast.walk(loop.target) if isinstance(x, ast.Name)}
@@ -269,7 +290,7 @@ class _Reader(Calls):
     def _BinOp(self, node: ast.BinOp | ast.Compare | ast.FormattedValue, frame: Frame) -> Values:
         operands = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
         values = self._visit_all(operands, frame)
-        words = {x for x in values if isinstance(getattr(x, "target", None), str | os.PathLike)}
+        words = {x for x in values if isinstance(target_of(x), str | os.PathLike)}
         return {self.container(node, self.items(values) | words | self._spelt(node))}
 
     _Compare = _FormattedValue = _BinOp
@@ -303,6 +324,13 @@ class _Reader(Calls):
         if name in ("backward", "fit") and isinstance(node.func, ast.Attribute):
             self.effects.harm = "trains"
         functions = self.visit(node.func, frame)
+        arguments = self._arguments(node, frame)
+        if Real(exec) in functions or Real(eval) in functions:
+            self._evaluated(frame, statements=Real(exec) in functions)
+        self._spelt(node)  # as by `format`
+        return self.call(functions, arguments, node)
+
+    def _arguments(self, node: ast.Call, frame: Frame) -> Arguments:
         arguments = Arguments([], {})
         for argument in node.args:
             values = self.visit(argument, frame)
@@ -312,13 +340,11 @@ class _Reader(Calls):
                 arguments.positional.append(values)
         for keyword in node.keywords:
             values = self.visit(keyword.value, frame)
-            arguments.named.setdefault(keyword.arg or ITEMS, set()).update(
-                values if keyword.arg else self.items(values)
-            )
-        if Real(exec) in functions or Real(eval) in functions:
-            self._evaluated(frame, statements=Real(exec) in functions)
-        self._spelt(node)  # as by `format`
-        return self.call(functions, arguments, node)
+            if keyword.arg:
+                arguments.named[keyword.arg] = set(values)
+            else:
+                arguments.named.setdefault(ITEMS, set()).update(self.items(values))
+        return arguments
 
     def _evaluated(self, frame: Frame, statements: bool) -> None:
         """Code in a string may read any variable, and `exec` may change any."""
@@ -341,7 +367,7 @@ class _Reader(Calls):
                 outer.variables[name] = {Real(cell.cell_contents)}
         names = code.co_varnames[: code.co_argcount]
         defaults = dict(zip(reversed(names), reversed(function.__defaults__ or ()))) | (function.__kwdefaults__ or {})
-        syntaxes = ledger.functions.get((code.co_filename, code.co_firstlineno), [])
+        syntaxes = self.sources.syntax_of_function(function)
         return set().union(*[self._run(syntax, outer, arguments, defaults, function) for syntax in syntaxes])
 
     def _run(
@@ -373,10 +399,12 @@ def _bound(syntax: Function, arguments: Arguments, defaults: dict[str, Any]) -> 
     spread = arguments.named.get(ITEMS, set())
     positional = [x.arg for x in (*spec.posonlyargs, *spec.args)]
     passed = arguments.named | dict(zip(positional, arguments.positional))
-    given = {
-        name: set(passed[name]) if name in passed else spread | {Real(defaults.get(name, NotImplemented))}
-        for name in parameters_of(syntax)
-    }
+    given = {}
+    for name in parameters_of(syntax):
+        if name in passed:
+            given[name] = set(passed[name])
+        else:
+            given[name] = spread | {Real(defaults.get(name, NotImplemented))}
     if spec.vararg:
         given[spec.vararg.arg].update(*arguments.positional[len(positional) :])
     if spec.kwarg:
@@ -384,7 +412,5 @@ def _bound(syntax: Function, arguments: Arguments, defaults: dict[str, Any]) -> 
     return given
 
 
-def _is_project(name: str) -> bool:
-    if name in sys.modules:
-        return name in ledger.module_names
-    return importlib.util.find_spec(name) is not None and name in ledger.module_names  # finding it enters it there
+def _is_switched_off(value: Any) -> bool:
+    return isinstance(value, Real) and any(value.target is off for off in (None, False, ""))

@@ -9,8 +9,8 @@ import inspect
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from arctext.loading.script.ledger import ledger
-from arctext.loading.script.syntax_trees import Definition, Function, called_name, local_names, look_up, own_nodes
+from arctext.loading.script.state import Script
+from arctext.loading.script.syntax_trees import Function, called_name, local_names, look_up, own_nodes
 
 
 class Entered(NamedTuple):
@@ -28,18 +28,19 @@ def call_in(statement: ast.stmt) -> ast.Call | None:
     value = statement.exc if isinstance(statement, ast.Raise) else getattr(statement, "value", None)
     if isinstance(value, ast.Call) and called_name(value) in ("exit", "SystemExit") and value.args:
         value = value.args[0]
-    return value if isinstance(value, ast.Call) and not isinstance(statement, ast.AugAssign) else None
+    if isinstance(value, ast.Call) and not isinstance(statement, ast.AugAssign):
+        return value
+    return None
 
 
-def enter(call: ast.Call, scope: dict[str, Any]) -> Entered | None:
+def enter(script: Script, call: ast.Call, scope: dict[str, Any]) -> Entered | None:
     """None unless the call is of a plain function of the project, with plain arguments."""
     function = look_up(call.func, scope)
     if not isinstance(function, FunctionType) or function.__closure__ or inspect.isgeneratorfunction(function):
         return None
-    code = function.__code__
-    syntax = ledger.functions.get((code.co_filename, code.co_firstlineno), [None])[0]
-    spread = any(isinstance(x, ast.Starred) for x in call.args) or not all(x.arg for x in call.keywords)
-    if not isinstance(syntax, ast.FunctionDef) or spread or syntax.args.vararg or syntax.args.kwarg:
+    syntax = next(iter(script.sources.syntax_of_function(function)), None)
+    is_spread = any(isinstance(x, ast.Starred) for x in call.args) or not all(x.arg for x in call.keywords)
+    if not isinstance(syntax, ast.FunctionDef) or is_spread or syntax.args.vararg or syntax.args.kwarg:
         return None
     signature = inspect.signature(function)
     try:
@@ -47,16 +48,17 @@ def enter(call: ast.Call, scope: dict[str, Any]) -> Entered | None:
     except TypeError:
         return None
     prefix = function.__name__
-    while f"{prefix}.return" in ledger.variables:  # it has been entered before
+    while f"{prefix}.return" in script.entered_variables:  # it has been entered before
         prefix += "_"
     names = sorted(local_names(syntax) - _bound_otherwise(syntax))
     new_names = {name: f"{prefix}.{name}" for name in (*names, "return")}
-    renaming = _Renaming(new_names)
+    renaming = _Renaming(new_names, new_names)
     body = [renaming.visit(statement) for statement in copy.deepcopy(syntax.body)]
     defaults = {new_names[name]: x.default for name, x in signature.parameters.items() if name not in given}
     arguments = {new_names[name]: value for name, value in given.items()}
     variables = list(new_names.values())
-    return Entered(function.__globals__, code.co_filename, arguments, defaults, body, variables, new_names["return"])
+    filename = function.__code__.co_filename
+    return Entered(function.__globals__, filename, arguments, defaults, body, variables, new_names["return"])
 
 
 def _bound_otherwise(function: ast.FunctionDef) -> set[str]:
@@ -68,9 +70,9 @@ def _bound_otherwise(function: ast.FunctionDef) -> set[str]:
 
 
 class _Renaming(ast.NodeTransformer):
-    def __init__(self, names: dict[str, str], in_class: bool = False, around: dict[str, str] | None = None) -> None:
+    def __init__(self, names: dict[str, str], for_functions: dict[str, str]) -> None:
         self.names = names
-        self.for_functions = around if in_class and around is not None else names  # a method does not see its class
+        self.for_functions = for_functions  # they differ in a class, whose variables its methods do not see
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         node.id = self.names.get(node.id, node.id)
@@ -85,12 +87,14 @@ class _Renaming(ast.NodeTransformer):
         """Its decorators and defaults belong to the scope around it. Inside, its own variables hide ours."""
         hidden = local_names(node)
         visible = {name: new for name, new in self.for_functions.items() if name not in hidden}
-        inside = _Renaming(visible, isinstance(node, ast.ClassDef), self.for_functions)
+        inside = _Renaming(visible, self.for_functions if isinstance(node, ast.ClassDef) else visible)
         body: Any = node.body
         node.body = []
         self.generic_visit(node)
-        node.body = inside.generic_visit(ast.Module(body, [])).body if isinstance(body, list) else inside.visit(body)  # type: ignore[attr-defined]
-        if isinstance(node, Definition):
+        if isinstance(node, ast.Lambda):
+            node.body = inside.visit(body)
+        else:
+            node.body = inside.visit(ast.Module(body, [])).body
             node.name = self.names.get(node.name, node.name)
         return node
 

@@ -29,6 +29,7 @@ _DATA_LIBRARIES = (
     "joblib", "h5py", "cv2",
 )  # fmt: skip
 _FAMILIAR = {"torch", *ZOOS, *_DATA_LIBRARIES, "tensorboardX", "wandb"}
+_TRAINERS = ("lightning", "pytorch_lightning", "accelerate")  # they may change a model that they are given
 
 # These and the standard library only read their arguments, except for the functions in `_CHANGERS`.
 _READING_MODULES = (
@@ -185,6 +186,11 @@ class Callee(NamedTuple):
         return self.is_standard or self.package in _FAMILIAR
 
     @property
+    def has_unknown_settings(self) -> bool:
+        """Whether any call into its library may change what later ones give."""
+        return bool(self.module) and not self.is_familiar and self.package not in _TRAINERS
+
+    @property
     def only_writes_files(self) -> bool:
         return self.is_among(_WRITERS) or self.is_among(_STANDARD_WRITERS)
 
@@ -224,8 +230,8 @@ class Callee(NamedTuple):
         """As `torch.manual_seed` does. This guess only makes a line run, which is never wrong."""
         return bool(self.module and _LIKE_A_SETTER.search(self.name)) and self.package != "atexit"
 
-    def may_change_settings(self, is_result_used: bool) -> bool:
-        """Whether later calls into its library may differ. One whose result is dropped is made for some effect."""
+    def is_for_side_effect(self, is_result_used: bool) -> bool:
+        """Whether it is called to change something, as a setter is, or a call whose result is dropped."""
         if self.package in ("torch", "numpy"):
             return self.name in _TORCH_SETTINGS
         if self.is_standard:
@@ -239,8 +245,8 @@ class Callee(NamedTuple):
         if self.is_standard or self.writes_files or self.is_among(_READERS):
             return False
         if self.module == "torch" or self.is_in(_READING_MODULES):
-            is_in_place = self.name.endswith("_") and not self.name.endswith("__")  # by torch's own rule
-            return self.package == "torch" and is_in_place and self.module != "torch.nn.utils.clip_grad"
+            is_in_place = self.package == "torch" and self.name.endswith("_") and not self.name.endswith("__")
+            return is_in_place and self.module != "torch.nn.utils.clip_grad"  # gradients are not in the text
         return True
 
     @property
@@ -258,16 +264,23 @@ def callee_of(function: Any) -> Callee:
     if module == "builtins" and isinstance(owner, ModuleType):  # a function written in C
         module = owner.__name__
     elif module == "builtins" and (owner is not None or isinstance(function, type)):  # a class in C, or its method
-        cls = function if owner is None else owner
-        module = _module_of(cls if isinstance(cls, type) else type(cls))
+        module = _module_of(_class_behind(function, owner))
     return Callee(str(module), str(getattr(function, "__name__", "")))
+
+
+def _class_behind(function: Any, owner: Any) -> type:
+    if owner is None:
+        return function
+    return owner if isinstance(owner, type) else type(owner)
 
 
 def _module_of(cls: type) -> str:
     """A class written in Rust claims to be one of Python's own, unless its author has said otherwise."""
     if cls.__module__ != "builtins" or not cls.__flags__ & _HEAP_TYPE:
         return cls.__module__
-    return "safetensors" if cls is getattr(sys.modules.get("safetensors"), "safe_open", None) else _UNNAMED
+    if cls is getattr(sys.modules.get("safetensors"), "safe_open", None):
+        return "safetensors"
+    return _UNNAMED
 
 
 def method_callee(target: Any, name: str) -> Callee:
@@ -280,12 +293,24 @@ def is_module_class(value: Any) -> bool:
     return isinstance(value, type) and issubclass(value, nn.Module)
 
 
+def is_torch_class(value: Any) -> bool:
+    """Whether it derives from one of torch's classes for a layer, an optimiser or data."""
+    kinds = nn.Module | torch.optim.Optimizer | torch.utils.data.Dataset | torch.utils.data.DataLoader
+    return isinstance(value, type) and issubclass(value, kinds)
+
+
 def is_loss(cls: Any) -> bool:
-    """One of torch's, or a class that both says so and compares two inputs."""
-    if not is_module_class(cls):
+    return _is_torch_loss(cls) or is_named_like_a_loss(cls)
+
+
+def _is_torch_loss(cls: Any) -> bool:
+    return is_module_class(cls) and issubclass(cls, nn.modules.loss._Loss)
+
+
+def is_named_like_a_loss(cls: Any) -> bool:
+    """A class that says so, and compares two inputs. This is a guess, so a choice that rests on it must say so."""
+    if not is_module_class(cls) or _is_torch_loss(cls):
         return False
-    if issubclass(cls, nn.modules.loss._Loss):
-        return True
     return bool(_LIKE_A_LOSS.search(cls.__name__)) and len(inspect.signature(cls.forward).parameters) != 2
 
 

@@ -1,160 +1,168 @@
-"""Decides what a model needs, and whether a line that was left out stands in its way.
+"""Guesses which statements a model needs, so that the others need not run.
 
-Wanting too little is safe: a statement that is not run is marked like any other, so its use is an error.
+Wanting too little is safe: a statement that is not run taints what it would have changed, so its use is an error.
 """
 
 import ast
-import inspect
+import re
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
-from arctext.loading.script.effects import effects_of_calling
-from arctext.loading.script.ledger import ANY_KEY, Place, Settings, Skip, is_own, ledger, reachable
-from arctext.loading.script.libraries import makes_module
+from arctext.loading.script.libraries import callee_of, makes_module
 from arctext.loading.script.objects import Effects
+from arctext.loading.script.places import ANY_KEY, Settings
+from arctext.loading.script.state import Script
 from arctext.loading.script.syntax_trees import (
     USUAL_NAMES,
     Definition,
     called_name,
+    calls_in,
     look_up,
     names_in,
     own_nodes,
     plain_name,
     root_name,
-)  # fmt: skip
+)
 
-_INPUT_WORDS = ("input", "example", "size", "shape")
+_INPUT_WORDS = re.compile("input|example|size|shape", re.IGNORECASE)
 _SEEM_TO_REPORT = ("print", "info", "log", "summary", "save", "dump", "write", "fit", "test", "evaluate", "add_scalar")
 
 
-def wanted_names(tree: ast.Module, scope: dict[str, Any]) -> set[str]:
+class Needs:
+    """For the statements of one file. In an imported file, any name may be wanted."""
+
+    def __init__(self, script: Script, scope: dict[str, Any], filename: str) -> None:
+        self._script, self._scope = script, scope
+        self._is_entry = filename == script.entry
+        self._wanted_by_count: dict[int, set[str]] = {}
+
+    def is_needed(self, statement: ast.stmt, effects: Effects) -> bool:
+        """Whether a statement still runs after one has been skipped."""
+        if any(isinstance(x, Definition | ast.Import | ast.ImportFrom) for x in (statement, *own_nodes(statement))):
+            return True
+        if effects.makes_module or self._may_configure_a_wanted_library(effects):
+            return True
+        names = [place.key for place in effects.writes if place.owner is self._scope and place.key is not ANY_KEY]
+        if any(map(self._is_wanted, names)):
+            return True
+        if effects.calls_unknown_library and effects.writes:  # it may as well save the untrained model as change it
+            return False
+        changed = [place.owner for place in effects.writes if place.owner is not self._scope]
+        if effects.sets_up or any(map(_is_model_or_code, changed)):
+            return True
+        return bool(changed) and self._may_want_any(changed)
+
+    def only_tries_a_model(self, statement: ast.stmt, effects: Effects) -> bool:
+        """Whether it is a line such as `y = model(x)`, of which only the arguments are of use."""
+        if not (effects.runs_module and isinstance(statement, ast.Expr | ast.Assign | ast.Assert)):
+            return False
+        if any(place.owner is not self._scope or self._is_wanted(str(place.key)) for place in effects.writes):
+            return False
+        # Only a call that the statement makes itself can be stopped as soon as its arguments are known.
+        called = [node.func for node in own_nodes(statement) if isinstance(node, ast.Call)]
+        return any(isinstance(x, ast.Call) or isinstance(look_up(x, self._scope), nn.Module) for x in called)
+
+    def _is_wanted(self, name: str) -> bool:
+        return not self._is_entry or plain_name(name) in self._wanted()
+
+    def _wanted(self) -> set[str]:
+        # More definitions reveal more calls that make a model, so the answer is kept only while there are no new ones.
+        count = sum(map(callable, self._scope.values()))
+        if count not in self._wanted_by_count:
+            self._wanted_by_count[count] = _wanted_names(self._script, self._scope)
+        return self._wanted_by_count[count]
+
+    def _wanted_values(self) -> list[Any]:
+        names = [name for name in self._scope if not name.startswith("__")]
+        if self._is_entry:
+            wanted = self._wanted()
+            names = [name for name in names if plain_name(name) in wanted]
+        return [self._scope[name] for name in names]
+
+    def _may_want_any(self, objects: list[Any]) -> bool:
+        if not self._is_entry:
+            return True
+        wanted = {id(part) for root in self._wanted_values() for part in self._script.sources.reachable(root)}
+        named = set(map(id, self._scope.values()))
+        return any(id(x) in wanted or id(x) not in named or type(x).__module__ == "os" for x in objects)
+
+    def _may_configure_a_wanted_library(self, effects: Effects) -> bool:
+        """Skipping it would taint the model. A call that is given a network may take long, and is skipped anyway."""
+        if not effects.may_configure or any(isinstance(x, nn.Module) for x in effects.reads_inside):
+            return False
+        return any(_package_of(value) in effects.may_configure for value in self._wanted_values())
+
+
+def may_take_long(statement: ast.stmt, effects: Effects) -> bool:
+    """A benchmark, a server or a window, as a file may start when it is run as a script."""
+    shows = any(called_name(call) == "show" for call in calls_in(statement))
+    is_loop = isinstance(statement, ast.For | ast.While)
+    has_a_purpose = effects.sets_up or any(not isinstance(place.key, Settings) for place in effects.writes)
+    return shows or is_loop or effects.runs_module or (effects.calls_unknown_library and not has_a_purpose)
+
+
+def _is_model_or_code(value: Any) -> bool:
+    is_scope = type(value) is dict and "__builtins__" in value
+    return is_scope or isinstance(value, nn.Module | type | ModuleType)
+
+
+def _package_of(value: Any) -> str:
+    if isinstance(value, ModuleType):
+        return value.__name__.partition(".")[0]
+    return callee_of(value).package if callable(value) else ""
+
+
+class _Flow(NamedTuple):
+    """The names that a statement sets, and those that it uses for that."""
+
+    targets: set[str]
+    used: set[str]
+
+
+def _wanted_names(script: Script, scope: dict[str, Any]) -> set[str]:
     """The names from which a model or its input may be made, judging by spelling alone."""
-    wanted = {*USUAL_NAMES, "return"}
-    wanted.update((ledger.expression or "").translate(dict.fromkeys(map(ord, "()[]{},.=*"), " ")).split())
-    flows: list[tuple[set[str], set[str]]] = []  # what a statement sets, and what it uses for that
-    for node in ast.walk(tree):
+    wanted = {*USUAL_NAMES, "return", *re.findall(r"\w+", script.expression or "")}
+    flows: list[_Flow] = []
+    for node in ast.walk(script.sources.trees[script.entry]):
         if isinstance(node, ast.ClassDef):
             wanted |= names_in(node)
         elif isinstance(node, ast.FunctionDef):
-            parameters = {x.arg for x in ast.walk(node.args) if isinstance(x, ast.arg)}
-            returned = [names_in(x) for x in own_nodes(node) if isinstance(x, ast.Return)]
-            flows.append(({node.name}, names_in(node.args).union(*returned)))
-            flows.append((parameters, {node.name}))
+            flows += _flows_of_function(node)
         elif isinstance(node, ast.stmt):
             heads = [x for x in ast.iter_child_nodes(node) if isinstance(x, ast.expr | ast.withitem)]
             used = set().union(*map(names_in, heads))
-            calls = [x for x in ast.walk(node) if isinstance(x, ast.Call)]
-            if any(makes_module(look_up(x.func, scope)) for x in calls):
+            if any(makes_module(look_up(call.func, scope)) for call in calls_in(node)):
                 wanted |= used
-            flows.append((_targets(node), used))
-    wanted |= {name for targets, _ in flows for name in targets if any(word in name.lower() for word in _INPUT_WORDS)}
-    while more := {name for targets, used in flows if targets & wanted for name in used} - wanted:
-        wanted |= more
-    return wanted
+            flows.append(_Flow(_targets(node), used))
+    for flow in flows:
+        wanted.update(filter(_INPUT_WORDS.search, flow.targets))
+
+    while True:
+        sources = {name for flow in flows if flow.targets & wanted for name in flow.used}
+        if sources <= wanted:
+            return wanted
+        wanted |= sources
+
+
+def _flows_of_function(function: ast.FunctionDef) -> list[_Flow]:
+    """Its name stands for what it returns, and its parameters come from the lines that call it."""
+    parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    used = names_in(function.args)
+    for node in own_nodes(function):
+        if isinstance(node, ast.Return):
+            used |= names_in(node)
+    return [_Flow({function.name}, used), _Flow(parameters, {function.name})]
 
 
 def _targets(statement: ast.stmt) -> set[str]:
-    """The names that a statement binds, stores into, or hands to a call that is made for its effect."""
+    """The names that a statement binds, stores into, or hands to a call that is made for its side effect."""
     targets = set()
     for node in (statement, *own_nodes(statement)):
         if isinstance(getattr(node, "ctx", None), ast.Store):
             targets.add(root_name(node))
         call = node.value if isinstance(node, ast.Expr) else None
         if isinstance(call, ast.Call) and called_name(call) not in _SEEM_TO_REPORT:
-            targets |= names_in(node)
+            targets |= names_in(call)
     return targets
-
-
-def is_needed(statement: ast.stmt, effects: Effects, scope: dict[str, Any], wanted: set[str] | None) -> bool:
-    """Whether a statement still runs after one has been skipped. In an imported file, any name may be wanted."""
-    if any(isinstance(x, Definition | ast.Import | ast.ImportFrom) for x in (statement, *own_nodes(statement))):
-        return True
-    if effects.makes_module:
-        return True
-    names = {plain_name(x.key) for x in effects.writes if x.owner is scope and x.key is not ANY_KEY}
-    if names and (wanted is None or names & wanted):
-        return True
-    if effects.calls_strangers and effects.writes:  # it may as well be saving the untrained model as changing it
-        return False
-    changed = [x.owner for x in effects.writes if x.owner is not scope]
-    if effects.sets_up or any(isinstance(x, nn.Module | type | ModuleType) or _is_scope(x) for x in changed):
-        return True
-    if not changed or wanted is None:
-        return bool(changed)
-    roots = [x for name, x in scope.items() if plain_name(name) in wanted and not name.startswith("__")]
-    return not {id(part) for root in roots for part in reachable(root)}.isdisjoint(map(id, changed)) or any(
-        type(x).__module__ == "os" or not any(x is value for value in scope.values()) for x in changed
-    )
-
-
-def only_tries_a_model(statement: ast.stmt, effects: Effects, scope: dict[str, Any], wanted: set[str] | None) -> bool:
-    """Whether it is a line such as `y = model(x)`, of which only the arguments are of use."""
-    if not (effects.runs_module and isinstance(statement, ast.Expr | ast.Assign | ast.Assert)):
-        return False
-    return all(x.owner is scope and wanted and plain_name(str(x.key)) not in wanted for x in effects.writes)
-
-
-def may_take_long(statement: ast.stmt, effects: Effects) -> bool:
-    """A benchmark, a server or a window, as a file may start when it is run as a script."""
-    shows = any(isinstance(node, ast.Call) and called_name(node) == "show" for node in ast.walk(statement))
-    is_loop = isinstance(statement, ast.For | ast.While)
-    has_a_purpose = effects.sets_up or any(not isinstance(place.key, Settings) for place in effects.writes)
-    return shows or is_loop or effects.runs_module or (effects.calls_strangers and not has_a_purpose)
-
-
-def _is_scope(value: Any) -> bool:
-    return type(value) is dict and "__builtins__" in value
-
-
-def obstacle(effects: Effects) -> Skip | None:
-    """The skipped line that may have changed something that these effects read."""
-    if not ledger.has_marks:
-        return None
-    for place in effects.reads:
-        if skip := ledger.changer(place):
-            return skip
-    for root in {id(x): x for x in effects.reads_inside}.values():
-        for part in reachable(root):
-            for skip in ledger.marks(part).values():
-                # A model may hold all of the script's arguments. Its code is read to see which it uses.
-                if not (skip.is_argument and isinstance(root, nn.Module)):
-                    return skip
-    return None
-
-
-def obstacle_to_model(model: nn.Module) -> Skip | None:
-    """The skipped line that may have changed the model, its classes, or anything that its `forward` reads."""
-    if not ledger.has_marks:
-        return None
-    modules = list(model.modules())
-    code = [
-        function
-        for x in modules
-        for function in (x.forward, *x._forward_hooks.values(), *x._forward_pre_hooks.values(), *vars(x).values())
-        if getattr(function, "__module__", None) in ledger.module_names and not isinstance(function, nn.Module | type)
-    ]
-    effects = effects_of_calling(code)
-    effects.reads_inside = [x for x in effects.reads_inside if not isinstance(x, nn.Module)]
-    for module in modules:
-        effects.reads += [Place(module, key) for key in ledger.marks(module) if _may_use(module, key, modules)]
-        owners = (module._modules, module._parameters, *module._parameters.values(), *module._buffers.values())
-        effects.reads += [Place(x, ANY_KEY) for x in (*owners, *type(module).__mro__)]
-        if not is_own(type(module)):  # its code is not read, so it may use any of its settings
-            effects.reads_inside += [x for name, x in vars(module).items() if not name.startswith("_")]
-    return obstacle(effects)
-
-
-def _may_use(module: nn.Module, key: Any, modules: list[nn.Module]) -> bool:
-    """A new attribute, such as `model.class_to_idx`, is only a note, unless a container or a library's code sees it."""
-    if not isinstance(key, str) or hasattr(module, key) or hasattr(type(module), "__iter__"):
-        return True
-    classes = {base for x in modules for base in type(x).__mro__ if not is_own(base)}
-    codes = [
-        getattr(inspect.unwrap(x), "__code__", x.__code__)
-        for cls in classes
-        for x in vars(cls).values()
-        if inspect.isfunction(x)
-    ]
-    return any(key in code.co_names or key in code.co_consts for code in codes)

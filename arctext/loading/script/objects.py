@@ -15,8 +15,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from arctext.loading.script.ledger import ANY_KEY, IMMUTABLE, Place, Settings, identity, is_own, ledger, reachable
 from arctext.loading.script.libraries import Callee
+from arctext.loading.script.places import ANY_KEY, Place, settings_of
+from arctext.loading.script.sources import IMMUTABLE
+from arctext.loading.script.state import Script
 from arctext.loading.script.values import (
     ITEMS,
     UNKNOWN,
@@ -26,10 +28,11 @@ from arctext.loading.script.values import (
     Real,
     Super,
     Values,
-    anything_in,
     existing,
-    real_parts,
-)  # fmt: skip
+    is_known,
+    is_made,
+    target_of,
+)
 from arctext.pytorch.state.model_state import ModelState
 
 _INERT_PACKAGES = ("logging", "io", "_io", "re", "warnings", "typing", "unittest", "tqdm")
@@ -42,6 +45,9 @@ class Arguments(NamedTuple):
 
     def everything(self) -> Values:
         return set().union(*self.positional, *self.named.values())
+
+    def first(self) -> Values:
+        return self.positional[0] if self.positional else set()
 
 
 @dataclass
@@ -57,7 +63,8 @@ class Effects:
     seeds: bool = False
     takes_state: bool = False  # it calls `state_dict`
     loaded: list[nn.Module] = field(default_factory=list)  # given a checkpoint that the statement did not make
-    calls_strangers: bool = False  # it calls a library of which nothing is known
+    calls_unknown_library: bool = False  # it calls a library of which nothing is known
+    may_configure: set[str] = field(default_factory=set)  # those libraries, if the call may change their settings
     reads_checkpoint: bool = False
     handled: list[nn.Module] = field(default_factory=list)  # the networks of which it calls a library's method
     refilled: list[nn.Module] = field(default_factory=list)  # given any `state_dict`
@@ -69,7 +76,8 @@ class Effects:
 
 
 class Objects(ABC):
-    def __init__(self) -> None:
+    def __init__(self, script: Script) -> None:
+        self.sources, self.places = script.sources, script.places
         self.effects = Effects()
         self.is_dormant = False  # the code being read is under a test that is known to be false
         self._made: dict[tuple[ast.AST, Any], Made] = {}
@@ -85,6 +93,12 @@ class Objects(ABC):
             self.effects.file_names.add(str(target))
         return {Real(target)}
 
+    def real_parts(self, target: Any) -> Values:
+        return {Real(part) for part in self.sources.parts(target) if not isinstance(part, IMMUTABLE)} | {UNKNOWN}
+
+    def anything_in(self, values: Values) -> Values:
+        return {Real(part) for target in existing(values) for part in self.sources.reachable(target)}
+
     def container(self, spot: ast.AST, items: Values, kind: Any = "container", library: str = "") -> Made:
         made = self._made.setdefault((spot, (kind, library)), Made(kind, library=library))
         made.fields.setdefault(ITEMS, set()).update(items)
@@ -92,8 +106,11 @@ class Objects(ABC):
 
     def stored_in(self, owner: Any, key: Any) -> Values:
         """What this statement, or one that was skipped, would have put in a place."""
-        places = [(identity(owner), key), (identity(owner), ANY_KEY)]
-        return set().union(*[table.get(x, ()) for table in (self.effects.stored, ledger.would_hold) for x in places])
+        found: Values = set()
+        for place in Place(owner, key), Place(owner, ANY_KEY):
+            found.update(self.effects.stored.get(place.address, ()))
+            found.update(self.places.would_hold.get(place.address, ()))
+        return found
 
     def attribute(self, owners: Values, name: str) -> Values:
         found: Values = set()
@@ -102,14 +119,23 @@ class Objects(ABC):
                 found |= self._real_attribute(owner, name)
             elif isinstance(owner, Super):
                 found |= self.own_methods({owner.receiver}, name, overridden=True) or {UNKNOWN}
-            elif isinstance(owner, Made) and owner.kind == "instance":
-                inherited = self._real_attribute(Real(owner.cls), name) if hasattr(owner.cls, name) else set()
-                own = owner.fields.get(name, set()) | owner.fields.get(ITEMS, set())
-                plain = {x for x in inherited if isinstance(x, Real) and not callable(x.target)}
-                found |= own | plain | (self.own_methods({owner}, name) or (set() if own else {Member(owner, name)}))
+            elif is_made(owner, "instance"):
+                found |= self._instance_attribute(owner, name)
+            elif isinstance(owner, Member):
+                found.add(Member(owner.owner, name))
             else:
-                found.add(Member(owner.owner if isinstance(owner, Member) else owner, name))
+                found.add(Member(owner, name))
         return found
+
+    def _instance_attribute(self, instance: Made, name: str) -> Values:
+        """A field, a variable of the class, a method of the project's, or else a method of a library's."""
+        found: Values = set()
+        if hasattr(instance.cls, name):
+            inherited = self._real_attribute(Real(instance.cls), name)
+            found = {x for x in inherited if isinstance(x, Real) and not callable(x.target)}
+        own = instance.fields.get(name, set()) | instance.fields.get(ITEMS, set())
+        own |= self.own_methods({instance}, name)
+        return found | (own or {Member(instance, name)})
 
     def _real_attribute(self, owner: Real, name: str) -> Values:
         target = owner.target
@@ -121,9 +147,10 @@ class Objects(ABC):
             return {owner}
         lineage = target.__mro__ if isinstance(target, type) else (target, *type(target).__mro__)
         self.effects.reads += [Place(x, name) for x in lineage]
-        self.effects.reads += _settings_behind(target)
+        self.effects.reads += self._settings_behind(target)
         stored = self.stored_in(target, name)
-        if methods := self.own_methods({owner}, name):
+        methods = self.own_methods({owner}, name)
+        if methods:
             return stored | methods
         value = NotImplemented
         with suppress(Exception):  # a lazy module or a property may raise anything
@@ -136,18 +163,21 @@ class Objects(ABC):
         """The project's methods of this name. For a property, what it may return."""
         found: Values = set()
         for owner in owners:
-            target = owner.cls if isinstance(owner, Made) else getattr(owner, "target", None)
+            target = owner.cls if isinstance(owner, Made) else target_of(owner)
             is_class = isinstance(owner, Real) and isinstance(target, type)
             cls = target if isinstance(target, type) else type(target)
-            members = [vars(base)[name] for base in cls.__mro__ if name in vars(base) and is_own(base)]
-            for member in members if overridden else members[:1]:
+            members = [vars(base)[name] for base in cls.__mro__ if name in vars(base) and self.sources.is_own(base)]
+            if not overridden:
+                members = members[:1]
+            for member in members:
                 if isinstance(member, property):
                     found |= self.call({Real(member.fget)}, Arguments([{owner}], {}), ast.Pass())
                 elif isinstance(member, classmethod):
                     found.add(Bound(Real(member.__func__), Real(cls)))
-                elif isinstance(member, staticmethod | FunctionType):
-                    function = Real(getattr(member, "__func__", member))
-                    found.add(function if is_class or isinstance(member, staticmethod) else Bound(function, owner))
+                elif isinstance(member, staticmethod):
+                    found.add(Real(member.__func__))
+                elif isinstance(member, FunctionType):
+                    found.add(Real(member) if is_class else Bound(Real(member), owner))
         return found
 
     def items(self, owners: Values, key: Any = ANY_KEY) -> Values:
@@ -155,21 +185,38 @@ class Objects(ABC):
         found = self.call_special(owners, PROTOCOL, set())
         for owner in owners:
             if isinstance(owner, Made):
-                found |= owner.everything() | ({owner} if owner.kind == "library" else set())
+                found |= owner.everything()
+                if owner.kind == "library":
+                    found.add(owner)
             elif not isinstance(owner, Real):
                 found.add(owner)
-            elif owner != UNKNOWN and not is_inert(target := owner.target):
-                self.effects.reads.append(Place(target, key))
-                found |= self.stored_in(target, key)
-                if isinstance(target, Iterator) or (isinstance(target, defaultdict) and key not in target):
-                    self.effects.writes.append(Place(target, key))  # reading changes these
-                if isinstance(target, nn.Module):
-                    found.update(map(Real, target.children()))
-                elif isinstance(target, dict) and key is not ANY_KEY:
-                    found |= self.real(dict.get(target, key, NotImplemented))
-                else:
-                    found |= {owner} if hasattr(type(target), "shape") else real_parts(target)  # an array's is a view
+            elif is_known(owner) and not is_inert(owner.target):
+                found |= self._real_items(owner.target, key)
         return found or {UNKNOWN}
+
+    def _real_items(self, target: Any, key: Any) -> Values:
+        self.effects.reads.append(Place(target, key))
+        if isinstance(target, Iterator) or (isinstance(target, defaultdict) and key not in target):
+            self.effects.writes.append(Place(target, key))  # reading changes these
+        stored = self.stored_in(target, key)
+        if isinstance(target, nn.Module):
+            return stored | set(map(Real, target.children()))
+        if isinstance(target, dict) and key is not ANY_KEY:
+            return stored | self.real(dict.get(target, key, NotImplemented))
+        module = _module_with_scope(target)
+        if module:  # as in `models.__dict__[name]`
+            return stored | self.any_variable(module)
+        if hasattr(type(target), "shape"):  # an array's item is a view of it
+            return stored | {Real(target)}
+        return stored | self.real_parts(target)
+
+    def any_variable(self, module: ModuleType) -> Values:
+        """Whatever an unknown name may stand for in a module. A library's hundreds of functions count as one."""
+        if self.sources.is_own(module):
+            return self.real_parts(vars(module))
+        self.effects.reads += self._settings_behind(module)
+        self.effects.makes_module |= module.__name__.startswith(("torchvision.models", "timm."))
+        return {UNKNOWN}
 
     def call_special(self, owners: Values, names: tuple[str, ...], given: Values) -> Values:
         """Calls the project's methods that Python or a library would call unseen, such as `__getitem__`."""
@@ -184,21 +231,44 @@ class Objects(ABC):
     def store(self, owners: Values, key: Any, values: Values) -> None:
         self.call_special(owners, ("__setitem__", "__setattr__"), values)
         for owner in owners:
-            cls = owner.cls if isinstance(owner, Made) else type(getattr(owner, "target", None))
-            if isinstance(key, str) and is_own(cls) and (setter := getattr(getattr(cls, key, None), "fset", None)):
-                self.call({Real(setter)}, Arguments([{owner}, values], {}), ast.Pass())
+            self._call_setter(owner, key, values)
             if isinstance(owner, Made):
-                named = owner.kind == "instance" and key is not ANY_KEY
-                owner.fields.setdefault(key if named else ITEMS, set()).update(values)
-            if isinstance(owner, Member) or (isinstance(owner, Made) and owner.kind == "library"):
-                self.store(anything_in({owner}), key, values)
-            elif isinstance(owner, Real) and owner != UNKNOWN and _can_matter(owner.target, key):
-                self.effects.writes += [Place(owner.target, key), *_settings_behind(owner.target)]
-                self.effects.stored.setdefault((identity(owner.target), key), set()).update(values)
+                is_field = owner.kind == "instance" and key is not ANY_KEY
+                owner.fields.setdefault(key if is_field else ITEMS, set()).update(values)
+            if isinstance(owner, Member) or is_made(owner, "library"):  # it may be a view of what it was made from
+                self.store(self.anything_in({owner}), key, values)
+            elif is_known(owner) and _can_matter(owner.target, key):
+                place = Place(owner.target, key)
+                self.effects.writes += [place, *self._settings_behind(owner.target)]
+                self.effects.stored.setdefault(place.address, set()).update(values)
+
+    def _call_setter(self, owner: Any, key: Any, values: Values) -> None:
+        cls = owner.cls if isinstance(owner, Made) else type(target_of(owner))
+        if isinstance(key, str) and self.sources.is_own(cls):
+            setter = getattr(getattr(cls, key, None), "fset", None)
+            if setter:
+                self.call({Real(setter)}, Arguments([{owner}, values], {}), ast.Pass())
 
     def change_all(self, values: Values) -> None:
         for target in existing(values):
-            self.effects.writes += [Place(part, ANY_KEY) for part in reachable(target) if _is_state(part)]
+            for part in filter(self._is_state, self.sources.reachable(target)):
+                self.effects.writes.append(Place(part, ANY_KEY))
+
+    def _is_state(self, target: Any) -> bool:
+        """Whether a library that is given this could change it in a way that matters."""
+        if isinstance(target, type | ModuleType):
+            return self.sources.is_own(target)
+        return _can_matter(target, ANY_KEY) and not (inspect.isroutine(target) or isinstance(target, tuple))
+
+    def _settings_behind(self, target: Any) -> list[Place]:
+        """The variables of a library's module or class are its settings. Python's and torch's are known singly."""
+        if is_instance(target) or self.sources.is_own(target):
+            return []
+        name = target.__name__ if isinstance(target, ModuleType) else target.__module__
+        library = Callee(str(name), "")
+        if library.is_standard or library.package in ("torch", "numpy", *self.sources.module_names):
+            return []
+        return [settings_of(library.package)]
 
 
 def learned_statistics(module: nn.Module) -> dict[int, torch.Tensor]:
@@ -208,8 +278,14 @@ def learned_statistics(module: nn.Module) -> dict[int, torch.Tensor]:
 
 
 def variables_of(value: Any) -> Any:
-    variables = getattr(getattr(value, "target", None), "__dict__", None)
+    variables = getattr(target_of(value), "__dict__", None)
     return Real(variables) if isinstance(variables, dict) else value
+
+
+def _module_with_scope(scope: Any) -> ModuleType | None:
+    name = scope.get("__name__") if type(scope) is dict else None
+    module = sys.modules.get(name) if isinstance(name, str) else None
+    return module if getattr(module, "__dict__", None) is scope else None
 
 
 def is_instance(target: Any) -> bool:
@@ -221,24 +297,8 @@ def is_inert(target: Any) -> bool:
     return isinstance(target, IMMUTABLE) or type(target).__module__.partition(".")[0] in _INERT_PACKAGES
 
 
-def _settings_behind(target: Any) -> list[Place]:
-    """The variables of a library's module or class are among its settings. Python's and torch's are known singly."""
-    if not isinstance(target, type | ModuleType) or is_own(target):
-        return []
-    name = target.__name__ if isinstance(target, ModuleType) else target.__module__
-    library = Callee(str(name), "")
-    if library.is_standard or library.package in ("torch", "numpy", *ledger.module_names):
-        return []
-    return [Place(sys, Settings(library.package))]
-
-
 def _can_matter(target: Any, key: Any) -> bool:
     """A parameter's values and its `requires_grad` are not in the text, but new `data` may have another shape."""
-    return key == "data" if isinstance(target, nn.Parameter) else not is_inert(target)
-
-
-def _is_state(target: Any) -> bool:
-    """Whether a library that is given this could change it in a way that matters."""
-    if isinstance(target, type | ModuleType):
-        return is_own(target)
-    return _can_matter(target, ANY_KEY) and not (inspect.isroutine(target) or isinstance(target, tuple))
+    if isinstance(target, nn.Parameter):
+        return key == "data"
+    return not is_inert(target)

@@ -1,122 +1,163 @@
 """Imports a model file as its project would. Each of the project's own files goes through `runner`."""
 
 import ast
-import importlib.machinery
 import importlib.util
 import os
 import sys
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from arctext.loading.script.folders import is_installed
-from arctext.loading.script.ledger import ledger
-from arctext.loading.script.leftovers import undo_patches
 from arctext.loading.script.runner import run_file
+from arctext.loading.script.state import Script
 
 _PROJECT_MARKS = (".git", "pyproject.toml", "setup.py", "requirements.txt")
+_FOLDERS_ABOVE = 5  # how many are put on the path
 
 
-def syntax_of(module: ModuleType) -> ast.Module:
-    return ledger.trees.get(getattr(module, "__file__", None) or "") or ast.Module([], [])
+class _Loader(SourceFileLoader):
+    def __init__(self, project: "_Project", name: str, path: str) -> None:
+        super().__init__(name, path)
+        self.project = project
 
-
-class _Loader(importlib.machinery.SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
-        _project.modules.add(module.__name__)
-        run_file(module, ast.parse(self.get_data(self.path), self.path), self.path)
+        self.project.modules.add(module.__name__)
+        run_file(self.project.script, module, ast.parse(self.get_data(self.path), self.path), self.path)
 
 
 class _Project:
-    """The folders of the model file that was loaded last, and the import finder for them."""
+    """The import finder for a script's folders. It stays in `sys.meta_path`, since `forward` may import too."""
 
-    def __init__(self) -> None:
-        self.folders: list[str] = []
+    def __init__(self, script: Script, first: list[Path], last: list[Path]) -> None:
+        """The `first` folders go before those of `sys.path`, and the `last` after them."""
+        self.script = script
+        self.first, self.last = list(map(str, first)), list(map(str, last))
         self.modules: set[str] = set()
         self.hidden: dict[str, ModuleType] = {}  # the calling program's modules that have the name of one of these
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        spec = None if name in sys.builtin_module_names else importlib.machinery.PathFinder.find_spec(name, path)
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name in sys.builtin_module_names:
+            return None
+        spec = PathFinder.find_spec(name, path)
         location = _location(spec)
-        if not (spec and location and location.startswith(tuple(self.folders))) or is_installed(location):
+        if spec is None or not location.startswith((*self.first, *self.last)) or is_installed(location):
             return None
         self.modules.add(name)
-        ledger.module_names.add(name)
-        if type(spec.loader) is importlib.machinery.SourceFileLoader:
-            spec.loader = _Loader(name, location)
-            return spec
-        return None
+        self.script.sources.module_names.add(name)
+        if type(spec.loader) is not SourceFileLoader:
+            return None
+        spec.loader = _Loader(self, name, location)
+        return spec
 
-    def enter(self, first: list[Path], last: list[Path]) -> None:
-        """Forgets the previous project, whose modules may have the same names as this one's."""
-        self.leave()
-        self.folders = [str(folder) for folder in first + last]
-        sys.path[:] = [*map(str, first), *sys.path, *map(str, last)]
-        sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), self)
+    def enter(self) -> None:
+        """Takes the place of the previous project, whose modules may have the same names as this one's."""
+        previous = _entered_project()
+        if previous:
+            self.script.patches = previous.script.patches  # any that were kept for its model are undone with ours
+            previous.leave()
+        sys.path[:] = [*self.first, *sys.path, *self.last]
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
         importlib.invalidate_caches()
-        namesakes = {name for name in list(sys.modules) if _is_namesake(name, self.folders[: len(first)])}
-        self.hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in namesakes}
+        namesakes = {name for name in list(sys.modules) if _is_namesake(name, self.first)}
+        for name in list(sys.modules):
+            if name.partition(".")[0] in namesakes:
+                self.hidden[name] = sys.modules.pop(name)
 
     def leave(self) -> None:
-        if self not in sys.meta_path:
-            return
         sys.meta_path.remove(self)
         for name in self.modules:
             sys.modules.pop(name, None)
         sys.modules.update(self.hidden)
-        for folder in self.folders:
+        for folder in self.first + self.last:
             if folder in sys.path:
                 sys.path.remove(folder)
-        self.modules, self.folders, self.hidden = set(), [], {}
+
+
+def _entered_project() -> _Project | None:
+    return next((finder for finder in sys.meta_path if isinstance(finder, _Project)), None)
 
 
 def _is_namesake(name: str, folders: list[str]) -> bool:
     """Whether an imported module of the user's has the name of another one in these folders."""
     if "." in name or name in ("__main__", "arctext"):
         return False
-    if not (found := importlib.machinery.PathFinder.find_spec(name, folders)):
+    found = PathFinder.find_spec(name, folders)
+    if found is None:
         return False
-    theirs, ours = _location(getattr(sys.modules[name], "__spec__", None)), _location(found)
-    return os.path.isabs(theirs) and not is_installed(theirs) and os.path.realpath(theirs) != os.path.realpath(ours)
+    imported = _location(getattr(sys.modules[name], "__spec__", None))
+    is_the_users = os.path.isabs(imported) and not is_installed(imported)
+    return is_the_users and os.path.realpath(imported) != os.path.realpath(_location(found))
 
 
-def _location(spec: importlib.machinery.ModuleSpec | None) -> str:
-    return (spec.origin or next(iter(spec.submodule_search_locations or []), "")) if spec else ""
+def _location(spec: ModuleSpec | None) -> str:
+    if spec is None:
+        return ""
+    return spec.origin or next(iter(spec.submodule_search_locations or []), "")
 
 
-_project = _Project()
+def has_patches() -> bool:
+    """Whether a model file has replaced something in a library."""
+    project = _entered_project()
+    return bool(project and project.script.patches)
+
+
+def undo_patches() -> None:
+    project = _entered_project()
+    if project:
+        project.script.patches.undo()
 
 
 def leave_project() -> None:
-    """Takes the last model file's folders, modules and patches out of the process, and lets go of its models."""
+    """Takes the last model file's folders, modules and patches out of the process."""
     undo_patches()
-    _project.leave()
-    ledger.start()
+    project = _entered_project()
+    if project:
+        project.leave()
 
 
-def import_file(filename: str, expression: str | None) -> ModuleType:
+def import_named(script: Script, name: str) -> ModuleType:
+    _Project(script, [Path.cwd()], []).enter()
+    return importlib.import_module(name)
+
+
+def import_file(script: Script, filename: str) -> ModuleType:
     path = Path(filename).resolve()
-    ledger.start(str(path), expression)
+    script.entry = str(path)
     depth = _package_depth(path)
-    above = list(path.parents[depth + 1 : depth + 6])
-    roots = [x for x in above if x == Path.cwd() or any((x / mark).exists() for mark in _PROJECT_MARKS)][:1]
-    others = [x for x in (*path.parents[:depth], *above) if x not in roots and x != x.parent]
-    _project.enter([path.parents[depth], *roots], others)
+    project = _project_around(script, path, depth)
+    project.enter()
 
-    package = ".".join(path.parent.parts[len(path.parent.parts) - depth :])
-    if package:
-        importlib.import_module(package)
-    name = ".".join(filter(None, (package, "" if path.stem == "__init__" else path.stem.replace(".", "_"))))
-    if str(path) in ledger.trees and getattr(sys.modules.get(name), "__file__", None) == str(path):
+    name_parts = list(path.relative_to(path.parents[depth]).parent.parts)
+    if name_parts:
+        importlib.import_module(".".join(name_parts))
+    if path.stem != "__init__":
+        name_parts.append(path.stem.replace(".", "_"))
+    name = ".".join(name_parts)
+    if script.entry in script.sources.trees and getattr(sys.modules.get(name), "__file__", None) == script.entry:
         return sys.modules[name]  # its package has imported it
     if name in sys.modules or name in sys.stdlib_module_names:
         name += "_"
-    loader = _Loader(name, str(path))
-    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader, origin=str(path)))
-    module.__file__ = str(path)
+
+    loader = _Loader(project, name, script.entry)
+    module = importlib.util.module_from_spec(ModuleSpec(name, loader, origin=script.entry))
+    module.__file__ = script.entry
     sys.modules[name] = module
     loader.exec_module(module)
     return module
+
+
+def _project_around(script: Script, path: Path, depth: int) -> _Project:
+    """The folder that holds the file's package comes first, with the project's root. The others come last."""
+    above = path.parents[depth + 1 : depth + 1 + _FOLDERS_ABOVE]
+    root = list(filter(_is_project_root, above))[:1]
+    others = [folder for folder in (*path.parents[:depth], *above) if folder not in root and folder != folder.parent]
+    return _Project(script, [path.parents[depth], *root], others)
+
+
+def _is_project_root(folder: Path) -> bool:
+    return folder == Path.cwd() or any((folder / mark).exists() for mark in _PROJECT_MARKS)
 
 
 def _package_depth(path: Path) -> int:
@@ -127,9 +168,3 @@ def _package_depth(path: Path) -> int:
     while depth < deepest and (path.parents[depth] / "__init__.py").is_file():
         depth += 1
     return min(depth, deepest)
-
-
-def import_named(name: str, expression: str | None) -> ModuleType:
-    ledger.start("", expression)
-    _project.enter([Path.cwd()], [])
-    return importlib.import_module(name)

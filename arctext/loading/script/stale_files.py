@@ -51,14 +51,23 @@ class StaleFiles:
                     self.made_folders.add(path)
                 path = os.path.dirname(path)
 
-    def writer_of(self, path: str) -> str | None:
+    def objection_to_reading(self, path: str) -> str | None:
+        """Why a line that reads this file is skipped, if it is."""
+        if not (self.paths or self.names):
+            return None
+        writer = self._writer_of(os.path.realpath(path))
+        return writer and f"reads {os.path.basename(path)}, which {writer} would have written"
+
+    def _writer_of(self, path: str) -> str | None:
         """The line that would have written this absolute path."""
         name = os.path.basename(path)
         writers = [writer for pattern, writer in self.names.items() if _matches(name, pattern)]
         for pattern, writer in self.paths.items():
             if _matches(path, pattern) or _matches(path, os.path.join(pattern, ANYTHING)):
                 writers.append(writer)
-        return writers[0] if writers and (path in self.paths or _is_the_users(path)) else None
+        if writers and (path in self.paths or _is_the_users(path)):
+            return writers[0]
+        return None
 
     def maker_of(self, path: str) -> str | None:
         """The line that may have made a folder at this absolute path."""
@@ -70,7 +79,7 @@ class StaleFiles:
             is_as_deep = "**" in pattern or path.count(os.sep) == pattern.count(os.sep)
             if is_as_deep and fnmatchcase(path, pattern):
                 return writer
-        return self.writer_of(pattern) or self.maker_of(pattern)
+        return self._writer_of(pattern) or self.maker_of(pattern)
 
 
 def _absolute(path: str) -> str:

@@ -71,3 +71,29 @@ def is_main_block(statement: ast.AST) -> bool:
     if not (isinstance(statement, ast.If) and "__name__" in names_in(statement.test)):
         return False
     return any(isinstance(node, ast.Constant) and node.value == "__main__" for node in ast.walk(statement.test))
+
+
+def calls_in(tree: ast.AST) -> list[ast.Call]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+
+
+def returns_in(statement: ast.stmt) -> list[ast.Return]:
+    """Those by which the statement may end the function that it is in."""
+    if isinstance(statement, Definition):
+        return []
+    return [node for node in own_nodes(statement) if isinstance(node, ast.Return)]
+
+
+def may_have_side_effects(statement: ast.stmt) -> bool:
+    """Whether it calls something or sets an attribute."""
+    if isinstance(statement, Definition):
+        return False
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Call) or (isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)):
+            return True
+    return False
+
+
+def assigned_names(statements: list[Any]) -> set[str]:
+    nodes = own_nodes(ast.Module(statements, []))
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}

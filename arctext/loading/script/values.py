@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from types import CellType
 from typing import Any, Literal, NamedTuple
 
-from arctext.loading.script.ledger import IMMUTABLE, parts, reachable
+from arctext.loading.script.sources import IMMUTABLE
 from arctext.loading.script.syntax_trees import Function
 
 Values = set[Any]  # of the classes below
@@ -53,7 +53,10 @@ class Frame:
 
     def holder(self, name: str) -> "Frame | None":
         """The frame whose variable this is, or None for a global."""
-        return self if name in self.names else self.outer.holder(name) if self.outer else None
+        frame: Frame | None = self
+        while frame and name not in frame.names:
+            frame = frame.outer
+        return frame
 
 
 class Closure(NamedTuple):
@@ -91,13 +94,22 @@ class Super(NamedTuple):
 UNKNOWN = Real(NotImplemented)  # a value that leads to nothing that exists, such as a loss or a sum
 
 
-def real_parts(target: Any) -> Values:
-    return {Real(part) for part in parts(target) if not isinstance(part, IMMUTABLE)} | {UNKNOWN}
+def target_of(value: Any) -> Any:
+    """The object that a `Real` stands for, or else None."""
+    return value.target if isinstance(value, Real) else None
+
+
+def is_known(value: Any) -> bool:
+    return isinstance(value, Real) and value != UNKNOWN
+
+
+def is_made(value: Any, kind: str) -> bool:
+    return isinstance(value, Made) and value.kind == kind
 
 
 def existing(values: Values) -> list[Any]:
     """The existing objects that the values are, or that they would hold."""
-    targets = (x.target for x in _with_parts(values) if isinstance(x, Real) and x != UNKNOWN)
+    targets = (x.target for x in _with_parts(values) if is_known(x))
     return [x for x in targets if not isinstance(x, IMMUTABLE)]
 
 
@@ -106,9 +118,12 @@ def _with_parts(values: Values) -> list[Any]:
     for value in pending:
         if isinstance(value, Made):
             inner = value.everything()
+        elif isinstance(value, Member):
+            inner = {value.owner}
+        elif isinstance(value, Bound | Super):
+            inner = {value.receiver}
         else:
-            inner = {value.owner} if isinstance(value, Member) else set()
-            inner |= {value.receiver} if isinstance(value, Bound | Super) else set()
+            continue
         pending += inner - seen
         seen |= inner
     return pending
@@ -118,7 +133,3 @@ def words_in(values: Values) -> set[str]:
     """The strings and paths that the values are, or that they would be made from."""
     targets = (x.target for x in _with_parts(values) if isinstance(x, Real))
     return {str(x) for x in targets if isinstance(x, str | os.PathLike)}
-
-
-def anything_in(values: Values) -> Values:
-    return {Real(part) for target in existing(values) for part in reachable(target)}
