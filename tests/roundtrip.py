@@ -3,7 +3,8 @@
 import torch
 
 import arctext
-from arctext.pytorch.capture.arguments import example_arguments, result_form
+from arctext.pytorch.capture.arguments import example_arguments
+from arctext.pytorch.capture.results import result_form
 from arctext.pytorch.state.model_state import ModelState
 from arctext.pytorch.trials import random_arguments
 

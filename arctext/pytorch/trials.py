@@ -10,7 +10,8 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from arctext.errors import ArcTextError
-from arctext.pytorch.capture.arguments import Arguments, batch_axis, result_form
+from arctext.pytorch.capture.arguments import Arguments, batch_axis
+from arctext.pytorch.capture.results import result_form
 from arctext.pytorch.on_cpu import OnCpu
 from arctext.pytorch.source.locate import ModelError, model_error
 from arctext.pytorch.state.aliases import storage_groups

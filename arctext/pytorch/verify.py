@@ -13,8 +13,9 @@ from arctext.learned.captured import Captured
 from arctext.learned.evaluation import evaluate
 from arctext.learned.slots import held_weights, learned_tensors, simplified_with_weights, slot_weights
 from arctext.pytorch.build import build
-from arctext.pytorch.capture.arguments import Arguments, result_form
+from arctext.pytorch.capture.arguments import Arguments
 from arctext.pytorch.capture.describe import BORROWING, capture, materialised
+from arctext.pytorch.capture.results import result_form
 from arctext.pytorch.kinks import Ramped
 from arctext.pytorch.source.locate import ModelError
 from arctext.pytorch.state.aliases import storage_groups

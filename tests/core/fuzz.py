@@ -11,7 +11,8 @@ import arctext
 from arctext import ops
 from arctext.graph.fields import REQUIRED
 from arctext.graph.shapes import at_batch
-from arctext.pytorch.capture.arguments import arguments_for, result_form
+from arctext.pytorch.capture.arguments import arguments_for
+from arctext.pytorch.capture.results import result_form
 from arctext.sizes.input_specs import parse_input
 from tests.core.golden import golden_texts
 

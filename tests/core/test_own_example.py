@@ -75,7 +75,7 @@ def test_the_batch_size_is_a_plain_integer(question):
 
 @pytest.mark.parametrize(("batch", "trial"), [(1, "a batch of one"), (5, "the example")])
 def test_verify_tries_a_batch_of_one_and_the_example(batch, trial, monkeypatch):
-    monkeypatch.setattr(describe, "_diverging_batches", lambda *args: {})
+    monkeypatch.setattr(describe, "diverging_batches", lambda *args: {})
     model = with_layer(lambda y: -y if len(y) == batch else y)
     assert arctext.verify(model, torch.randn(5, 4)).failed_on == (trial,)
 

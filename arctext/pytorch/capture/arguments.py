@@ -1,10 +1,9 @@
-"""A model's example arguments, and the tensors inside arguments and results."""
+"""A model's example arguments, and the tensors inside them."""
 
 import ast
-import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,11 +11,10 @@ import torch
 
 from arctext import limits
 from arctext.architecture import Architecture
-from arctext.errors import ArcTextError, UnsupportedError
+from arctext.errors import ArcTextError
 from arctext.graph.shapes import at_batch, batched, has_batch
-from arctext.ops import BATCH, BOOL, INT, forms
+from arctext.ops import BATCH, BOOL, INT, Node
 from arctext.ops.forms import Key
-from arctext.pytorch.batch.watch import WatchedSize
 from arctext.sizes.formulas import Formula
 from arctext.sizes.terms import NAME, NAMED_SIZE
 
@@ -107,9 +105,10 @@ class Arguments(NamedTuple):
             for axis, name in named_axes(tensor).items():
                 if axis == batch_axis(tensor):
                     raise ArcTextError(f"the batch is always free, so its axis cannot be named {name}")
-                if 1 != sizes.get(name, 1) != tensor.shape[axis] != 1:
-                    raise ArcTextError(f"{name} is {sizes[name]} in one place and {tensor.shape[axis]} in another")
-                sizes[name] = max(sizes.get(name, 1), tensor.shape[axis])
+                known, size = sizes.get(name, 1), tensor.shape[axis]
+                if known != size and 1 not in (known, size):
+                    raise ArcTextError(f"{name} is {known} in one place and {size} in another")
+                sizes[name] = max(known, size)
         limits.check(len(sizes), limits.NAMES, "named sizes")
         return sizes
 
@@ -190,10 +189,11 @@ def example_arguments(
             raise ArcTextError("give an example or an input_size, not both")
         several = isinstance(input_size, Sequence) and all(isinstance(x, list | tuple) for x in input_size)
         example = tuple(placeholder(size, dtype) for size in (input_size if several else [input_size]))
-    arguments = Arguments(
-        () if example is None else example if type(example) is tuple else (example,), {**(kwargs or {})}
-    )
-    if not (count := len(arguments.tensors())):
+    if example is None:
+        example = ()
+    arguments = Arguments(example if type(example) is tuple else (example,), dict(kwargs or {}))
+    count = len(arguments.tensors())
+    if not count:
         raise ArcTextError("give an example that holds a tensor, or a size without the batch: input_size=(3, 224, 224)")
     limits.check(max(count, len(arguments.args)), limits.ARGUMENTS, "inputs")
     return arguments
@@ -206,9 +206,12 @@ def placeholder(size: Any, dtype: torch.dtype) -> Tensor:
     """
     given = list(size) if isinstance(size, Sequence) and not isinstance(size, str) else [0]
     parts = given if "B" in given else ["B", *given]
-    named = {axis: found for axis, n in enumerate(parts) if isinstance(n, str) and (found := NAMED_SIZE.fullmatch(n))}
-    shape: list[Any] = [int(named[axis][2] or 1) if axis in named else n for axis, n in enumerate(parts)]
+    shape: list[Any] = list(parts)
     shape[parts.index("B")] = 1
+    names = {}
+    for axis, part in enumerate(shape):
+        if isinstance(part, str) and (named := NAMED_SIZE.fullmatch(part)):
+            names[axis], shape[axis] = named[1], int(named[2] or 1)
     if not all(isinstance(n, numbers.Integral) and int(n) > 0 for n in shape):
         raise ArcTextError(
             "input_size must be positive integers, such as (3, 224, 224), or names in capitals, such as "
@@ -217,8 +220,9 @@ def placeholder(size: Any, dtype: torch.dtype) -> Tensor:
     limits.check(len(shape), limits.RANK, "axes")
     limits.check(math.prod(map(int, shape)), limits.SAMPLE_VALUES, "values in one sample")
     example = torch.zeros((), dtype=dtype).expand(shape)
-    example = with_batch_axis(example, given.index("B")) if "B" in given else example
-    return with_named_axes(example, {axis: found[1] for axis, found in named.items()}) if named else example
+    if "B" in given:
+        example = with_batch_axis(example, given.index("B"))
+    return with_named_axes(example, names) if names else example
 
 
 def arguments_for(arch: Architecture, batch: int = 2) -> Arguments:
@@ -229,10 +233,7 @@ def arguments_for(arch: Architecture, batch: int = 2) -> Arguments:
         branch = tree
         for key in keys:
             branch = branch.setdefault(key, {})
-        zeros = torch.zeros([at_batch(size, batch) for size in node.shape], dtype=_DTYPES.get(node.dtype))
-        axis = next((axis for axis, size in enumerate(node.shape) if batched(size)), None)
-        names = {at: str(size) for at, size in enumerate(node.shape) if isinstance(size, Formula)}
-        branch[last] = with_named_axes(with_batch_axis(zeros, axis), names) if names else with_batch_axis(zeros, axis)
+        branch[last] = _zeros_for(node, batch)
     count = 1 + max((key for key in tree if isinstance(key, int)), default=-1)
     for index in set(range(count)).difference(tree):
         with suppress(ValueError, SyntaxError):  # a value that is no literal is left out
@@ -240,49 +241,10 @@ def arguments_for(arch: Architecture, batch: int = 2) -> Arguments:
     return Arguments(tuple(map(tree.get, range(count))), {k: value for k, value in tree.items() if isinstance(k, str)})
 
 
-def result_form(value: Any, tensors: list[Tensor], caches: list[Any] | None = None, depth: int = 0) -> Any:
-    """The form of a model's result. Its tensors are appended to `tensors`, and the objects left out to `caches`."""
-    if caches is not None:
-        caches += filter(_is_cache, _members(value))
-    limits.check(depth, limits.NESTING, "levels of nested results")
-    value = value.plain if type(value) is WatchedSize else value
-    if isinstance(value, Tensor):
-        tensors.append(value)
-        return forms.TENSOR
-    if value is None or type(value) in (bool, str) or (type(value) in (int, float) and abs(value) < BATCH):
-        return value
-    keys: tuple[Any, ...] = ()
-    if isinstance(value, Mapping):
-        kept = {key: item for key, item in value.items() if not _is_cache(item)}
-        bracket, keys, items = "{", tuple(kept), list(kept.values())
-    elif dataclasses.is_dataclass(value) or (isinstance(value, tuple) and hasattr(value, "__match_args__")):
-        keys = value.__match_args__ if isinstance(value, tuple) else tuple(x.name for x in dataclasses.fields(value))
-        bracket, items = "<", [getattr(value, key) for key in keys]
-    elif isinstance(value, list | tuple):
-        bracket, items = "[" if isinstance(value, list) else "(", [item for item in value if not _is_cache(item)]
-    elif _is_cache(value):
-        return None
-    else:
-        what = (
-            "a number that depends on the batch size"
-            if type(value) in (int, float)
-            else "a number that depends on a named size"
-            if isinstance(value, torch.SymInt | torch.SymFloat)
-            else f"a value of type {type(value).__name__}"
-        )
-        raise UnsupportedError(f"cannot describe the result: it holds {what}")
-    if not all(forms.is_field_name(key) if bracket == "<" else type(key) in (int, str) for key in keys):
-        raise UnsupportedError(f"cannot describe the result: its keys must be plain names or integers, not {keys}")
-    return forms.Container(bracket, keys, tuple([result_form(item, tensors, caches, depth + 1) for item in items]))
-
-
-def _members(value: Any) -> Iterable[Any]:
-    if isinstance(value, Mapping):
-        return value.values()
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _is_cache(value: Any) -> bool:
-    """Whether a result is an object that keeps keys and values, or another state, for the next call."""
-    is_container = isinstance(value, Tensor | Mapping | list | tuple) or dataclasses.is_dataclass(value)
-    return not is_container and any(kind.__name__.endswith("Cache") for kind in type(value).__mro__)
+def _zeros_for(node: Node, batch: int) -> Tensor:
+    """An example for an Input, marked with its batch axis and its named ones."""
+    zeros = torch.zeros([at_batch(size, batch) for size in node.shape], dtype=_DTYPES.get(node.dtype))
+    batch_axes = [axis for axis, size in enumerate(node.shape) if batched(size)]
+    zeros = with_batch_axis(zeros, batch_axes[0] if batch_axes else None)
+    names = {axis: str(size) for axis, size in enumerate(node.shape) if isinstance(size, Formula)}
+    return with_named_axes(zeros, names) if names else zeros

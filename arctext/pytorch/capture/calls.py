@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from arctext.errors import ArcTextError
 from arctext.ops import EXPAND, make
-from arctext.pytorch.capture.arguments import Arguments, result_form
-from arctext.pytorch.capture.describe import run_model
+from arctext.pytorch.capture.arguments import Arguments
+from arctext.pytorch.capture.results import result_form
+from arctext.pytorch.capture.running import run_model
 from arctext.pytorch.recording.dtypes import dtype_of
 from arctext.pytorch.recording.traced import Traced
 from arctext.pytorch.recording.tracer import Tracer

@@ -4,6 +4,7 @@ import math
 import sys
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -12,15 +13,7 @@ from arctext.errors import UnsupportedError
 from arctext.graph.fields import FLOAT32_MAX
 from arctext.graph.node import Origin
 from arctext.graph.shapes import has_batch
-from arctext.ops import (
-    BOOL,
-    CONSTANT,
-    FLOAT,
-    INT,
-    Node,
-    fixed_values,
-    make,
-)
+from arctext.ops import BOOL, CONSTANT, FLOAT, INT, Node, fixed_values, make
 from arctext.pytorch.batch.leaks import Leaks
 from arctext.pytorch.recording.table_steps import note_step
 from arctext.pytorch.source.locate import users_line
@@ -44,6 +37,9 @@ class FixedValues:
         is_half = state.float_dtype.itemsize < 4
         self._largest = torch.finfo(state.float_dtype).max if is_half else FLOAT32_MAX
 
+    def mark_overwritten(self, tensor: Tensor) -> None:
+        self.overwritten.add(tensor.untyped_storage()._cdata)
+
     def is_overwritten(self, tensor: Tensor) -> bool:
         return bool(self.overwritten) and tensor.untyped_storage()._cdata in self.overwritten
 
@@ -53,22 +49,30 @@ class FixedValues:
             kwargs = kwargs | {"device": "cpu"}
         if self.state.on_accelerator:
             args, kwargs = tree_map_only(Tensor, self.state.on_cpu, (args, kwargs))
-        if (target := written_by(func, args, kwargs)) is not None:
+        target = written_by(func, args, kwargs)
+        if target is not None:
             self.state.before_writing(target)
-        if self.state.has_meta_tensors and (empty := [x for x in tree_leaves(args) if getattr(x, "is_meta", False)]):
-            # The result has no values either, which matters only if the network reads it.
-            if target is not None and not target.is_meta:
-                raise NoValuesError(self._without_values(empty[0]))
-            args, kwargs = tree_map_only(Tensor, lambda x: x.to("meta"), (args, kwargs))
-            try:
-                result = func(*args, **kwargs | {"device": "meta"} if "device" in kwargs else kwargs)
-            except RuntimeError:
-                raise NoValuesError(self._without_values(empty[0])) from None
-            self._meta_names[id(result)] = result, self._meta_name(empty[0])
-            return result
+        if self.state.has_meta_tensors:
+            empty = next((x for x in tree_leaves(args) if getattr(x, "is_meta", False)), None)
+            if empty is not None and target is not None and not target.is_meta:
+                raise NoValuesError(self._without_values(empty))
+            if empty is not None:
+                return self._evaluate_on_meta(func, args, kwargs, empty)
         result = func(*args, **kwargs)
         self.leaks.note_call((*args, *kwargs.values()), result)
         note_step(result, args)
+        return result
+
+    def _evaluate_on_meta(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], empty: Tensor) -> Any:
+        """The result has no values either, which matters only if the network reads it."""
+        args, kwargs = tree_map_only(Tensor, lambda x: x.to("meta"), (args, kwargs))
+        if "device" in kwargs:
+            kwargs = kwargs | {"device": "meta"}
+        try:
+            result = func(*args, **kwargs)
+        except RuntimeError:
+            raise NoValuesError(self._without_values(empty)) from None
+        self._meta_names[id(result)] = result, self._meta_name(empty)
         return result
 
     def constant(self, tensor: Tensor, kind: str) -> Node:
@@ -83,14 +87,7 @@ class FixedValues:
         if self.is_overwritten(tensor):
             raise UnsupportedError("it reads a fixed tensor after a computed value was written into a view of it")
         limits.check(tensor.numel(), limits.FIXED_VALUES, "fixed values")
-        floating = torch.promote_types(self.state.float_dtype, torch.float32)
-        dtype = {FLOAT: floating, INT: torch.int64, BOOL: torch.bool}[kind]
-        values = tensor.detach().to_dense().cpu()
-        if values.dtype is torch.float64 or (values.is_floating_point() and self._largest < FLOAT32_MAX):
-            values = values.double()
-            is_extreme = values.isfinite() & ((values.abs() == self._largest) | (values.abs() > FLOAT32_MAX))
-            values = values.where(~is_extreme, values.sign() * FLOAT32_MAX)
-        flat = values.to(dtype).reshape(-1).numpy().copy()
+        flat = self._flat_values(tensor, kind)
         key = (kind, tensor.shape, flat.tobytes())
         if key not in self._constants:
             if (flat != flat).any():
@@ -102,6 +99,17 @@ class FixedValues:
             if len(flat) > 1:
                 self.unrounded[self._constants[key]] = flat
         return self._constants[key]
+
+    def _flat_values(self, tensor: Tensor, kind: str) -> np.ndarray:
+        """The ends of the model's range, and what lies beyond float32's, become the ends of float32's."""
+        floating = torch.promote_types(self.state.float_dtype, torch.float32)
+        dtype = {FLOAT: floating, INT: torch.int64, BOOL: torch.bool}[kind]
+        values = tensor.detach().to_dense().cpu()
+        if values.dtype is torch.float64 or (values.is_floating_point() and self._largest < FLOAT32_MAX):
+            values = values.double()
+            is_extreme = values.isfinite() & ((values.abs() == self._largest) | (values.abs() > FLOAT32_MAX))
+            values = values.where(~is_extreme, values.sign() * FLOAT32_MAX)
+        return values.to(dtype).reshape(-1).numpy().copy()
 
     def number(self, value: Any) -> float:
         """A scalar for the text. The ends of a half-precision model's range stand for those of float32's."""

@@ -13,7 +13,7 @@ from arctext.errors import UnsupportedError
 from arctext.graph.node import UNKNOWN, Origin, check_weights
 from arctext.graph.op import Attrs, is_statistic
 from arctext.graph.rewrite import Weights
-from arctext.graph.shapes import Shape, has_batch, with_axis
+from arctext.graph.shapes import Shape, has_batch
 from arctext.graph.weight_expressions import Held
 from arctext.ops import (
     BATCH,
@@ -32,10 +32,10 @@ from arctext.ops import (
     make,
 )
 from arctext.pytorch.recording.dtypes import dtype_of
+from arctext.pytorch.recording.fixed_stand_ins import FixedStandIns
 from arctext.pytorch.recording.fixed_values import FixedValues
-from arctext.pytorch.recording.traced import Contents, Link, Memory, Pair, Sharing, Traced, reached_by_writing
+from arctext.pytorch.recording.traced import Contents, Link, Memory, Pair, Sharing, Traced
 from arctext.pytorch.settling.approximations import check_approximations
-from arctext.pytorch.settling.caches import stale
 from arctext.pytorch.settling.digits import AMPLIFYING, keep_digits, rounds_to_whole
 from arctext.pytorch.settling.gradients import OVERWRITTEN, UNTRACKED, settle_gradients
 from arctext.pytorch.source.locate import current_place
@@ -48,26 +48,21 @@ _SHAPE_AND_DTYPE = attrgetter("shape", "dtype")
 
 
 class Recorder:
-    forgets_buffers = False  # whether a buffer that is written to counts as a cache
-
     def __init__(self, state: ModelState, training: bool) -> None:
         self.state, self.training = state, training
         self.weights: Weights = {}
         self.place = partial(current_place, state.module_names)
         self.memory = Memory(self.place)
         self.fixed = FixedValues(state)
+        self.fixed_stand_ins = FixedStandIns(self.fixed, self.memory, self.retraced_view)
         self.dtypes = {FLOAT: state.float_dtype, INT: torch.int64, BOOL: torch.bool}
         self.origin = UNKNOWN
         self.input_dtypes: set[torch.dtype] = set()
         self.operations: set[Op] = set()
         self.has_complex = any(map(Tensor.is_complex, state.parameters))
 
-        # Real tensors by id. Each entry holds its tensor, so that the id stays taken.
+        # Learned tensors by id. Each entry holds its tensor, so that the id stays taken.
         self._stand_ins: dict[int, tuple[Tensor, Traced]] = {}
-        self._viewed: dict[int, tuple[Tensor, Traced]] = {}  # fixed ones of which a traced view was made
-        self._caches: dict[int, Tensor] = {}  # the buffers whose contents before the call count as unknown
-        self._cache_rows: dict[tuple[int, int, int], Traced] = {}  # the batch's rows of one, by axis and number
-        self.wrote_to_a_buffer = False
         self._owners: dict[int, tuple[Node, dict[str, Tensor]]] = {}
         groups = storage_groups((*state.parameters, *state.buffers))
         self._holders = find_aliases(groups, state.tensor_names) if groups else {}
@@ -107,98 +102,37 @@ class Recorder:
             if tensor.memory is not self.memory:
                 raise UnsupportedError("it reads a tensor that was kept from an earlier description")
             return tensor
-        if id(tensor) in self._holders and id(tensor) not in self._stand_ins:
-            self._stand_ins[id(tensor)] = tensor, self._alias(tensor, self._holders[id(tensor)])
-        if id(tensor) not in self._stand_ins:
-            if not (op := self._learned_op(tensor)):
-                if self.fixed.is_overwritten(tensor):
-                    return self._lasting_stand_in(tensor)
-                return self._constant(tensor)
-            if not (tensor.is_floating_point() or tensor.is_complex()):
-                raise UnsupportedError(f"a learned tensor has dtype {tensor.dtype}")
-            node = make(op, size=(*tensor.shape, 2) if tensor.is_complex() else tuple(tensor.shape))
-            node.origin = Origin(self.state.tensor_names.get(id(tensor), ""))
-            self.weights[node] = {"": Held(tensor)}
-            self._stand_ins[id(tensor)] = (
-                tensor,
-                self.memory.tensor(Contents(node, tensor.is_contiguous()), tensor.dtype.to_real()),
-            )
-            if id(tensor) in self._owners:
-                self._share(*self._owners[id(tensor)])
-        return self._stand_ins[id(tensor)][1]
-
-    def _constant(self, tensor: Tensor) -> Traced:
-        """While its values stay the same, a fixed tensor has one stand-in, so that its views see all writes."""
-        node = self.fixed.constant(tensor, dtype_of(tensor))
-        if id(tensor) not in self._viewed or self._viewed[id(tensor)][1].contents.node is not node:
-            stand_in = self.memory.tensor(Contents(node, tensor.is_contiguous()), tensor.dtype)
-            stand_in.contents.fixed_tensor = tensor
-            self._viewed[id(tensor)] = tensor, stand_in
-        return self._viewed[id(tensor)][1]
-
-    def _lasting_stand_in(self, tensor: Tensor) -> Traced:
-        """For a fixed tensor in whose memory computed values are written. The real one keeps its values."""
         if id(tensor) in self._stand_ins:
             return self._stand_ins[id(tensor)][1]
-        self.note_write(tensor)
-        own_values = None  # a view's, so that the text shows no more of its base than it reads
-        if not (self.fixed.is_overwritten(tensor) or self.forgets_buffers):
-            own_values = self.fixed.constant(tensor, dtype_of(tensor))
-        stand_in = self.retraced_view(tensor)
-        if stand_in is None:
-            stand_in = self._stand_in_of_base(tensor)
-        elif own_values:
-            stand_in.contents.node = own_values
-        self._stand_ins[id(tensor)] = tensor, stand_in
-        self.fixed.overwritten.add(tensor.untyped_storage()._cdata)
-        return stand_in
+        if id(tensor) in self._holders:
+            self._stand_ins[id(tensor)] = tensor, self._alias(tensor, self._holders[id(tensor)])
+            return self._stand_ins[id(tensor)][1]
+        op = self._learned_op(tensor)
+        if op is None:
+            return self.fixed_stand_ins.for_reading(tensor)
+        self._stand_ins[id(tensor)] = tensor, self._learned_stand_in(tensor, op)
+        if id(tensor) in self._owners:
+            self._share(*self._owners[id(tensor)])
+        return self._stand_ins[id(tensor)][1]
 
-    def note_write(self, tensor: Tensor) -> None:
-        if not self.wrote_to_a_buffer:
-            self.wrote_to_a_buffer = self.state.holds(tensor if tensor._base is None else tensor._base)
-
-    def _stand_in_of_base(self, tensor: Tensor) -> Traced:
-        if not (self.forgets_buffers and self.state.holds(tensor)) or self.fixed.is_overwritten(tensor):
-            return self._constant(tensor)
-        self._caches[id(tensor)] = tensor
-        if id(tensor) not in self._viewed:
-            return self._stale(tensor, tuple(tensor.shape))
-        stand_in = self._viewed[id(tensor)][1]
-        self.memory.forget(stand_in.contents, stale(stand_in.sizes, dtype_of(tensor)))
-        return stand_in
-
-    def _stale(self, buffer: Tensor, shape: Shape) -> Traced:
-        return self.memory.tensor(Contents(stale(shape, dtype_of(buffer)), buffer.is_contiguous()), buffer.dtype)
+    def _learned_stand_in(self, tensor: Tensor, op: Op) -> Traced:
+        if not (tensor.is_floating_point() or tensor.is_complex()):
+            raise UnsupportedError(f"a learned tensor has dtype {tensor.dtype}")
+        node = make(op, size=(*tensor.shape, 2) if tensor.is_complex() else tuple(tensor.shape))
+        node.origin = Origin(self.state.tensor_names.get(id(tensor), ""))
+        self.weights[node] = {"": Held(tensor)}
+        return self.memory.tensor(Contents(node, tensor.is_contiguous()), tensor.dtype.to_real())
 
     def retraced_view(self, tensor: Tensor) -> Traced | None:
         """If a real tensor is a view of another, the same view of that one's lasting stand-in."""
         return None
 
-    def batch_rows(self, buffer: Tensor, axis: int, rows: int) -> Tensor:
-        """A cache with as many rows as the batch has. The model takes no larger batch, since the write would fail."""
-        key = id(buffer), axis, rows
-        if key not in self._cache_rows:
-            if self.fixed.is_overwritten(buffer):
-                raise UnsupportedError("it takes a buffer's rows in more than one way")
-            self._caches[id(buffer)] = buffer
-            self._cache_rows[key] = self._stale(buffer, with_axis(tuple(buffer.shape), axis, rows))
-            self.fixed.overwritten.add(buffer.untyped_storage()._cdata)
-        return self._cache_rows[key]
-
-    def is_cache(self, tensor: Tensor) -> bool:
-        return id(tensor) in self._caches
-
-    def forget_caches(self) -> None:
-        """A new call finds unknown values in them."""
-        whole = [self._stand_ins[key][1] for key in self._caches if key in self._stand_ins]
-        for cache in *whole, *self._cache_rows.values():
-            self.memory.forget(cache.contents, stale(cache.sizes, dtype_of(cache)))
-
     def _alias(self, tensor: Tensor, holder: Tensor) -> Traced:
         """A buffer that shares a parameter's memory has its values, but takes no gradient."""
         held = self.traced(holder)
         node = view_of(holder, self.node(held), tensor)
-        node = node if self._learned_op(tensor) is self._learned_op(holder) else make(DETACH, node)
+        if self._learned_op(tensor) is not self._learned_op(holder):
+            node = make(DETACH, node)
         link = Link(held.contents, RESHAPE, {}, "unknown")
         return self.memory.tensor(Contents(node, tensor.is_contiguous(), link, self.memory.writes), tensor.dtype)
 
@@ -222,8 +156,9 @@ class Recorder:
             node = value
         elif not isinstance(value, Tensor):
             kind = kind or dtype_of(value)
-            number = self.number(value if kind == FLOAT else int(value) if kind == INT else bool(value))
-            return make(CONSTANT, size=(), dtype=kind, values=number)
+            if kind != FLOAT:
+                value = int(value) if kind == INT else bool(value)
+            return make(CONSTANT, size=(), dtype=kind, values=self.number(value))
         elif type(value) is not Traced and not self.is_live(value):
             return self.fixed.constant(value, kind or dtype_of(value))
         elif self.has_complex and value.is_complex():
@@ -295,11 +230,9 @@ class Recorder:
 
     def linked(self, result: Traced, link: Link) -> Traced:
         """Makes a new tensor a view."""
-        result.contents.link, result.contents.source, result.contents.seen = (
-            link,
-            self.memory.read(link.parent),
-            self.memory.writes,
-        )
+        result.contents.link = link
+        result.contents.source = self.memory.read(link.parent)
+        result.contents.seen = self.memory.writes
         return result
 
     def maybe_view(self, result: Traced, tensor: Tensor) -> Traced:
@@ -339,7 +272,8 @@ class Recorder:
         """Most layers repeat an earlier one, and then need no shape rule and no check."""
         key = (op, *attrs, *attrs.values(), *weight_shapes, *map(_SHAPE_AND_DTYPE, inputs))
         if twin := self._layers.get(key):
-            return Node(op, twin[0], inputs, twin[1], twin[2], self.origin)
+            full_attrs, shape, dtype = twin
+            return Node(op, full_attrs, inputs, shape, dtype, self.origin)
         node = self.make(op, *inputs, **attrs)
         check_weights(node, weight_shapes)
         self._layers[key] = node.attrs, node.shape, node.dtype
@@ -348,21 +282,12 @@ class Recorder:
     def writable(self, target: Tensor) -> Traced:
         """Like `traced`, for a tensor about to be updated. A real one keeps its values and gets a lasting stand-in."""
         if type(target) is Traced:
-            if self._viewed and target.contents.base().fixed_tensor is not None:
-                self._write_through_view(reached_by_writing(target.contents))
-            return self.traced(target)
-        if self._learned_op(target) is None and id(target) not in self._holders:
-            return self._lasting_stand_in(target)
-        self.fixed.overwritten.add(target.untyped_storage()._cdata)
+            self.fixed_stand_ins.before_writing_to(target)
+        elif self._learned_op(target) or id(target) in self._holders:
+            self.fixed.mark_overwritten(target)
+        else:
+            return self.fixed_stand_ins.for_writing(target)
         return self.traced(target)
-
-    def _write_through_view(self, base: Contents) -> None:
-        """A traced view of a fixed tensor, such as `table[:, :L]`, is about to be written to."""
-        tensor, base.fixed_tensor = base.fixed_tensor, None
-        if tensor is None or self._lasting_stand_in(tensor).contents is base:
-            return
-        # The tensor is itself a view, or has changed since. Reading it, or what it views, is now refused.
-        self.memory.maybe_same(base, self._lasting_stand_in(tensor).contents)
 
     def write(self, target: Tensor, value: Any) -> None:
         tensor = self.writable(target)
@@ -391,7 +316,8 @@ class Recorder:
         return self.make(OVERWRITTEN, new, old, in_place=in_place) if new.dtype == FLOAT and self.detaches else new
 
     def _unseen_write(self, new: Node, old: Node, in_place: bool = True) -> Node:
-        if (write := self._hidden_write(new, old, in_place)) is not new:
+        write = self._hidden_write(new, old, in_place)
+        if write is not new:
             self._unseen_writes.append(write)
         return write
 

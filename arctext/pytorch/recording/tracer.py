@@ -65,6 +65,16 @@ def _argument_cause(error: Exception) -> str:
     return f"these arguments are not supported ({error})"
 
 
+def _answer_to_a_check(func: Any, args: tuple[Any, ...]) -> Any:
+    """A call without a binding is refused, unless it reads values for a check that only warns or raises."""
+    answer = passing_answer(func, args)
+    if answer is not None:
+        return answer
+    if func in BINDINGS:
+        raise UnsupportedError("it is not described for complex numbers")
+    raise UnsupportedError(unbound_cause(func))
+
+
 class Tracer(Recorder, TorchFunctionMode):
     """Calls on inputs or learned values are recorded. Calls on fixed values alone really run, and give constants."""
 
@@ -77,7 +87,9 @@ class Tracer(Recorder, TorchFunctionMode):
 
     def restart(self) -> None:
         """Forgets everything that was recorded."""
+        has_caches = self.fixed_stand_ins.has_caches
         Tracer.__init__(self, self.state, self.training)
+        self.fixed_stand_ins.has_caches = has_caches
 
     def trial_sizes(self) -> dict[str, int]:
         """The value at which each named size is recorded."""
@@ -115,7 +127,7 @@ class Tracer(Recorder, TorchFunctionMode):
         if func in MAKING_COMPLEX or (may_be_complex and _is_complex((*args, *kwargs.values()))):
             self.has_complex = True
             binding = COMPLEX_BINDINGS.get(func)
-        if self.forgets_buffers and func in _SUBSCRIPTS:
+        if func in _SUBSCRIPTS and self.fixed_stand_ins.has_caches:
             try:
                 args = self._with_batch_rows(args)
             except UnsupportedError as error:
@@ -127,11 +139,7 @@ class Tracer(Recorder, TorchFunctionMode):
                 raise self._refusal(func, error) from None
         try:
             if binding is None:
-                if (answer := passing_answer(func, args)) is not None:
-                    return answer
-                raise UnsupportedError(
-                    "it is not described for complex numbers" if func in BINDINGS else unbound_cause(func)
-                )
+                return _answer_to_a_check(func, args)
             self.calls += 1
             limits.check(self.calls, limits.OPERATIONS, "operations")
             self._note_origin()
@@ -156,8 +164,8 @@ class Tracer(Recorder, TorchFunctionMode):
         if binding.in_place:
             out = args[0]
         if type(out) is Tensor:
-            self.note_write(out)
-            if self.forgets_buffers:
+            self.fixed_stand_ins.note_write(out)
+            if self.fixed_stand_ins.has_caches:
                 self.writable(out)  # before the handler reads it, since a cache's values are not read at all
         if binding.composite:
             with self:
@@ -166,28 +174,33 @@ class Tracer(Recorder, TorchFunctionMode):
             result = binding.handler(self, *args, **kwargs)
         if out is None or result is out:
             return result
-        targets, values = (out.parts, result.parts) if type(out) is Pair else (out, result)
-        for target, value in zip(targets, values) if isinstance(targets, tuple) else [(out, result)]:
-            self.write(target, value)
+        self._write_out(out, result)
         return out
+
+    def _write_out(self, out: Any, result: Any) -> None:
+        if type(out) is Pair:
+            self._write_out(out.parts, result.parts)
+        elif isinstance(out, tuple):
+            for target, value in zip(out, result):
+                self.write(target, value)
+        else:
+            self.write(out, result)
 
     def retraced_view(self, tensor: Tensor) -> Traced | None:
         call = view_call(tensor, self.log.calls)
         if call is None or call.function not in BINDINGS:
             return None
         with suppress(ArcTextError), self.ignoring_gradients(detaches=True):  # the view then stands alone
-            base = self._lasting_stand_in(call.base)
+            base = self.fixed_stand_ins.for_writing(call.base)
             return call.pick(self._record(BINDINGS[call.function], (base, *call.args), call.kwargs))
         return None
 
     def _with_batch_rows(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """The arguments of a subscript. In `cache[:len(x)]`, the cache is given the batch's size."""
         tensor, rows = args[0], batch_slice(args[1])
-        if type(tensor) is not Tensor or tensor.requires_grad or rows is None:
+        if rows is None or type(tensor) is not Tensor or tensor.requires_grad or not self.state.holds(tensor):
             return args
-        if not (self.is_cache(tensor) or self.state.holds(tensor)):
-            return args
-        return self.batch_rows(tensor, *rows), *args[1:]
+        return self.fixed_stand_ins.batch_rows(tensor, *rows), *args[1:]
 
     def _refusal(self, func: Any, error: Exception) -> ArcTextError:
         if self.memory.refusal:

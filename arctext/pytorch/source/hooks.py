@@ -8,6 +8,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -17,11 +18,29 @@ from arctext.errors import UnsupportedError
 from arctext.pytorch.source.locate import is_users
 from arctext.pytorch.source.messages import is_reporter
 from arctext.pytorch.source.syntax import Definition, Scope, definition, function_scope, is_in_place, resolve
+from arctext.pytorch.state.model_state import ModelState
 from arctext.pytorch.state.snapshot import Snapshot
 
 _RETURNING_NOTHING = {(list, "append"), (list, "extend"), (dict, "update"), (dict, "__setitem__")}
 _SAMPLES = (1.0, -1e-12, 1e12, 0.0, math.nan, math.inf)  # factors for the gradients
 _DEPTH = 4  # of the calls that are followed
+
+
+def check_backward_hooks(state: ModelState) -> None:
+    """For those that a model's modules and parameters have before it runs."""
+    try:
+        for module in state.modules:
+            if module._backward_pre_hooks or module._backward_hooks:
+                where = f" on {state.module_names[id(module)] or 'the model'}"
+                for hook in module._backward_pre_hooks.values():
+                    check_hook(hook, where, module=module, is_early=True)
+                for hook in module._backward_hooks.values():
+                    check_hook(hook, where, module=module)
+        for parameter in filter(attrgetter("_backward_hooks"), state.parameters):
+            for hook in (parameter._backward_hooks or {}).values():
+                check_hook(hook, f" on {state.tensor_names[id(parameter)]}", shape=parameter.shape)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"cannot describe the model: {error}") from None
 
 
 def check_hook(
