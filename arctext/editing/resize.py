@@ -21,7 +21,8 @@ from arctext.ops.queries import classifiers, is_depthwise, reshaped_groups
 from arctext.ops.windows import window_of
 from arctext.text.labels import node_label, shape_text
 
-Doubt = Callable[[str, str], None]  # hears what the text leaves open, and the guess
+# Is told what the text leaves open, and what a guess would assume. It raises unless guessing is allowed.
+Assume = Callable[[str, str], None]
 
 
 def resize(
@@ -35,30 +36,44 @@ def resize(
     check_architecture(arch, "resize")
     if input_size is None and classes is None:
         return arch
+    resized = arch
     if input_size is not None and (arch.conditions or isinstance(input_size, Mapping)):
-        arch, input_size = specialised(arch, input_size), None
+        resized = specialised(resized, input_size)
+        input_size = None  # it has been applied
     if classes is not None:
-        _check_sizes([classes], "classes must be a positive whole number")
-        if not (heads := classifiers(arch.nodes)):
-            raise ArcTextError("the network has no convolution or linear layer to give the classes")
-        if len(widths := {_width(head) for head in heads}) > 1:
-            listed = ", ".join(map(str, sorted(widths)))
-            cause = f"its last layers have widths {listed}, so which of them give the classes is unknown"
-            if not guess:
-                raise ArcTextError(f"{cause}. With --guess, the widest do")
-            heads = {head for head in heads if _width(head) == max(widths)}
-        arch = _derived(arch, {head: dict.fromkeys(head.op.implied, int(classes)) for head in heads}, guess)
+        resized = _with_classes(resized, classes, guess)
     if input_size is not None and not isinstance(input_size, Mapping):
-        _check_sizes(input_size, "an input size is positive whole numbers without the batch")
-        source, *others = arch.structure.inputs
-        if others or not batch_first(source.shape):
-            raise ArcTextError("only a network with one input, whose first axis is the batch, can take another size")
-        if len(input_size) != len(source.shape) - 1:
-            raise ArcTextError(f"the input is {shape_text(source.shape)}, so its size needs as many numbers")
-        channels, *sides = map(int, input_size)
-        arch = _derived(arch, {source: {"size": (*source.shape[:2], *sides)}}, guess, keep_weights=True)
-        arch = _derived(arch, {arch.structure.inputs[0]: {"size": (BATCH, channels, *sides)}}, guess)
-    return parse(arch.text)
+        resized = _with_input_size(resized, input_size, guess)
+    result = parse(resized.text)
+    result.fixed_arguments = arch.fixed_arguments
+    return result
+
+
+def _with_classes(arch: Architecture, classes: int, guess: bool) -> Architecture:
+    _check_sizes([classes], "classes must be a positive whole number")
+    heads = classifiers(arch.nodes)
+    if not heads:
+        raise ArcTextError("the network has no convolution or linear layer to give the classes")
+    widths = sorted({_width(head) for head in heads})
+    if len(widths) > 1 and not guess:
+        listed = ", ".join(map(str, widths))
+        cause = f"its last layers have widths {listed}, so which of them give the classes is unknown"
+        raise ArcTextError(f"{cause}. With --guess, the widest do")
+    widest = [head for head in heads if _width(head) == widths[-1]]
+    return _derived(arch, {head: dict.fromkeys(head.op.implied, int(classes)) for head in widest}, guess)
+
+
+def _with_input_size(arch: Architecture, input_size: Sequence[int], guess: bool) -> Architecture:
+    _check_sizes(input_size, "an input size is positive whole numbers without the batch")
+    source, *others = arch.structure.inputs
+    if others or not batch_first(source.shape):
+        raise ArcTextError("only a network with one input, whose first axis is the batch, can take another size")
+    if len(input_size) != len(source.shape) - 1:
+        raise ArcTextError(f"the input is {shape_text(source.shape)}, so its size needs as many numbers")
+    channels, *sides = map(int, input_size)
+    # Other sides should leave the weights as they are, and other channels cannot. So they change in turn.
+    arch = _derived(arch, {source: {"size": (*source.shape[:2], *sides)}}, guess, keep_weights=True)
+    return _derived(arch, {arch.structure.inputs[0]: {"size": (BATCH, channels, *sides)}}, guess)
 
 
 def _width(layer: Node) -> int:
@@ -74,10 +89,11 @@ def _check_sizes(sizes: Sequence[int], cause: str) -> None:
 
 
 def _derived(arch: Architecture, settings: dict[Node, Attrs], guess: bool, keep_weights: bool = False) -> Architecture:
+    """The network with these attributes set, and with every later shape computed anew."""
     if all(node.attrs == node.attrs | changes for node, changes in settings.items()):
         return arch
 
-    def doubt(cause: str, assumed: str) -> None:
+    def assume(cause: str, assumed: str) -> None:
         require(guess, f"{cause}. With --guess, {assumed}")
 
     made: dict[Node, Node] = {}
@@ -86,30 +102,37 @@ def _derived(arch: Architecture, settings: dict[Node, Attrs], guess: bool, keep_
         with _naming(node):
             attrs = node.attrs | settings.get(node, {})
             if inputs and inputs[0].shape != node.inputs[0].shape:
-                attrs |= _following(node, inputs[0].shape, doubt)
+                attrs |= _following(node, inputs[0].shape, assume)
             if node.op is RESIZE and keep_weights:
-                attrs |= _resized(node, inputs[0].shape, arch.nodes[0].shape, made[arch.nodes[0]].shape, doubt)
+                attrs |= _resized(node, inputs[0].shape, arch.nodes[0].shape, made[arch.nodes[0]].shape, assume)
             made[node] = new = make(node.op, *inputs, **attrs)
             if keep_weights and new.slots() != node.slots():
                 sizes = f"{shape_text(node.inputs[0].shape)}, and would get {shape_text(inputs[0].shape)}"
-                doubt(f"its weights fit an input of {sizes}", "the weights take the new size")
-            for x, old in zip(inputs, node.inputs) if node.op.commutative or node.op.pointwise else ():
-                require(x.shape == new.shape or old.shape != node.shape, "its operands no longer have one size")
+                assume(f"its weights fit an input of {sizes}", "the weights take the new size")
+            if node.op.commutative or node.op.pointwise:
+                _check_no_new_broadcast(node, new)
     for node, cause, assumed in traces_of_size(arch.nodes, made):
         with _naming(node):
-            doubt(cause, assumed)
+            assume(cause, assumed)
     return Architecture.from_graph([made[x] for x in arch.nodes if x.op is INPUT], made[arch.structure.output])
+
+
+def _check_no_new_broadcast(old: Node, new: Node) -> None:
+    for old_operand, new_operand in zip(old.inputs, new.inputs):
+        if old_operand.shape == old.shape:
+            require(new_operand.shape == new.shape, "its operands no longer have one size")
 
 
 @contextmanager
 def _naming(node: Node) -> Iterator[None]:
+    """Within this, a fault in a shape is reported as this node's."""
     try:
         yield
     except ShapeError as error:
         raise ArcTextError(f"unit {node.unit or 1} ({node_label(node)}) prevents it: {error}") from None
 
 
-def _following(node: Node, shape: Shape, doubt: Doubt) -> Attrs:
+def _following(node: Node, shape: Shape, assume: Assume) -> Attrs:
     """The attributes that must follow when the first operand takes a new shape."""
     if node.op is RESHAPE:
         return {"size": _reshaped(node, shape)}
@@ -117,23 +140,25 @@ def _following(node: Node, shape: Shape, doubt: Doubt) -> Attrs:
         return _sliced(node, shape)
     require(node.op is not EXPAND, "its size is fixed")
     if node.op is CONV or "ceil_mode" in node.attrs:
-        _check_window(node, shape, doubt)
+        _check_window(node, shape, assume)
     if is_depthwise(node):
         return {"groups": shape[1], "channels": shape[1] * node.shape[1] // node.attrs["groups"]}
     return {}
 
 
-def _check_window(node: Node, shape: Shape, doubt: Doubt) -> None:
+def _check_window(node: Node, shape: Shape, assume: Assume) -> None:
     window = window_of(node.attrs)
     sides = zip(node.inputs[0].shape[2:], shape[2:], node.shape[2:], window.stride, window.spans)
     for (old, new, count, stride, span), before, after in zip(sides, window.padding[::2], window.padding[1::2]):
-        left_before, left_now = ((size + before + after - span) % stride for size in (old, new))
+        # How many values the last window leaves unread.
+        left_before = (old + before + after - span) % stride
+        left_now = (new + before + after - span) % stride
         if old != new and count == 1:
-            doubt(f"it has one window across {old}, so its stride and padding at {new} are unknown", "both stay")
+            assume(f"it has one window across {old}, so its stride and padding at {new} are unknown", "both stay")
         elif left_before != left_now and before != after:
-            doubt(f"its uneven padding suits a side of {old}, and may be another at {new}", "the padding stays")
+            assume(f"its uneven padding suits a side of {old}, and may be another at {new}", "the padding stays")
         elif node.op is not CONV and left_now and not left_before and not node.attrs["ceil_mode"]:
-            doubt(f"its windows fill a side of {old} exactly, so ceil_mode at {new} is unknown", "it rounds down")
+            assume(f"its windows fill a side of {old} exactly, so ceil_mode at {new} is unknown", "it rounds down")
 
 
 def _reshaped(node: Node, shape: Shape) -> Shape:
@@ -160,7 +185,7 @@ def _sliced(node: Node, shape: Shape) -> Attrs:
     return slice_attrs(ranges, shape)
 
 
-def _resized(node: Node, shape: Shape, old_input: Shape, new_input: Shape, doubt: Doubt) -> Attrs:
+def _resized(node: Node, shape: Shape, old_input: Shape, new_input: Shape, assume: Assume) -> Attrs:
     """The model gave a factor or another tensor's size. They agree while all sizes keep their share of the input."""
     before = node.inputs[0].shape
     if node.attrs["factors"]:
@@ -168,7 +193,9 @@ def _resized(node: Node, shape: Shape, old_input: Shape, new_input: Shape, doubt
     require(len(shape) == len(new_input), "its size cannot be related to the input's")
     counts = []
     for old, new, count, old_side, new_side in zip(before[2:], shape[2:], node.shape[2:], old_input[2:], new_input[2:]):
-        if count * new_side % old_side or not (old * new_side == new * old_side or old == new == 1):
-            doubt(f"it resizes {old} to {count}, and what it makes of {new} is unknown", "it scales with the input")
+        scales_evenly = count * new_side % old_side == 0
+        operand_keeps_share = old * new_side == new * old_side or old == new == 1
+        if not (scales_evenly and operand_keeps_share):
+            assume(f"it resizes {old} to {count}, and what it makes of {new} is unknown", "it scales with the input")
         counts.append(-(-count * new_side // old_side))
     return {"counts": tuple(counts)}

@@ -10,7 +10,7 @@ from arctext.graph.node import Origin
 from arctext.graph.rewrite import Weights
 from arctext.graph.shapes import batch_first, batched
 from arctext.ops import CONSTANT, INPUT, INT, POSITIONS, SIZE, Node, make
-from arctext.sizes.formulas import RELATIONS, Formula, mapped
+from arctext.sizes.formulas import RELATIONS, mapped
 from arctext.sizes.terms import NAME, evaluate
 from arctext.text.labels import shape_text
 
@@ -23,7 +23,7 @@ def specialised(
     made: dict[Node, Node] = {}
     try:
         for node in arch.nodes:
-            made[node] = _fixed_node(node, [made[x] for x in node.inputs], values)
+            made[node] = _specialised_node(node, [made[x] for x in node.inputs], values)
             made[node].origin = Origin(node.origin.module, 0, node, node.origin.line)
             if weights and node in weights:
                 weights[made[node]] = weights[node]
@@ -39,29 +39,33 @@ def sizes_text(values: Mapping[str, int]) -> str:
 def stated_sizes(*architectures: Architecture) -> str:
     """What follows a cost that depends on named sizes, as in "MACs at H=224, W=224". Otherwise it is empty."""
     stated = dict.fromkeys(sizes_text(arch.sizes) for arch in architectures if arch.conditions)
-    return f" at {' and '.join(stated)}" * bool(stated)
+    return f" at {' and '.join(stated)}" if stated else ""
 
 
-def _fixed_node(node: Node, inputs: list[Node], values: Mapping[str, int]) -> Node:
+def _specialised_node(node: Node, inputs: list[Node], values: Mapping[str, int]) -> Node:
     attrs = {name: mapped(value, lambda size: evaluate(size.terms, values)) for name, value in node.attrs.items()}
     if node.op is SIZE:
         return make(CONSTANT, size=(), dtype=INT, values=float(attrs["value"]))
-    if node.op is POSITIONS and not batched(count := attrs["size"][0]):
+    if node.op is POSITIONS and not batched(attrs["size"][0]):
+        count = attrs["size"][0]
         return make(CONSTANT, size=(count,), dtype=INT, values=f"0..{count - 1}" if count > 1 else 0.0)
-    return make(node.op, *inputs, **attrs | ({"holds": ""} if node.op is INPUT else {}))
+    if node.op is INPUT:
+        attrs["holds"] = ""  # no conditions are left
+    return make(node.op, *inputs, **attrs)
 
 
 def _by_name(arch: Architecture, sizes: Sequence[int]) -> dict[str, int]:
     source, *others = arch.structure.inputs
     if others or not batch_first(source.shape):
         raise ArcTextError(f"give this network's sizes by name, such as {sizes_text(arch.sizes)}")
-    named = source.shape[1:]
-    fits = isinstance(sizes, Sequence) and len(sizes) == len(named)
-    values = {str(axis): size for axis, size in zip(named, sizes if fits else ()) if NAME.fullmatch(str(axis))}
-    if fits and all(isinstance(size, numbers.Integral) for size in sizes):
-        fits = tuple(sizes) == tuple(evaluate(x.terms, values) if isinstance(x, Formula) else x for x in named)
-    if not fits:
-        raise ArcTextError(f"the input is {shape_text(source.shape)}, which {sizes!r:.60} does not fit")
+    axes = source.shape[1:]
+    misfit = f"the input is {shape_text(source.shape)}, which {sizes!r:.60} does not fit"
+    if not isinstance(sizes, Sequence) or len(sizes) != len(axes):
+        raise ArcTextError(misfit)
+    values = {str(axis): size for axis, size in zip(axes, sizes) if NAME.fullmatch(str(axis))}
+    are_whole = all(isinstance(size, numbers.Integral) for size in sizes)  # `_checked` refuses the others
+    if are_whole and tuple(sizes) != mapped(axes, lambda size: evaluate(size.terms, values)):
+        raise ArcTextError(misfit)
     return values
 
 

@@ -1,6 +1,7 @@
 import random
 
 import pytest
+import torch
 from torch import nn
 
 import arctext
@@ -140,3 +141,20 @@ def test_the_command(tmp_path):
     assert (refused.exit_code, "--guess" in refused.stderr) == (2, True)
     expected = described(conv(), nn.Flatten(), nn.Linear(192, 5), size=(3, 8, 8))
     assert run("fmt", path, "--input", "3x8x8", "--classes", 5, "--guess").stdout == expected.text
+
+
+@pytest.mark.parametrize(
+    ("size", "change"),
+    [((3, 8, 8), {"input_size": (3, 6, 10)}), ((3, 8, 8), {"classes": 5}), ((3, "H", "W"), {"input_size": (3, 6, 10)})],
+)
+def test_the_described_value_of_an_argument_is_kept(size, change):
+    class Tempered(nn.Conv2d):
+        def forward(self, x, temperature=1.0):
+            return super().forward(x).tanh() / temperature
+
+    arch = arctext.describe(Tempered(3, 4, 1), input_size=size, kwargs={"temperature": 0.37})
+    rebuilt = arctext.build(arctext.resize(arch, **change))
+    x = torch.randn(2, *change.get("input_size", size))
+    assert torch.equal(rebuilt(x, temperature=0.37), rebuilt(x))
+    with pytest.raises(ValueError, match=r"temperature=0\.37, not 0\.5"):
+        rebuilt(x, temperature=0.5)
