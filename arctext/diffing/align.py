@@ -15,26 +15,40 @@ import heapq
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from itertools import count
+from itertools import count, product
 from operator import attrgetter, itemgetter
+from typing import NamedTuple
 
+from arctext.diffing.likeness import Features, Keys, exact_key, family_key, form_key, numbered, overlap
 from arctext.ops import INPUT, Node
-from arctext.ops.queries import is_depthwise, reading_input
+from arctext.ops.queries import reading_input
 
 Pair = tuple[Node, Node]
-Way = Callable[[Node], list[Node]]
-Keys = dict[Node, int]
+Direction = Callable[[Node], list[Node]]  # gives the neighbours that lie ahead of a node
+Reached = dict[Node, tuple[Node, ...]]  # unpaired nodes near a pair, each with those that lie between
 
-DOWN: Way = attrgetter("users")
-UP: Way = attrgetter("inputs")
+DOWN: Direction = attrgetter("users")
+UP: Direction = attrgetter("inputs")
 
-_SIZES = {"size", "counts", "channels", "features", "start", "stop", "values"}
 # Rule 5 looks at so many operations, and compares the surroundings of so many pairs. It looks further only if
 # no pair is convincing.
 _SEARCHES = ((4, 2), (24, 6))
 _CONVINCING = 1.05
 _WIDE, _NARROW = 64, 8  # operations in the surroundings, for a choice and for rule 5
 _MOST_COMPARISONS = 1_024  # for one choice; beyond it, operations pair in order
+_MOST_ORDERED_OPERANDS = 8  # among more, an operand's position is no evidence
+_FADING = 0.8  # of a feature's weight, with each step away from the node
+_SKIP_PENALTY, _SURROUNDINGS_WEIGHT = 0.3, 3  # in a guess's score
+
+
+class _Guess(NamedTuple):
+    """A pair that rule 5 proposes. The best sorts first, and of equal ones the oldest."""
+
+    negated_score: float
+    number: int
+    ours: Node
+    theirs: Node
+    skipped: tuple[Node, ...]  # the operations that it steps over
 
 
 def alignments(first: list[Node], second: list[Node]) -> Iterator[dict[Node, Node]]:
@@ -42,8 +56,8 @@ def alignments(first: list[Node], second: list[Node]) -> Iterator[dict[Node, Nod
 
     The lists are `Architecture.nodes`.
     """
-    for ways in (DOWN, UP), (UP, DOWN):
-        partner = _Aligner(first, second).run(ways)
+    for directions in (DOWN, UP), (UP, DOWN):
+        partner = _Aligner(first, second).run(directions)
         _follow_names(first, partner)
         _follow_names(second, partner)
         yield partner
@@ -52,46 +66,44 @@ def alignments(first: list[Node], second: list[Node]) -> Iterator[dict[Node, Nod
 def _follow_names(nodes: list[Node], partner: dict[Node, Node]) -> None:
     """Of two equal operations in a row, either may be the new one. The modules' names tell which."""
     for node in nodes:
-        if len(node.users) == 1 and (node in partner) != ((user := node.users[0]) in partner):
-            paired, spare = (node, user) if node in partner else (user, node)
-            other = partner[paired]
-            is_misnamed = paired.origin.module != other.origin.module == spare.origin.module
-            if len(user.inputs) == 1 and is_misnamed and _exact(node) == _exact(user):
-                del partner[paired]
-                partner[spare], partner[other] = other, spare
-
-
-def _family(node: Node) -> str:
-    """Operations of one family can stand in each other's place."""
-    name = node.op.name
-    return "activation" if node.op.activation else name[-4:] if name[1:].endswith(("Norm", "Pool")) else name
-
-
-def _form(node: Node) -> Hashable:
-    attrs = node.attrs | {"groups": 0} if is_depthwise(node) else node.attrs
-    return node.op, *[value for name, value in attrs.items() if name not in _SIZES]
-
-
-def _exact(node: Node) -> Hashable:
-    return node.op, node.shape, *node.attrs.values(), node.inputs[0].shape if len(node.inputs) == 1 else None
-
-
-def _numbered(nodes: Iterable[Node], key: Callable[[Node], Hashable]) -> Keys:
-    numbers: dict[Hashable, int] = {}
-    return {node: numbers.setdefault(key(node), len(numbers)) for node in nodes}
+        if len(node.users) != 1:
+            continue
+        user = node.users[0]
+        if (node in partner) == (user in partner):
+            continue
+        paired, spare = (node, user) if node in partner else (user, node)
+        other = partner[paired]
+        is_misnamed = paired.origin.module != other.origin.module == spare.origin.module
+        if is_misnamed and len(user.inputs) == 1 and exact_key(node) == exact_key(user):
+            del partner[paired]
+            partner[spare], partner[other] = other, spare
 
 
 def _position(operand: Node, user: Node) -> int:
-    return -1 if user.unordered or len(user.inputs) > 8 else user.inputs.index(operand)
+    """Which of the user's operands it is, or -1 where that does not count."""
+    if user.unordered or len(user.inputs) > _MOST_ORDERED_OPERANDS:
+        return -1
+    return user.inputs.index(operand)
+
+
+def _edge_position(node: Node, neighbour: Node, direction: Direction) -> int:
+    """The position that the edge between a node and a neighbour ahead of it has among its user's operands."""
+    if direction is DOWN:
+        return _position(node, neighbour)
+    return _position(neighbour, node)
 
 
 class _Aligner:
+    """One alignment. `ours` are nodes of the first graph, and `theirs` of the second."""
+
     def __init__(self, first: list[Node], second: list[Node]) -> None:
         self.first, self.second = first, second
         self.nodes = nodes = first + second
-        self.exact, self.form, self.family = (_numbered(nodes, key) for key in (_exact, _form, _family))
+        self.exact = numbered(nodes, exact_key)
+        self.form = numbered(nodes, form_key)
+        self.family = numbered(nodes, family_key)
         self.partner: dict[Node, Node] = {}
-        self.number: Keys = {}  # the same for both nodes of a pair
+        self.pair_number: Keys = {}  # the same for both nodes of a pair
         self.pairs: list[Pair] = []
         # Parameters and constants are reached from their users, so nothing waits for them.
         self.live = reading_input(nodes)
@@ -99,203 +111,238 @@ class _Aligner:
             DOWN: {node: len(self._behind(node, DOWN)) for node in nodes},
             UP: {node: len(node.users) for node in nodes},
         }
-        self.digests: dict[Way, Keys] = {}
-        self.guesses: list[tuple[float, int, Node, Node, tuple[Node, ...]]] = []
-        self.ticket = count()
+        self.digests: dict[Direction, Keys] = {}
+        self.guesses: list[_Guess] = []  # a heap
+        self.guess_numbers = count()
 
-    def run(self, ways: tuple[Way, Way]) -> dict[Node, Node]:
-        places = {node.attrs["at"]: node for node in self.second if node.op is INPUT}
-        for node in self.first:
-            if node.op is INPUT and node.attrs["at"] in places:
-                self._pair(node, places[node.attrs["at"]])
-        self._pair(self.first[-1], self.second[-1])
-
-        rules = [(way, keys) for keys in (self.exact, self.form, self.family) for way in ways]
-        seen = [0] * (len(rules) + 1)  # how many pairs each rule has tried
-        anchored = False
+    def run(self, directions: tuple[Direction, Direction]) -> dict[Node, Node]:
+        self._pair_inputs_and_output()
+        # Each step is applied to every pair, the surest step first. The last one, after these, is rule 5's search.
+        growing = [(direction, keys) for keys in (self.exact, self.form, self.family) for direction in directions]
+        tried = [0] * (len(growing) + 1)  # how many pairs each step has been applied to
+        has_anchors = False
         while True:
-            rule = next((index for index, done in enumerate(seen) if done < len(self.pairs)), None)
-            if rule and not anchored:
-                anchored = True
+            step = next((step for step, done in enumerate(tried) if done < len(self.pairs)), None)
+            if step is None:
+                if not self._pair_best_guess():
+                    return self.partner
+            elif step > 0 and not has_anchors:
+                has_anchors = True
                 self._pair_unique_layers()
-            elif rule is not None:
-                pair = self.pairs[seen[rule]]
-                seen[rule] += 1
-                self._grow(pair, *rules[rule]) if rule < len(rules) else self._guess_near(pair)
-            elif not self._pair_best_guess():
-                return self.partner
+            else:
+                pair = self.pairs[tried[step]]
+                tried[step] += 1
+                if step < len(growing):
+                    self._grow(pair, *growing[step])
+                else:
+                    self._guess_near(pair)
+
+    def _pair_inputs_and_output(self) -> None:
+        their_inputs = {node.attrs["at"]: node for node in self.second if node.op is INPUT}
+        for node in self.first:
+            if node.op is INPUT and node.attrs["at"] in their_inputs:
+                self._pair(node, their_inputs[node.attrs["at"]])
+        self._pair(self.first[-1], self.second[-1])
 
     def _pair(self, a: Node, b: Node) -> None:
         self.partner[a], self.partner[b] = b, a
-        self.number[a] = self.number[b] = len(self.pairs)
+        self.pair_number[a] = self.pair_number[b] = len(self.pairs)
         self.pairs.append((a, b))
         operands_left, users_left = self.unpaired_behind[DOWN], self.unpaired_behind[UP]
         for node in a, b:
             for user in node.users:
-                operands_left[user] -= node in self.live or user not in self.live
+                is_awaited = node in self.live or user not in self.live
+                if is_awaited:
+                    operands_left[user] -= 1
             for operand in node.inputs:
                 users_left[operand] -= 1
 
-    def _behind(self, node: Node, way: Way) -> list[Node]:
-        """The neighbours that must be paired before growing this way reaches the node."""
-        if way is UP:
+    def _unpaired(self, nodes: list[Node]) -> list[Node]:
+        return [node for node in nodes if node not in self.partner]
+
+    def _behind(self, node: Node, direction: Direction) -> list[Node]:
+        """The neighbours that must be paired before growing in this direction reaches the node."""
+        if direction is UP:
             return node.users
-        return [x for x in node.inputs if x in self.live] if node in self.live else node.inputs
+        if node in self.live:
+            return [operand for operand in node.inputs if operand in self.live]
+        return node.inputs
 
     # Rules 1, 3 and 4
 
-    def _grow(self, pair: Pair, way: Way, keys: Keys) -> None:
-        waiting, partner = self.unpaired_behind[way], self.partner
-        if not (ours := [x for x in way(pair[0]) if x not in partner and not waiting[x]]):
+    def _grow(self, pair: Pair, direction: Direction, keys: Keys) -> None:
+        """Pairs those neighbours ahead of a pair that have equal keys, and only paired nodes behind them."""
+        waiting, partner = self.unpaired_behind[direction], self.partner
+        ours = [node for node in direction(pair[0]) if node not in partner and not waiting[node]]
+        if not ours:
             return
-        theirs = [x for x in way(pair[1]) if x not in partner and not waiting[x]]
+        theirs = [node for node in direction(pair[1]) if node not in partner and not waiting[node]]
+        for left, right in _grouped(ours, theirs, lambda node: self._signature(node, direction, keys)):
+            self._choose(left, right, direction)
 
-        def signature(node: Node) -> Hashable:
-            links = [(self.number[x], way is UP and _position(node, x)) for x in self._behind(node, way)]
-            # A family alone is weak evidence: the next operations must agree too.
-            ahead = sorted([keys[x] for x in way(node)]) if keys is self.family else ()
-            return keys[node], *sorted(links), *ahead
+    def _signature(self, node: Node, direction: Direction, keys: Keys) -> Hashable:
+        """Equal for nodes that have one key, and are attached alike to the pairs behind them."""
+        attachments = []
+        for neighbour in self._behind(node, direction):
+            position = _position(node, neighbour) if direction is UP else 0
+            attachments.append((self.pair_number[neighbour], position))
+        ahead = []
+        if keys is self.family:  # a family alone is weak evidence: the next operations must agree too
+            ahead = sorted([keys[neighbour] for neighbour in direction(node)])
+        return keys[node], *sorted(attachments), *ahead
 
-        for left, right in _grouped(ours, theirs, signature):
-            self._choose(left, right, way)
-
-    def _choose(self, ours: list[Node], theirs: list[Node], way: Way) -> None:
+    def _choose(self, ours: list[Node], theirs: list[Node], direction: Direction) -> None:
+        """Pairs nodes that a rule cannot tell apart: first those with the same graph ahead, and then the rest."""
         if len(ours) == len(theirs) == 1:
-            return self._pair(ours[0], theirs[0])
-        for left, right in _grouped(ours, theirs, self._digests(way).__getitem__):
+            self._pair(ours[0], theirs[0])
+            return
+        for left, right in _grouped(ours, theirs, self._digests(direction).__getitem__):
             self._pair_most_alike(left, right)
-        self._pair_most_alike(*([x for x in side if x not in self.partner] for side in (ours, theirs)))
+        self._pair_most_alike(self._unpaired(ours), self._unpaired(theirs))
 
     def _pair_most_alike(self, ours: list[Node], theirs: list[Node]) -> None:
         options: Iterable[Pair] = zip(ours, theirs)
         if 1 < len(ours) * len(theirs) <= _MOST_COMPARISONS:
-            around = {node: self._surroundings(node, _WIDE) for node in ours + theirs}
-            options = sorted(
-                [(a, b) for a in ours for b in theirs],
-                key=lambda pair: (
-                    -_likeness(around[pair[0]], around[pair[1]]),
-                    pair[0].origin.module != pair[1].origin.module,
-                ),
-            )
+            options = self._most_alike_first(ours, theirs)
         for a, b in options:
             if a not in self.partner and b not in self.partner:
                 self._pair(a, b)
 
-    def _digests(self, way: Way) -> Keys:
-        """Equal for two nodes when all that lies this way of them is."""
-        if way not in self.digests:
-            digests = self.digests[way] = {}
-            for node in reversed(self.nodes) if way is DOWN else self.nodes:
-                ahead = [(digests[x], _position(node, x) if way is DOWN else _position(x, node)) for x in way(node)]
-                digests[node] = hash((self.exact[node], *sorted(ahead)))
-        return self.digests[way]
+    def _most_alike_first(self, ours: list[Node], theirs: list[Node]) -> list[Pair]:
+        """Every possible pair, by its surroundings. The modules' names break ties."""
+        around = {node: self._surroundings(node, _WIDE) for node in ours + theirs}
 
-    def _surroundings(self, start: Node, most: int) -> dict[Hashable, float]:
+        def rank(pair: Pair) -> tuple[float, bool]:
+            a, b = pair
+            return -overlap(around[a], around[b]), a.origin.module != b.origin.module
+
+        return sorted(product(ours, theirs), key=rank)
+
+    def _digests(self, direction: Direction) -> Keys:
+        """Equal for two nodes when all that lies ahead of them is."""
+        if direction not in self.digests:
+            digests = self.digests[direction] = {}
+            farthest_first = reversed(self.nodes) if direction is DOWN else self.nodes
+            for node in farthest_first:
+                ahead = [(digests[x], _edge_position(node, x, direction)) for x in direction(node)]
+                digests[node] = hash((self.exact[node], *sorted(ahead)))
+        return self.digests[direction]
+
+    def _surroundings(self, start: Node, most: int) -> Features:
         """What lies around a node, as far as the paired nodes. Nearer things weigh more."""
-        features: dict[Hashable, float] = defaultdict(float)
+        features: Features = defaultdict(float)
         queue, seen = deque([(start, 1.0)]), {start}
         while queue and len(seen) < most:
             node, weight = queue.popleft()
-            for way in DOWN, UP:
-                for x in way(node)[:most]:
-                    link = way is UP, _position(node, x) if way is DOWN else _position(x, node)
-                    if x in self.number:
-                        features[link, "pair", self.number[x]] += 2 * weight
-                    elif x not in seen:
-                        seen.add(x)
-                        queue.append((x, 0.8 * weight))
-                        features[link, "form", self.form[x], self.form[node]] += weight
-                        features[link, "exact", self.exact[x]] += weight
+            for direction in DOWN, UP:
+                for neighbour in direction(node)[:most]:
+                    edge = direction is UP, _edge_position(node, neighbour, direction)
+                    if neighbour in self.pair_number:
+                        features[edge, "pair", self.pair_number[neighbour]] += 2 * weight
+                    elif neighbour not in seen:
+                        seen.add(neighbour)
+                        queue.append((neighbour, _FADING * weight))
+                        features[edge, "form", self.form[neighbour], self.form[node]] += weight
+                        features[edge, "exact", self.exact[neighbour]] += weight
         return features
 
     # Rule 2
 
     def _pair_unique_layers(self) -> None:
+        """Of the layers that each graph has once, pairs as many as come in the same order in both."""
         if Counter(map(self.form.get, self.first)) == Counter(map(self.form.get, self.second)):
             return  # only sizes or connections differ, and then equal sizes can mislead
-        ours, theirs = ([x for x in side if x.op.macs and x not in self.partner] for side in (self.first, self.second))
+        ours = [node for node in self._unpaired(self.first) if node.op.macs]
+        theirs = [node for node in self._unpaired(self.second) if node.op.macs]
         groups = _grouped(ours, theirs, self.exact.__getitem__)
         unique = [(left[0], right[0]) for left, right in groups if len(left) == len(right) == 1]
         depth: Keys = {}
         for node in self.nodes:
-            depth[node] = 1 + max([depth[x] for x in node.inputs], default=0)
+            depth[node] = 1 + max([depth[operand] for operand in node.inputs], default=0)
         unique.sort(key=lambda pair: (depth[pair[0]], depth[pair[1]]))
-        for index in _longest_ascent([(depth[b], index) for index, (_, b) in enumerate(unique)]):
+        their_order = [(depth[b], index) for index, (_, b) in enumerate(unique)]
+        for index in _longest_increasing(their_order):
             self._pair(*unique[index])
 
     # Rule 5
 
     def _guess_near(self, pair: Pair) -> None:
-        for way in DOWN, UP:
-            if not all(any(x not in self.partner for x in way(node)) for node in pair):
-                continue
-            for reach, most in _SEARCHES:
-                ours, theirs = (self._nearby(node, way, reach) for node in pair)
-                options = [
-                    (self._closeness(a, b) - 0.3 * (len(ours[a]) + len(theirs[b])), a, b)
-                    for left, right in _grouped(list(ours), list(theirs), self.family.__getitem__)
-                    for a in left
-                    for b in right
-                ]
-                finalists = sorted(options, key=itemgetter(0), reverse=True)[:most]
-                if finalists and finalists[0][0] > _CONVINCING:
-                    break
-            around = {x: self._surroundings(x, _NARROW) for x in {x for _, *nodes in finalists for x in nodes}}
-            for score, a, b in finalists:
-                if (score := score + 3 * _likeness(around[a], around[b])) > 0:
-                    heapq.heappush(self.guesses, (-score, next(self.ticket), a, b, ours[a] + theirs[b]))
+        for direction in DOWN, UP:
+            if self._unpaired(direction(pair[0])) and self._unpaired(direction(pair[1])):
+                self._guess_ahead(pair, direction)
 
-    def _closeness(self, a: Node, b: Node) -> float:
-        return (1 + (a.op is b.op) + (self.form[a] == self.form[b]) + (self.exact[a] == self.exact[b])) / 2
+    def _guess_ahead(self, pair: Pair, direction: Direction) -> None:
+        for reach, most in _SEARCHES:
+            ours = self._nearby(pair[0], direction, reach)
+            theirs = self._nearby(pair[1], direction, reach)
+            finalists = self._closest_first(ours, theirs)[:most]
+            if finalists and finalists[0][0] > _CONVINCING:
+                break
+        compared = {node for _, a, b in finalists for node in (a, b)}
+        around = {node: self._surroundings(node, _NARROW) for node in compared}
+        for closeness, a, b in finalists:
+            score = closeness + _SURROUNDINGS_WEIGHT * overlap(around[a], around[b])
+            if score > 0:
+                heapq.heappush(self.guesses, _Guess(-score, next(self.guess_numbers), a, b, ours[a] + theirs[b]))
 
-    def _nearby(self, start: Node, way: Way, reach: int) -> dict[Node, tuple[Node, ...]]:
-        """Unpaired nodes this way, each with the unpaired ones between it and the start."""
-        found: dict[Node, tuple[Node, ...]] = {}
-        queue = deque([start])
+    def _closest_first(self, ours: Reached, theirs: Reached) -> list[tuple[float, Node, Node]]:
+        """The possible pairs within each family, scored by what they share and by how many operations they skip."""
+        options = []
+        for left, right in _grouped(ours, theirs, self.family.__getitem__):
+            for a, b in product(left, right):
+                shared = 1 + (a.op is b.op) + (self.form[a] == self.form[b]) + (self.exact[a] == self.exact[b])
+                skipped = len(ours[a]) + len(theirs[b])
+                options.append((shared / 2 - _SKIP_PENALTY * skipped, a, b))
+        return sorted(options, key=itemgetter(0), reverse=True)
+
+    def _nearby(self, start: Node, direction: Direction, reach: int) -> Reached:
+        found: Reached = {}
+        queue: deque[tuple[Node, tuple[Node, ...]]] = deque([(start, ())])
         while queue and len(found) < reach:
-            node = queue.popleft()
-            for x in way(node):
-                if x not in self.partner and x not in found and len(found) < 2 * reach:
-                    found[x] = () if node is start else (*found[node], node)
-                    queue.append(x)
+            node, between = queue.popleft()
+            for neighbour in direction(node):
+                if neighbour not in self.partner and neighbour not in found and len(found) < 2 * reach:
+                    found[neighbour] = between
+                    queue.append((neighbour, (*between, neighbour)))
         return found
 
     def _pair_best_guess(self) -> bool:
+        """Takes the best guess whose nodes are all still unpaired, if there is one."""
         while self.guesses:
-            _, _, a, b, passed = heapq.heappop(self.guesses)
-            if self.partner.keys().isdisjoint((a, b, *passed)):
-                self._pair(a, b)
+            guess = heapq.heappop(self.guesses)
+            if self.partner.keys().isdisjoint((guess.ours, guess.theirs, *guess.skipped)):
+                self._pair(guess.ours, guess.theirs)
                 return True
         return False
 
 
 def _grouped(
-    ours: list[Node], theirs: list[Node], key: Callable[[Node], Hashable]
+    ours: Iterable[Node], theirs: Iterable[Node], key: Callable[[Node], Hashable]
 ) -> list[tuple[list[Node], list[Node]]]:
     """The nodes of each key that both sides have."""
     groups: dict[Hashable, tuple[list[Node], list[Node]]] = {}
     for node in dict.fromkeys(ours):
-        groups.setdefault(key(node), ([], []))[0].append(node)
+        left, _ = groups.setdefault(key(node), ([], []))
+        left.append(node)
     for node in dict.fromkeys(theirs):
-        if group := groups.get(key(node)):
+        group = groups.get(key(node))
+        if group:
             group[1].append(node)
-    return [group for group in groups.values() if group[1]]
+    return [(left, right) for left, right in groups.values() if right]
 
 
-def _likeness(ours: dict[Hashable, float], theirs: dict[Hashable, float]) -> float:
-    shared = sum([min(weight, theirs[feature]) for feature, weight in ours.items() if feature in theirs])
-    return round(shared / (sum(ours.values()) + sum(theirs.values()) - shared or 1), 9)
-
-
-def _longest_ascent(values: list[tuple[int, int]]) -> list[int]:
-    """The positions of a longest increasing subsequence."""
-    ends: list[tuple[int, int]] = []
-    lengths = []
+def _longest_increasing(values: list[tuple[int, int]]) -> list[int]:
+    """The positions of a longest increasing subsequence, by patience sorting."""
+    tops: list[tuple[int, int]] = []  # of the piles
+    piles = []  # which one each value went on
     for value in values:
-        lengths.append(length := bisect_left(ends, value))
-        ends[length : length + 1] = [value]
+        pile = bisect_left(tops, value)
+        tops[pile : pile + 1] = [value]
+        piles.append(pile)
     chosen: list[int] = []
+    wanted_pile = len(tops) - 1
     for index in reversed(range(len(values))):
-        if lengths[index] == len(ends) - 1 - len(chosen):
+        if piles[index] == wanted_pile:
             chosen.append(index)
+            wanted_pile -= 1
     return chosen[::-1]

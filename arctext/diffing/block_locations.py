@@ -3,41 +3,48 @@
 from collections.abc import Iterable
 
 from arctext.ops import Node
-from arctext.stages.blocks import Tree
+from arctext.stages.tree import Tree
 
 _LISTED = 4
 
 
 class BlockLocations:
     def __init__(self, tree: Tree) -> None:
-        stages = tree.stages if tree.repeats else []
-        self.counts = {stage.number: stage.count for stage in stages}
-        self.place = {
-            node: (stage.number, index)
-            for stage in stages
-            for index, block in enumerate(stage.blocks, 1)
-            for node in block.nodes
-        }
+        self.counts: dict[int, int] = {}  # how many blocks each stage has
+        self.location: dict[Node, tuple[int, int]] = {}  # the numbers of a node's stage and block
+        if not tree.repeats:
+            return
+        for stage in tree.stages:
+            self.counts[stage.number] = stage.count
+            for number, block in enumerate(stage.blocks, 1):
+                self.location.update(dict.fromkeys(block.nodes, (stage.number, number)))
 
     def phrase(self, groups: Iterable[Iterable[Node]]) -> str:
         """Where the groups of nodes are. It is empty if none of them touches a block."""
-        found = [{self.place[node] for node in nodes if node in self.place} for nodes in groups]
-        if not (places := set().union(*found)):
+        by_group = [{self.location[node] for node in nodes if node in self.location} for nodes in groups]
+        locations = set().union(*by_group)
+        if not locations:
             return ""
-        return f"in {self._blocks(places)}" + " and outside the blocks" * (not all(found))
+        phrase = f"in {self._blocks(locations)}"
+        if not all(by_group):
+            phrase += " and outside the blocks"
+        return phrase
 
-    def _blocks(self, places: set[tuple[int, int]]) -> str:
-        total = sum(self.counts.values())
-        stages, indices = (sorted(set(numbers)) for numbers in zip(*places))
-        where = f" of {_listed('stage', stages)}" if len(self.counts) > 1 else ""
-        every = "both" if len(places) == 2 else f"all {len(places)}"
-        if len(places) == total:
+    def _blocks(self, locations: set[tuple[int, int]]) -> str:
+        count, total = len(locations), sum(self.counts.values())
+        every = "both" if count == 2 else f"all {count}"
+        if count == total:
             return f"{every} blocks"
-        if len(stages) <= _LISTED and 1 < len(places) == sum(map(self.counts.__getitem__, stages)):
-            return f"{every} blocks{where}"
-        if len(places) == len(stages) * len(indices) and max(len(stages), len(indices)) <= _LISTED:
-            return _listed("block", indices) + where
-        return f"{len(places)} of {total} blocks"
+        stages = sorted({stage for stage, _ in locations})
+        blocks = sorted({block for _, block in locations})
+        of_stages = f" of {_listed('stage', stages)}" if len(self.counts) > 1 else ""
+        are_whole_stages = count > 1 and count == sum(self.counts[stage] for stage in stages)
+        if are_whole_stages and len(stages) <= _LISTED:
+            return f"{every} blocks{of_stages}"
+        are_same_in_each_stage = count == len(stages) * len(blocks)
+        if are_same_in_each_stage and max(len(stages), len(blocks)) <= _LISTED:
+            return _listed("block", blocks) + of_stages
+        return f"{count} of {total} blocks"
 
 
 def _listed(noun: str, numbers: list[int]) -> str:

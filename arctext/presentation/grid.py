@@ -8,13 +8,23 @@ Cells = Sequence[str]
 
 def aligned(headings: Cells, rows: Sequence[Cells | str | None], right: Collection[str]) -> list[str]:
     """`right` names the right-aligned columns. Among the rows, a string is a line of its own and None is a rule."""
-    widths = [max(map(len, column)) for column in zip(headings, *(x for x in rows if x and not isinstance(x, str)))]
-    layout = "  ".join(f"{{:{'<>'[name in right]}{width}}}" for name, width in zip(headings, widths))
-    rule = "-" * (sum(widths) + 2 * len(widths) - 2)
-    return [
-        rule if row is None else row if isinstance(row, str) else layout.format(*row).rstrip()
-        for row in (headings, None, *rows)
-    ]
+    widths = [max(map(len, column)) for column in zip(headings, *with_cells(rows))]
+    justifiers = [str.rjust if name in right else str.ljust for name in headings]
+    lines = []
+    for row in headings, None, *rows:
+        if row is None:
+            lines.append("-" * (sum(widths) + 2 * len(widths) - 2))
+        elif isinstance(row, str):
+            lines.append(row)
+        else:
+            cells = [justify(cell, width) for justify, cell, width in zip(justifiers, row, widths)]
+            lines.append("  ".join(cells).rstrip())
+    return lines
+
+
+def with_cells(rows: Sequence[Cells | str | None]) -> list[Cells]:
+    """The rows that are neither a rule nor a line of their own."""
+    return [row for row in rows if row and not isinstance(row, str)]
 
 
 def markdown(headings: Cells, rows: Sequence[Cells | str | None], right: Collection[str]) -> list[str]:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from arctext.graph.shapes import at_batch
 from arctext.ops import BOOL, FLOAT, INPUT, INT, OUTPUT, Node
 from arctext.ops.queries import reading_input
-from arctext.stages.steps import MOVEMENT
 
 _BYTES = {FLOAT: 4, INT: 8, BOOL: 1}
 
@@ -19,19 +18,28 @@ class Activations(NamedTuple):
 
 
 def activations(nodes: list[Node]) -> Activations:
+    last_read = _last_reads(nodes)
+    freed = [0] * len(nodes)  # after each node
+    total = peak = held = 0
+    for index, node in enumerate(nodes):
+        if node in last_read and node.op is not OUTPUT:
+            size = at_batch(math.prod(node.shape)) * _BYTES[node.dtype]
+            if node.op is not INPUT:
+                total += size
+            held += size
+            freed[last_read[node]] += size
+        peak = max(peak, held)
+        held -= freed[index]
+    return Activations(total, peak)
+
+
+def _last_reads(nodes: list[Node]) -> dict[Node, int]:
+    """Each activation that has memory of its own, with the index of the last node that reads it or a view of it."""
     live = reading_input(nodes)
     storage: dict[Node, Node] = {}
     last_read: dict[Node, int] = {}
     for index, node in enumerate(nodes):
         if node in live:
-            storage[node] = storage[node.inputs[0]] if node.op in MOVEMENT else node
+            storage[node] = storage[node.inputs[0]] if node.op.view else node
             last_read.update({storage[x]: index for x in (node, *node.inputs) if x in live})
-    freed = [0] * len(nodes)
-    total = peak = held = 0
-    for index, node in enumerate(nodes):
-        if node in last_read and node.op is not OUTPUT:
-            size = at_batch(math.prod(node.shape)) * _BYTES[node.dtype]
-            total, held = total + size * (node.op is not INPUT), held + size
-            freed[last_read[node]] += size
-        peak, held = max(peak, held), held - freed[index]
-    return Activations(total, peak)
+    return last_read

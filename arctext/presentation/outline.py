@@ -1,19 +1,22 @@
 """The lines of a summary by blocks or by modules, before they are laid out."""
 
-from collections import Counter, defaultdict
+import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from arctext import ops
 from arctext.architecture import mac_count, parameter_count
 from arctext.ops import Node
-from arctext.stages.blocks import Group, Stage, Tree, one_of_each
-from arctext.stages.steps import Item, Level, Step
+from arctext.presentation.steps import Item, Level, Step
+from arctext.stages.tree import Block, Stage, Tree, one_of_each
 from arctext.text.labels import module_name
 
 SCREEN = 40  # lines
 _FRAME = 8  # the lines of headings, totals and notes
 _SHOWN_SOURCES = 4
+
+_Path = tuple[str, ...]  # of a module
 
 
 class Line(NamedTuple):
@@ -42,9 +45,10 @@ def overview(tree: Tree) -> list[Section]:
     lines = list(_lines(tree, level, 1))
     sections = [Section("", _shortened(lines, _shown(level)), tree.parameters, tree.macs)]
     room = SCREEN - _FRAME - len(sections[0].lines)
-    for block, where, _ in sorted(one_of_each(tree), key=lambda found: -found[2]):
+    for block, where, _ in sorted(one_of_each(tree), key=lambda example: -example.times):
         lines = list(_lines(tree, Level(tree.flow, block), 1))
-        if (room := room - len(lines) - 2) < 0 and len(sections) > 1:
+        room -= len(lines) + 2  # with its title and a blank line
+        if room < 0 and len(sections) > 1:
             break
         sections.append(Section(f"{block.name}, as {where}", lines, block.parameters, block.macs))
     return sections
@@ -66,24 +70,26 @@ def _is(item: Item, op: ops.Op) -> bool:
 
 
 def _lines(tree: Tree, level: Level, depth: int, prefix: str = "") -> Iterator[Line]:
+    """`prefix` is the number of the block that they are in, such as "2.1."."""
     items, indent = _shown(level), prefix.count(".")
     numbers: dict[Item | Node, str] = {item: str(number) for number, item in enumerate(items, 1)}
-
-    def line(number: str, sources: str, label: str, output: str, group: Group, indent: int) -> Line:
-        return Line(number, sources, label, output, group.parameters, group.macs, group.module, indent)
-
-    for index, item in enumerate(items):
+    above = "in"
+    for item in items:
         read = list(dict.fromkeys(numbers.get(source, "in") for source in level.sources(item)))
-        sources = "" if read == [str(index or "in")] else ",".join(abridged(read))
+        sources = "" if read == [above] else ",".join(abridged(read))
+        above = numbers[item]
         number = prefix + numbers[item]
-        if isinstance(item, Step):
-            yield line(number, sources, ", ".join(item.words()), item.output, item, indent)
-            continue
-        yield line(number, sources, str(item), item.output, item, indent)
-        for place, block in enumerate(item.blocks if depth > 1 else (), 1):
-            yield line(f"{number}.{place}", "", f"block {place}: {block.name}", block.output, block, indent + 1)
-            if depth > 2:
-                yield from _lines(tree, Level(tree.flow, block), depth - 2, f"{number}.{place}.")
+        label = ", ".join(item.words()) if isinstance(item, Step) else str(item)
+        yield _line(number, sources, label, item, indent)
+        if isinstance(item, Stage) and depth > 1:
+            for count, block in enumerate(item.blocks, 1):
+                yield _line(f"{number}.{count}", "", f"block {count}: {block.name}", block, indent + 1)
+                if depth > 2:
+                    yield from _lines(tree, Level(tree.flow, block), depth - 2, f"{number}.{count}.")
+
+
+def _line(number: str, sources: str, label: str, group: Item | Block, indent: int) -> Line:
+    return Line(number, sources, label, group.output, group.parameters, group.macs, group.module, indent)
 
 
 def abridged(names: Sequence[str]) -> Sequence[str]:
@@ -95,35 +101,52 @@ def _shortened(lines: list[Line], items: list[Item]) -> list[Line]:
     room = SCREEN - _FRAME
     if len(lines) <= room:
         return lines
-    alone = [isinstance(item, Stage) and item.count > 1 for item in items]
-    alone = alone if 2 * sum(alone) < room else [False] * len(items)
-    most = -(-len(lines) // max(1, room - 2 * sum(alone)))
+    alone = {index for index, item in enumerate(items) if isinstance(item, Stage) and item.count > 1}
+    if 2 * len(alone) >= room:  # each also splits a run
+        alone = set()
+    longest_run = math.ceil(len(lines) / (room - 2 * len(alone)))
     runs: list[list[Line]] = []
     for index, line in enumerate(lines):
-        if not index or alone[index] or alone[index - 1] or len(runs[-1]) == most:
+        if index == 0 or index in alone or index - 1 in alone or len(runs[-1]) == longest_run:
             runs.append([])
         runs[-1].append(line)
     return [run[0] if len(run) == 1 else _joined(run) for run in runs]
 
 
 def _joined(run: list[Line]) -> Line:
-    names = Counter(line.label.rpartition(": ")[2].replace(",", " ").split()[0] for line in run)
-    label = ", ".join(f"{times} {name}" for name, times in names.most_common(3)) + ", ..." * (len(names) > 3)
+    names = Counter(_first_name(line.label) for line in run)
+    label = ", ".join(f"{times} {name}" for name, times in names.most_common(3))
+    if len(names) > 3:
+        label += ", ..."
     parameters, macs = sum(line.parameters for line in run), sum(line.macs for line in run)
     return Line(f"{run[0].number}-{run[-1].number}", "", label, run[-1].output, parameters, macs, run[0].module)
 
 
+def _first_name(label: str) -> str:
+    """The name of a line's first operation, or of its stage's blocks."""
+    after_stage_number = label.rpartition(": ")[2]
+    return after_stage_number.replace(",", " ").split()[0]
+
+
 def by_module(nodes: list[Node], depth: int) -> list[Section]:
     """The totals of each module that has a cost, down to `depth` names. A module comes before those inside it."""
-    totals: dict[tuple[str, ...], list[int]] = defaultdict(lambda: [0, 0])
+    parameters: Counter[_Path] = Counter()
+    macs: Counter[_Path] = Counter()
     for node in nodes:
-        if any(costs := (parameter_count(node), mac_count(node))):
-            path = tuple(module_name(node).split("."))
-            for end in range(min(depth, len(path)) + 1):
-                totals[path[:end]] = [total + cost for total, cost in zip(totals[path[:end]], costs)]
-    first_seen = {path: index for index, path in enumerate(totals)}
-    paths = sorted(filter(None, totals), key=lambda path: [first_seen[path[: end + 1]] for end in range(len(path))])
-    lines = [
-        Line("", "", ".".join(x) or "(the model itself)", "", totals[x][0], totals[x][1], "", len(x) - 1) for x in paths
-    ]
-    return [Section("", lines, *totals[()])]
+        own_parameters, own_macs = parameter_count(node), mac_count(node)
+        if own_parameters or own_macs:
+            for path in _with_owners(tuple(module_name(node).split(".")[:depth])):
+                parameters[path] += own_parameters
+                macs[path] += own_macs
+    first_seen = {path: index for index, path in enumerate(parameters)}
+    lines = []
+    for path in sorted(parameters, key=lambda path: [first_seen[owner] for owner in _with_owners(path)]):
+        if path:
+            label = ".".join(path) or "(the model itself)"
+            lines.append(Line("", "", label, "", parameters[path], macs[path], "", indent=len(path) - 1))
+    return [Section("", lines, parameters[()], macs[()])]
+
+
+def _with_owners(path: _Path) -> list[_Path]:
+    """From the whole model, whose path is empty, down to this module."""
+    return [path[:end] for end in range(len(path) + 1)]

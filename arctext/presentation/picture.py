@@ -30,7 +30,8 @@ MOST_CROSSED_ROWS = 30_000
 LABEL_CHARACTERS, DETAIL_CHARACTERS = 60, 200  # of one line
 
 INK, WHITE = "#445060", "#ffffff"
-PALETTE = ("#d6e6fa", "#d8f0dc", "#fde7c8", "#e8def8", "#fadadd", "#d3f0f0", "#f5f0c4", "#eceff3")
+BLUE, GREEN, ORANGE, PURPLE, GREY = "#d6e6fa", "#d8f0dc", "#fde7c8", "#e8def8", "#eceff3"
+PALETTE = (BLUE, GREEN, ORANGE, PURPLE, "#fadadd", "#d3f0f0", "#f5f0c4", GREY)
 
 _OPENED_BOXES = 20_000  # in all the panels of a page; past it, further blocks stay closed
 _PNG_INCHES = 300  # at 96 dots an inch, within the 32,767 pixels that the renderer can make
@@ -40,10 +41,18 @@ _QUICK_LAYOUT = {"splines": "false", "nslimit": "0.2", "mclimit": "0.1"}
 _LAYING_OUT = threading.Lock()  # Graphviz has global state
 
 
+class Fills(dict[str, str]):
+    """Gives each new label the palette's next colour."""
+
+    def __missing__(self, label: str) -> str:
+        self[label] = PALETTE[len(self) % len(PALETTE)]
+        return self[label]
+
+
 class Box(NamedTuple):
     label: str
     details: str = ""  # shown on hover
-    fill: str = PALETTE[-1]
+    fill: str = GREY
     outline: str = INK
     small: bool = False  # a junction, not a layer
     stacked: bool = False  # it stands for several alike
@@ -86,15 +95,9 @@ class Picture:
     def _statements(self, prefix: str) -> Iterator[str]:
         names = {key: f"{prefix}{index}" for index, key in enumerate(self.boxes)}
         for key, box in self.boxes.items():
-            details = (box.details or box.label).replace("\\", "\\\\")  # a tooltip is unescaped twice
-            text = f"label={_quoted(box.label)} tooltip={_quoted(details, DETAIL_CHARACTERS)}"
-            style = f"fillcolor={_quoted(box.fill)} color={_quoted(box.outline)}"
-            size = ' width=0.25 height=0.25 margin="0.06,0.02"' * box.small + " penwidth=2" * (box.outline != INK)
-            yield f"{names[key]} [{text} {style}{size}{' peripheries=2' * box.stacked}]"
+            yield f"{names[key]} [{_box_attributes(box)}]"
         for arrow in self.arrows:
-            style = f"color={_quoted(arrow.colour)}" + " style=dashed" * arrow.dashed
-            label = f" label={_quoted(' ' + arrow.label)}" if arrow.label else ""
-            yield f"{names[arrow.source]} -> {names[arrow.target]} [{style}{label}]"
+            yield f"{names[arrow.source]} -> {names[arrow.target]} [{_arrow_attributes(arrow)}]"
 
     def svg(self) -> str:
         document = self._rendered("svg").decode()
@@ -144,8 +147,9 @@ class Picture:
         import pygraphviz
 
         try:
-            limits.check(sum(len(x.boxes) for x in (self, *self.insets)), MOST_BOXES, "boxes to lay out")
-            widths = [width for x in (self, *self.insets) for width in x._arrows_below_each_row()]
+            frames = self, *self.insets
+            limits.check(sum(len(frame.boxes) for frame in frames), MOST_BOXES, "boxes to lay out")
+            widths = [width for frame in frames for width in frame._arrows_below_each_row()]
             limits.check(sum(widths), MOST_CROSSED_ROWS, "rows crossed by arrows")
         except LimitError as error:
             raise LimitError(f"{error}; a .dot file has no limit") from None
@@ -178,25 +182,51 @@ class Picture:
 
 
 def format_of(path: StrPath) -> str:
-    if (form := Path(path).suffix[1:].lower()) not in FORMATS:
+    form = Path(path).suffix[1:].lower()
+    if form not in FORMATS:
         raise ArcTextError(f"cannot tell a format from {path}: the name must end in .{', .'.join(FORMATS)}")
     return form
 
 
 def dag_picture(graph: nx.DiGraph, title: str = "") -> Picture:
     """A networkx DAG. Nodes may have `label`, `details` and `fill`, and edges `label`. Equal labels look alike."""
-    picture, fills = Picture(title), dict[str, str]()
+    picture, fills = Picture(title), Fills()
     for key, data in graph.nodes(data=True):
         label = str(data.get("label", key))
-        fill = data.get("fill") or fills.setdefault(label, PALETTE[len(fills) % len(PALETTE)])
+        fill = data.get("fill") or fills[label]
         picture.boxes[key] = Box(label, str(data.get("details", "")), str(fill))
     picture.arrows = [Arrow(a, b, str(data.get("label", ""))) for a, b, data in graph.edges(data=True)]
     return picture
 
 
+def _box_attributes(box: Box) -> str:
+    details = (box.details or box.label).replace("\\", "\\\\")  # a tooltip is unescaped twice
+    text = f"label={_quoted(box.label)} tooltip={_quoted(details, DETAIL_CHARACTERS)}"
+    text += f" fillcolor={_quoted(box.fill)} color={_quoted(box.outline)}"
+    if box.small:
+        text += ' width=0.25 height=0.25 margin="0.06,0.02"'
+    if box.outline != INK:
+        text += " penwidth=2"
+    if box.stacked:
+        text += " peripheries=2"
+    return text
+
+
+def _arrow_attributes(arrow: Arrow) -> str:
+    text = f"color={_quoted(arrow.colour)}"
+    if arrow.dashed:
+        text += " style=dashed"
+    if arrow.label:
+        text += f" label={_quoted(' ' + arrow.label)}"
+    return text
+
+
 def _shown(line: str, width: int) -> str:
-    line = line if len(line) <= width else line[: width - 3] + "..."
-    return line if line.isprintable() else "".join(c if c.isprintable() else "?" for c in line)
+    if len(line) > width:
+        line = line[: width - 3] + "..."
+    if line.isprintable():
+        return line
+    return "".join(character if character.isprintable() else "?" for character in line)
 
 
 def _quoted(text: str, width: int = LABEL_CHARACTERS) -> str:

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 from arctext import ops
 from arctext.ops import Node
-from arctext.stages.blocks import Block, Group, Stage, Tree
 from arctext.stages.flow import ACTIVATION, NORM, Flow
+from arctext.stages.tree import Block, Group, Stage, Tree
 from arctext.text.labels import module_name, node_label, shape_text
 
-MOVEMENT = (ops.RESHAPE, ops.PERMUTE, ops.SLICE, ops.EXPAND)
 _NAMED_OPERATIONS = 5
 
 
@@ -25,11 +24,14 @@ class Step(Group):
     @property
     def output(self) -> str:
         """The size of what it computes, before any movement."""
-        return "".join([shape_text(node.shape) for node in self.shown[-1:] if node.op is not ops.OUTPUT])
+        shown = self.shown
+        if not shown or shown[-1].op is ops.OUTPUT:
+            return ""
+        return shape_text(shown[-1].shape)
 
     @property
     def shown(self) -> list[Node]:
-        return [node for node in self.chain if node.op not in MOVEMENT] or self.chain
+        return [node for node in self.chain if node.op.view is None] or self.chain
 
     @property
     def is_gate(self) -> bool:
@@ -40,7 +42,9 @@ class Step(Group):
     def module(self) -> str:
         if self.is_gate:
             return super().module
-        return module_name(self.main or next((x for x in self.nodes if x.owns_weights), self.nodes[0]))
+        if self.main:
+            return module_name(self.main)
+        return module_name(next((node for node in self.nodes if node.owns_weights), self.nodes[0]))
 
     def words(self) -> list[str]:
         """Its operations, each named once."""
@@ -85,57 +89,68 @@ class Level:
         return "" if node.op is ops.MEAN and len(node.shape) == 3 else self.flow.letter[node]
 
     def _place(self, node: Node) -> None:
-        operands = [x for x in self.flow.operands[node] if x in self.flow.live]
-        sources = list(dict.fromkeys(map(self.source, operands)))
-        letter = self._letter(node)
-        is_main = letter not in ("", NORM, ACTIVATION) or len(sources) != 1 or node.op is ops.OUTPUT
-        if node.op in MOVEMENT and isinstance(before := sources[0], Node | Stage):
-            if isinstance(before, Stage):
-                self.owner[node] = before
+        sources = list(dict.fromkeys(map(self.source, self.flow.live_operands(node))))
+        if node.op.view and not isinstance(sources[0], Step):
+            if isinstance(sources[0], Stage):
+                self.owner[node] = sources[0]
             else:
-                self.outside[node] = before
+                self.outside[node] = sources[0]
             return
-        if step := self._continued(node, operands, sources, is_main):
-            is_main = is_main and bool(letter)
-        else:
-            self.items.append(step := Step([], []))
+        letter = self._letter(node)
+        is_layer = letter not in ("", NORM, ACTIVATION)
+        is_main = is_layer or len(sources) != 1 or node.op is ops.OUTPUT
+        step = self._continued(node, sources, is_main)
+        if step is None:
+            step = Step([], [])
+            self.items.append(step)
+        elif not letter:  # a join inside a formula does not lead its step
+            is_main = False
         step.chain.append(node)
         step.nodes.append(node)
-        step.main = node if is_main else step.main
+        if is_main:
+            step.main = node
         self.owner[node] = step
 
-    def _continued(self, node: Node, operands: list[Node], sources: list[Item | Node], is_main: bool) -> Step | None:
+    def _continued(self, node: Node, sources: list[Item | Node], is_main: bool) -> Step | None:
         """The step that the node carries on, if there is one."""
         steps = [source for source in sources if isinstance(source, Step)]
-        letter = self._letter(node)
-        if node.op is ops.OUTPUT or not steps or (steps[0].chain[-1].op is ops.MUL and letter and steps[0].is_gate):
+        if node.op is ops.OUTPUT or not steps:
             return None
-        if len(sources) == 2 and node.op is not ops.ADD and not letter:  # a formula by hand: x * rsqrt(mean(x * x))
-            formulas = (x for x in steps if not x.main and set(self.sources(x)) == set(sources) - {x})
-            return next(formulas, None)
-        step = steps[0]
-        if len(sources) > 1 or node.op in MOVEMENT:
-            return step if len(sources) == 1 else None
+        if len(sources) == 1:
+            return steps[0] if self._carries_on(node, steps[0], is_main) else None
+        if len(sources) == 2 and node.op is not ops.ADD and not self._letter(node):
+            # A formula by hand, such as x * rsqrt(mean(x * x)): one operand is made from the other alone.
+            for step in steps:
+                if not step.main and set(self.sources(step)) == set(sources) - {step}:
+                    return step
+        return None
+
+    def _carries_on(self, node: Node, step: Step, is_main: bool) -> bool:
+        """Whether a node that reads this step alone belongs to it."""
+        letter, last = self._letter(node), step.chain[-1]
+        ends_gate = last.op is ops.MUL and step.is_gate
+        if ends_gate and letter:
+            return False
+        if node.op.view:
+            return True
         if step.main and step.main.op is ops.INPUT:
-            return None
-        alone = all(user is node for x in operands for user in self.flow.users[x])
+            return False
+        is_only_user = all(user is node for x in self.flow.live_operands(node) for user in self.flow.users[x])
         if is_main:
-            return step if alone and not (step.main or step.is_gate or self._forks(step)) else None
-        return step if alone or (not letter and len(step.chain) > 1 and step.chain[-1].op in _INNER) else None
+            forks = len(self.flow.users[last]) > 1
+            return is_only_user and not (step.main or step.is_gate or forks)
+        # After these, more arithmetic is part of one formula, as rotary angles are.
+        is_in_formula = last.op.view is not None or last.op in (ops.MUL, ops.CONCAT)
+        return is_only_user or (is_in_formula and not letter and len(step.chain) > 1)
 
-    def _forks(self, step: Step) -> bool:
-        return any(len(self.flow.users[node]) > 1 for node in step.chain[-1:])
-
-    def _attach_weights(self, fixed: list[Node]) -> None:
+    def _attach_weights(self, weights: list[Node]) -> None:
         """What does not depend on the input goes to its first reader. What only stages read gets a step of its own."""
         shared = Step([], [])
         homes: dict[Node, Item] = dict(self.owner)
-        for node in reversed(fixed):
-            readers = (home for user in self.flow.users[node] if isinstance(home := homes.get(user), Step))
-            homes[node] = step = next(readers, shared)
+        for node in reversed(weights):
+            readers = map(homes.get, self.flow.users[node])
+            step = next((reader for reader in readers if isinstance(reader, Step)), shared)
             step.nodes.append(node)
+            homes[node] = step
         if shared.parameters or shared.macs:
             self.items.append(shared)
-
-
-_INNER = (*MOVEMENT, ops.MUL, ops.CONCAT)  # after these, more arithmetic is part of one formula, as rotary angles are

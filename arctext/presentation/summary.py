@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,7 +15,8 @@ from arctext.errors import ArcTextError
 from arctext.ops import OUTPUT
 from arctext.presentation import grid, outline
 from arctext.presentation.memory import Activations, activations
-from arctext.stages.blocks import Stage, Tree, blocks
+from arctext.stages.blocks import blocks
+from arctext.stages.tree import Block, Stage, Tree
 from arctext.text.labels import module_name, shape_text, unit_label
 
 if TYPE_CHECKING:
@@ -58,7 +60,8 @@ class Summary:
     def rows(self) -> tuple[Row, ...]:
         """One for each unit, whichever view is shown."""
         arch = self.architecture
-        parameters, macs = ([0] * (len(arch.structure.units) + 1) for _ in range(2))
+        parameters: Counter[int] = Counter()
+        macs: Counter[int] = Counter()
         for node in arch.nodes:
             parameters[node.unit] += parameter_count(node)
             macs[node.unit] += mac_count(node)
@@ -106,7 +109,8 @@ class Summary:
     def to_json(self) -> str:
         arch = self.architecture
         totals = {"hash": arch.hash, "inputs": self.inputs, "parameters": arch.parameters, "macs": arch.macs}
-        totals |= {"sizes": arch.sizes, "conditions": arch.conditions} if arch.conditions else {}
+        if arch.conditions:
+            totals |= {"sizes": arch.sizes, "conditions": arch.conditions}
         memory = {"trainable": self.trainable, "frozen": self.frozen, "activation_bytes": self.activations._asdict()}
         units = [row._asdict() for row in self.rows]
         return json.dumps(totals | {"units": units, "stages": list(map(_stage_data, self._tree.stages))} | memory)
@@ -125,38 +129,55 @@ class Summary:
         return outline.opened(self._tree, self.depth) if self.depth else outline.overview(self._tree)
 
     def _table(self) -> Table:
-        rows: list[grid.Cells | str | None]
         if self.by == "units":
-            arch = self.architecture
-            total = ("", "", "total", "", f"{arch.parameters:,}", f"{arch.macs:,}", "")
-            width = len(total) - (not any(row.module for row in self.rows))
-            return _UNIT_HEADINGS[:width], [*(row.cells()[:width] for row in self.rows), None, total[:width]]
-        rows = []
+            return self._unit_table()
+        rows: list[grid.Cells | str | None] = []
         for section in self._sections:
-            rows += ["", section.title] * bool(section.title)
-            rows += [_line_cells(line, section) for line in section.lines]
-            if not section.title:
-                rows += [None, ("", "", "total", "", f"{section.parameters:,}", "", f"{section.macs:,}", "", "")]
-        filled = [row for row in rows if row and not isinstance(row, str)]
-        kept = [index for index, column in enumerate(zip(*filled)) if any(column)]
+            cells = [_line_cells(line, section) for line in section.lines]
+            if section.title:
+                rows += ["", section.title, *cells]
+            else:
+                total = ("", "", "total", "", f"{section.parameters:,}", "", f"{section.macs:,}", "", "")
+                rows += [*cells, None, total]
+        # Empty columns are left out.
+        kept = [index for index, column in enumerate(zip(*grid.with_cells(rows))) if any(column)]
+        for number, row in enumerate(rows):
+            if isinstance(row, tuple):
+                rows[number] = [row[index] for index in kept]
         headings = [_LINE_HEADINGS[index] for index in kept]
-        headings[0] = "module" if self.by == "modules" else headings[0]
-        return headings, [row if not row or isinstance(row, str) else [row[index] for index in kept] for row in rows]
+        if self.by == "modules":
+            headings[0] = "module"
+        return headings, rows
+
+    def _unit_table(self) -> Table:
+        arch = self.architecture
+        total = ("", "", "total", "", f"{arch.parameters:,}", f"{arch.macs:,}", "")
+        has_modules = any(row.module for row in self.rows)
+        width = len(total) if has_modules else len(total) - 1
+        rows = [row.cells()[:width] for row in self.rows]
+        return _UNIT_HEADINGS[:width], [*rows, None, total[:width]]
 
     def _notes(self) -> list[str]:
-        notes = [f"input {', '.join(self.inputs)}", f"hash  {self.architecture.hash}"]
-        if conditions := self.architecture.conditions:
-            notes[0] += f", for {', '.join(conditions)}"
-            notes.insert(0, f"MACs and activations are{stated_sizes(self.architecture)}; --at gives other sizes")
-        if self.by == "units":
-            return notes
+        arch = self.architecture
+        notes = []
+        if self.by != "units":
+            notes.append(self._memory_note())
+        inputs = f"input {', '.join(self.inputs)}"
+        if arch.conditions:
+            notes.append(f"MACs and activations are{stated_sizes(arch)}; --at gives other sizes")
+            inputs += f", for {', '.join(arch.conditions)}"
+        return [*notes, inputs, f"hash  {arch.hash}"]
+
+    def _memory_note(self) -> str:
         total, peak = map(_megabytes, self.activations)
-        memory = f"activations {total} a sample, {peak} at once"
-        if self.trainable is not None and self.frozen is not None:
-            unused = self.trainable + self.frozen - self.architecture.parameters
-            counts = f"trainable {self.trainable:,}, frozen {self.frozen:,}"
-            memory = counts + f", of which {unused:,} reach no output" * (unused > 0) + f"; {memory}"
-        return [memory, *notes]
+        note = f"activations {total} a sample, {peak} at once"
+        if self.trainable is None or self.frozen is None:
+            return note
+        counts = f"trainable {self.trainable:,}, frozen {self.frozen:,}"
+        unused = self.trainable + self.frozen - self.architecture.parameters
+        if unused > 0:
+            counts += f", of which {unused:,} reach no output"
+        return f"{counts}; {note}"
 
 
 def _count(count: int) -> str:
@@ -168,18 +189,27 @@ def _megabytes(size: int) -> str:
 
 
 def _line_cells(line: outline.Line, section: outline.Section) -> grid.Cells:
-    costs = (line.parameters, section.parameters), (line.macs, section.macs)
-    counts = [text for part, whole in costs for text in (_count(part), f"{part / whole:.1%}" if part else "")]
-    return line.number, line.sources, "  " * line.indent + line.label, line.output, *counts, line.module
+    label = "  " * line.indent + line.label
+    parameters = _count(line.parameters), _share(line.parameters, section.parameters)
+    macs = _count(line.macs), _share(line.macs, section.macs)
+    return line.number, line.sources, label, line.output, *parameters, *macs, line.module
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part / whole:.1%}" if part else ""
 
 
 def _stage_data(stage: Stage) -> dict[str, Any]:
-    shared = ("name", "output", "parameters", "macs", "module")
-    members = [
-        {key: getattr(block, key) for key in (*shared, "units")} | {"stages": list(map(_stage_data, block.stages))}
-        for block in stage.blocks
-    ]
-    return {key: getattr(stage, key) for key in ("number", "count", *shared)} | {"blocks": members}
+    members = [_block_data(block) for block in stage.blocks]
+    return {"number": stage.number, "count": stage.count, **_common_data(stage), "blocks": members}
+
+
+def _block_data(block: Block) -> dict[str, Any]:
+    return {**_common_data(block), "units": block.units, "stages": list(map(_stage_data, block.stages))}
+
+
+def _common_data(group: Stage | Block) -> dict[str, Any]:
+    return {key: getattr(group, key) for key in ("name", "output", "parameters", "macs", "module")}
 
 
 def summary(
@@ -197,5 +227,6 @@ def summary(
         return Summary(arch, by, depth)
     if not hasattr(model, "parameters") or isinstance(model, Architecture):
         raise ArcTextError(f"summary takes a torch.nn.Module after the Architecture, not {type(model).__name__}")
-    trainable, frozen = (sum(x.numel() for x in model.parameters() if x.requires_grad is on) for on in (True, False))
+    trainable = sum(x.numel() for x in model.parameters() if x.requires_grad)
+    frozen = sum(x.numel() for x in model.parameters() if not x.requires_grad)
     return Summary(arch, by, depth, trainable, frozen)

@@ -15,42 +15,46 @@ def two_input_cells(path: MainPath, piece: Piece, inside: list[Bypass]) -> list[
     """The cells that make up a piece, or none if it is not made of cells.
 
     Where a cell ends, the only other live tensor is the result of the cell before it. The cells are the longest chain
-    of such places that leads back to the piece's entry. All but the first, which may be a stem, end alike.
+    of such ends that leads back to the piece's entry. All but the first, which may be a stem, end alike.
     """
-    before = dict(_places_with_one_other_tensor(piece, inside))
-    lengths = {piece.start - 1: 0}
-    for place, other in before.items():
-        if other < piece.start or (other in lengths and _follows(path, place, path.nodes[piece.stop - 1].op)):
-            lengths[place] = lengths.get(other, 0) + 1
-    ends = [piece.stop - 1, max(lengths, key=lengths.__getitem__)]
+    previous_end = dict(_possible_ends(piece, inside))
+    last_join = path.nodes[piece.stop - 1].op
+    chain_lengths = {piece.start - 1: 0}
+    for end, previous in previous_end.items():
+        is_first = previous < piece.start
+        if is_first or (previous in chain_lengths and _is_at_join(path, end, last_join)):
+            chain_lengths[end] = chain_lengths.get(previous, 0) + 1
+    ends = [piece.stop - 1, max(chain_lengths, key=chain_lengths.__getitem__)]
     while ends[-1] >= piece.start:
-        ends.append(before[ends[-1]])
+        ends.append(previous_end[ends[-1]])
     cells = [_cell(path, entry + 1, last + 1) for entry, last in pairwise(reversed(ends))]
     # A long skip connection gives a short chain too, but with nearly everything in one link.
     largest = max(count_layers(cell.letters) for cell in cells)
     return cells if 2 * largest < count_layers(piece.letters) else []
 
 
-def _places_with_one_other_tensor(piece: Piece, inside: list[Bypass]) -> Iterator[tuple[int, int]]:
-    """Each place after which one other tensor is live, with the place that made that tensor."""
+def _possible_ends(piece: Piece, inside: list[Bypass]) -> Iterator[tuple[int, int]]:
+    """Each index on the path after which one other tensor is live, with the index that made that tensor."""
     last_read = {bypass.start: bypass.stop for bypass in inside}  # they are sorted, so the last reader wins
     ending: dict[int, list[int]] = defaultdict(list)
     live: set[int] = set()
-    for place in range(piece.start, piece.stop):
-        if place in last_read:
-            live.add(place)
-            ending[last_read[place]].append(place)
-        live.difference_update(ending.pop(place, ()))
+    for index in range(piece.start, piece.stop):
+        if index in last_read:
+            live.add(index)
+            ending[last_read[index]].append(index)
+        live.difference_update(ending.pop(index, ()))
         if len(live) == 1:
-            yield place, min(live) - 1
+            yield index, min(live) - 1
 
 
-def _follows(path: MainPath, place: int, join: Op) -> bool:
-    """Whether the place is at the join that ends a cell, or at the activation after it."""
-    return path.nodes[place - (path.letters[place] == ACTIVATION)].op is join
+def _is_at_join(path: MainPath, index: int, join: Op) -> bool:
+    """Whether the path has this join at the index, or the activation after it."""
+    if path.letters[index] == ACTIVATION:
+        index -= 1
+    return path.nodes[index].op is join
 
 
 def _cell(path: MainPath, start: int, stop: int) -> Piece:
     """Its letters are sorted, since its branches have no order. Neighbours share activations, so those are left out."""
     letters = sorted("".join(path.letters[start:stop]).replace(ACTIVATION, "").replace(POOLING, ""))
-    return Piece(start, stop, "".join(letters), True)
+    return Piece(start, stop, "".join(letters), forks=True)

@@ -9,19 +9,17 @@ from arctext.ops import Node
 from arctext.ops.pooling import as_pool
 from arctext.ops.queries import is_depthwise, reading_input
 
-NORMS = (ops.BATCH_NORM, ops.GROUP_NORM, ops.INSTANCE_NORM, ops.LAYER_NORM, ops.RMS_NORM)
-
 # One letter for what a node does, whatever its sizes. Movement, dropout and arithmetic have none.
 POINTWISE, SPATIAL, DEPTHWISE, LINEAR, RECURRENT, PRODUCT, NORM, ACTIVATION, POOLING, OTHER = "psdlrmnaoe"
 LAYER_LETTERS = frozenset((POINTWISE, SPATIAL, DEPTHWISE, LINEAR, RECURRENT))
-_LETTERS = {
-    ops.LINEAR: LINEAR,
-    ops.EMBEDDING: OTHER,
-    ops.CONV_TRANSPOSE: OTHER,
-    ops.RESIZE: POOLING,
-    **dict.fromkeys((ops.RNN, ops.GRU, ops.LSTM), RECURRENT),
-    **dict.fromkeys((ops.ATTENTION, ops.MATMUL, ops.EINSUM), PRODUCT),
-    **dict.fromkeys(NORMS, NORM),
+_FAMILY_LETTERS = {
+    "linear": LINEAR,
+    "recurrent": RECURRENT,
+    "attention": PRODUCT,
+    "norm": NORM,
+    "activation": ACTIVATION,
+    "embedding": OTHER,
+    "convolution": OTHER,  # a plain one has a letter for its kernel instead
 }
 # The main path is the heaviest one. A layer outweighs any run of other operations.
 _LAYER_WEIGHT = 1000
@@ -32,11 +30,18 @@ _GATE_NODES = 12
 
 
 def _letter(node: Node, live: set[Node]) -> str:
-    if node.op in (ops.MATMUL, ops.EINSUM) and not live.issuperset(node.inputs):
-        return LINEAR
-    if node.op is ops.CONV:
-        return DEPTHWISE if is_depthwise(node) else POINTWISE if max(node.attrs["kernel"]) == 1 else SPATIAL
-    return _LETTERS.get(node.op) or (ACTIVATION if node.op.activation else POOLING if as_pool(node) else "")
+    op = node.op
+    if op is ops.CONV:
+        if is_depthwise(node):
+            return DEPTHWISE
+        return POINTWISE if max(node.attrs["kernel"]) == 1 else SPATIAL
+    if op.family in _FAMILY_LETTERS:
+        return _FAMILY_LETTERS[op.family]
+    if op is ops.MATMUL or op is ops.EINSUM:
+        return PRODUCT if live.issuperset(node.inputs) else LINEAR
+    if op is ops.RESIZE or as_pool(node):
+        return POOLING
+    return ""
 
 
 def count_layers(letters: str) -> int:
@@ -53,32 +58,52 @@ class Flow:
     def __init__(self, nodes: list[Node]) -> None:
         self.live = reading_input(nodes)
         self.users: dict[Node, list[Node]] = {node: [] for node in nodes}
-        self.letter: dict[Node, str] = {}
-        self.depth: dict[Node, int] = {}  # the weight of the heaviest path from an input
-        joined = {(node.attrs["axis"], *node.inputs): node for node in nodes if node.op is ops.CONCAT}
-        self.operands = {node: _nested(node, joined) if node.op is ops.CONCAT else node.inputs for node in nodes}
-        self.nodes = ops.topological(nodes, self.operands.__getitem__) if joined else nodes
-        gates = {x for node in nodes if node.op is ops.MUL for operand in node.inputs for x in _gate(operand, node)}
+        self.letter = dict.fromkeys(nodes, "")
+        self.depth = dict.fromkeys(nodes, 0)  # the weight of the heaviest path from an input
+        self.operands = {node: node.inputs for node in nodes}
+        self.nodes = nodes
+        concatenations = [node for node in nodes if node.op is ops.CONCAT]
+        if concatenations:
+            by_operands = {(node.attrs["axis"], *node.inputs): node for node in concatenations}
+            self.operands.update({node: _nested(node, by_operands) for node in concatenations})
+            self.nodes = ops.topological(nodes, self.operands.__getitem__)
+        gates = _gates(nodes)
         for node in self.nodes:
             operands = self.operands[node]
             if node.op.commutative and len(operands) > 1:
                 self.operands[node] = sorted(operands, key=lambda x: (-self.depth[x], x.op.name))
-            for x in operands:
-                self.users[x].append(node)
+            for operand in operands:
+                self.users[operand].append(node)
             if node in self.live:
-                letter = self.letter[node] = "" if node in gates else _letter(node, self.live)
-                self.depth[node] = max(map(self.depth.__getitem__, operands), default=0) + _WEIGHTS.get(letter, 1)
-            else:
-                self.letter[node], self.depth[node] = "", 0
+                if node not in gates:
+                    self.letter[node] = _letter(node, self.live)
+                deepest = max(map(self.depth.__getitem__, operands), default=0)
+                self.depth[node] = deepest + _WEIGHTS.get(self.letter[node], 1)
 
     def main_operand(self, node: Node) -> Node | None:
+        """The operand at the end of the heaviest path."""
         operands = self.operands[node]
-        return operands[0] if len(operands) == 1 else max(operands, key=self.depth.__getitem__, default=None)
+        if len(operands) == 1:
+            return operands[0]
+        return max(operands, key=self.depth.__getitem__, default=None)
+
+    def live_operands(self, node: Node) -> list[Node]:
+        """Those that depend on an input."""
+        return [operand for operand in self.operands[node] if operand in self.live]
 
     def is_shortcut(self, join: Node, branch: Sequence[Node]) -> bool:
         """Whether the nodes beside the main path only fit a block's input to the sum that ends it."""
         letters = "".join([self.letter[node] for node in branch])
         return join.op is ops.ADD and count_layers(letters.replace(DEPTHWISE, "")) <= 1 and PRODUCT not in letters
+
+
+def _gates(nodes: list[Node]) -> set[Node]:
+    found: set[Node] = set()
+    for node in nodes:
+        if node.op is ops.MUL:
+            for operand in node.inputs:
+                found.update(_gate(operand, node))
+    return found
 
 
 def _gate(node: Node, product: Node) -> list[Node]:
@@ -92,13 +117,16 @@ def _gate(node: Node, product: Node) -> list[Node]:
     return []
 
 
-def _nested(concat: Node, joined: dict[tuple[object, ...], Node]) -> list[Node]:
+def _nested(concat: Node, by_operands: dict[tuple[object, ...], Node]) -> list[Node]:
+    """Its operands, with an earlier concatenation in place of all but the first few or the last few."""
     axis, inputs = concat.attrs["axis"], concat.inputs
     for added in range(1, min(_APPENDED, len(inputs) - 2) + 1):
-        if earlier := joined.get((axis, *inputs[:-added])):
-            return [earlier, *inputs[-added:]]
-        if earlier := joined.get((axis, *inputs[added:])):
-            return [*inputs[:added], earlier]
+        head = by_operands.get((axis, *inputs[:-added]))
+        if head:
+            return [head, *inputs[-added:]]
+        tail = by_operands.get((axis, *inputs[added:]))
+        if tail:
+            return [*inputs[:added], tail]
     return inputs
 
 
@@ -124,50 +152,65 @@ class MainPath:
 
     def __init__(self, flow: Flow, nodes: list[Node]) -> None:
         """`nodes` depend on an input, and each comes after its operands."""
-        self.flow, inside = flow, set(nodes)
-        self.nodes = [max(nodes, key=flow.depth.__getitem__)]
-        while self.nodes[-1] in inside and (before := flow.main_operand(self.nodes[-1])):
-            self.nodes.append(before)
-        self.nodes.reverse()
-        place = {node: index for index, node in enumerate(self.nodes)}
-        beside, end = [node for node in nodes if node not in place], len(self.nodes)
+        self.flow = flow
+        self.nodes = _heaviest_path(flow, nodes)
+        end = len(self.nodes)
+        # A node beside the path has the index at which the path first needs it.
+        index_of = {node: index for index, node in enumerate(self.nodes)}
+        beside = [node for node in nodes if node not in index_of]
         for node in reversed(beside):
-            place[node] = min([place.get(user, end) for user in flow.users[node]], default=end)
-        self.branches: dict[int, list[Node]] = defaultdict(list)  # by the place at which the path first needs them
+            index_of[node] = min([index_of.get(user, end) for user in flow.users[node]], default=end)
+        self.branches: dict[int, list[Node]] = defaultdict(list)  # by that index
         for node in beside:
-            self.branches[place[node]].append(node)
-        self.bypasses = self._bypasses(beside, place)
-        self.letters = [flow.letter[node] for node in self.nodes]
+            self.branches[index_of[node]].append(node)
+        self.bypasses = self._bypasses(beside, index_of)
+        self.letters = [flow.letter[node] for node in self.nodes]  # a join also gets those of its branches
         for index, branch in self.branches.items():
             if index < end and not flow.is_shortcut(self.nodes[index], branch):
-                self.letters[index] = "".join(sorted([flow.letter[node] for node in branch])) + self.letters[index]
+                branch_letters = "".join(sorted([flow.letter[node] for node in branch]))
+                self.letters[index] = branch_letters + self.letters[index]
 
-    def _bypasses(self, beside: list[Node], place: dict[Node, int]) -> list[Bypass]:
+    def _bypasses(self, beside: list[Node], index_of: dict[Node, int]) -> list[Bypass]:
         flow, end = self.flow, len(self.nodes)
         # A mask is made from the inputs without a layer, and may be handed to every block.
         masks = {node for node in beside if flow.depth[node] < _LAYER_WEIGHT}
         found = []
-        for node, index in place.items():
+        for node, index in index_of.items():
             on_path = index < end and self.nodes[index] is node
             if node in masks or (on_path and len(flow.users[node]) == 1):
                 continue
-            readers = {place.get(user, end) for user in flow.users[node] if user not in masks} - {end}
-            start = index + on_path
-            # What many places read, such as an encoder's result, is overlooked for all of them at once.
-            least = max(readers) - start if len(readers) >= _MANY_READERS else 0
-            found += [Bypass(start, stop, max(least, stop - start)) for stop in readers if stop > start]
+            read_at = {index_of.get(user, end) for user in flow.users[node] if user not in masks} - {end}
+            start = index + 1 if on_path else index
+            # What many nodes read, such as an encoder's result, is overlooked for all of them at once.
+            least_reach = max(read_at) - start if len(read_at) >= _MANY_READERS else 0
+            found += [Bypass(start, stop, max(least_reach, stop - start)) for stop in read_at if stop > start]
         return sorted(found)
 
     def cut(self, start: int, stop: int, bypasses: list[Bypass]) -> list[tuple[Piece, list[Bypass]]]:
         """The shortest pieces that none of the bypasses leaves, each with those inside it."""
-        pieces, at = [], 0
+        pieces = []
+        used = 0  # how many of the bypasses lie in the pieces so far
         while start < stop:
-            last, first = start, at
-            while at < len(bypasses) and bypasses[at].start <= last:
-                last, at = max(last, bypasses[at].stop), at + 1
+            last, first_inside = start, used
+            while used < len(bypasses) and bypasses[used].start <= last:
+                last = max(last, bypasses[used].stop)
+                used += 1
             forks = last > start or start in self.branches
             letters = "".join(self.letters[start : last + 1])
-            letters = (letters.replace(POOLING, "") or letters[:1]) if forks else letters
-            pieces.append((Piece(start, last + 1, letters, forks), bypasses[first:at]))
+            if forks:  # a block that downsamples is still like those after it
+                letters = letters.replace(POOLING, "") or letters[:1]
+            pieces.append((Piece(start, last + 1, letters, forks), bypasses[first_inside:used]))
             start = last + 1
         return pieces
+
+
+def _heaviest_path(flow: Flow, nodes: list[Node]) -> list[Node]:
+    """It starts at an input, or at the first node that is not among these."""
+    inside = set(nodes)
+    path = [max(nodes, key=flow.depth.__getitem__)]
+    while path[-1] in inside:
+        operand = flow.main_operand(path[-1])
+        if not operand:
+            break
+        path.append(operand)
+    return path[::-1]

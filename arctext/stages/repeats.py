@@ -2,12 +2,13 @@
 
 import heapq
 from collections import Counter
+from collections.abc import Iterator
 from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from arctext.ops import ADD, CONCAT, Node, Shape
+from arctext.ops import ADD, CONCAT, Node, Op, Shape
 from arctext.stages.cells import two_input_cells
 from arctext.stages.flow import (
     ACTIVATION,
@@ -45,6 +46,24 @@ class Span(NamedTuple):
     nests: bool = False  # it has a repeat inside
 
 
+class _Candidate(NamedTuple):
+    """What is known of the blocks that some letters may stand for."""
+
+    forks: bool
+    nests: bool  # it has a repeat inside
+
+
+class _Found(NamedTuple):
+    """A block, which is filed under its first piece."""
+
+    after: int  # the piece after its last
+    kind: str
+
+
+Run = tuple[int, int]  # a first piece, and the piece after the last
+_Rank = tuple[float, bool, int, str]
+
+
 @lru_cache(maxsize=4096)
 def likeness(first: str, second: str) -> float:
     """The share of their letters that two blocks have in common, in order."""
@@ -54,6 +73,7 @@ def likeness(first: str, second: str) -> float:
 
 
 def _is_periodic(word: str) -> bool:
+    """Whether it is a shorter word several times over."""
     return word in (word + word)[1:-1]
 
 
@@ -98,25 +118,32 @@ def _opened(path: MainPath, start: int, stop: int, bypasses: list[Bypass], close
 
 
 def _with_letters(path: MainPath, pieces: list[Piece]) -> list[Piece]:
-    """Attention and the perceptron after it become one piece, so that no block ends between them."""
+    """The pieces that have letters. Attention and the perceptron after it become one, so no block ends between them."""
     kept: list[Piece] = []
-    attention = None  # its place among the kept, while at most a norm follows it
+    attention = None  # its index among the kept, while at most a norm follows it
     for piece in pieces:
         if not piece.letters:
             continue
         is_residual = piece.forks and path.nodes[piece.stop - 1].op is ADD
+        is_attention = is_residual and PRODUCT in piece.letters
+        is_perceptron = is_residual and not is_attention and count_layers(piece.letters) > 1
         kept.append(piece)
-        if attention is not None and is_residual and PRODUCT not in piece.letters and count_layers(piece.letters) > 1:
-            letters = "".join([x.letters for x in kept[attention:]])
+        if attention is not None and is_perceptron:
+            letters = "".join([part.letters for part in kept[attention:]])
             kept[attention:] = [kept[attention]._replace(stop=piece.stop, letters=letters)]
-        if piece.letters != NORM:
-            attention = len(kept) - 1 if is_residual and PRODUCT in piece.letters else None
+        if is_attention:
+            attention = len(kept) - 1
+        elif piece.letters != NORM:
+            attention = None
     return kept
 
 
 class _Matcher:
-    """Works on the string of all the pieces' letters. A block starts and ends where a piece does, but two blocks may
-    be cut differently: a shortcut makes one piece of what is otherwise several."""
+    """Works on the string of all the pieces' letters.
+
+    A block starts and ends where a piece does, but two blocks may be cut differently: a shortcut makes one piece of
+    what is otherwise several. A run of pieces is given by its `first` piece and the one `after` its last.
+    """
 
     def __init__(self, path: MainPath, pieces: list[Piece]) -> None:
         self.path = path
@@ -124,15 +151,31 @@ class _Matcher:
         self.text = "".join([piece.letters for piece in pieces])
         self.offsets = [0, *accumulate(len(piece.letters) for piece in pieces)]
         self.piece_at = {offset: index for index, offset in enumerate(self.offsets)}
-        self.forks = [0, *accumulate(piece.forks for piece in pieces)]
-        self.taken = bytearray(len(pieces))
-        self.found: dict[int, tuple[int, str]] = {}  # a block's first piece: the piece after its last, and its kind
+        self.forks_before = [0, *accumulate(piece.forks for piece in pieces)]
+        self.taken = [False] * len(pieces)
+        self.found: dict[int, _Found] = {}
+
+    def spans(self, nesting_letters: set[str]) -> list[Span]:
+        """`nesting_letters` are those of the pieces that hold a repeat."""
+        candidates = self.candidates()
+        self.take_repeats(candidates)
+        self.add_neighbours()
+        self.add_lone_blocks()
+        self.add_neighbours()
+        nesting = {word for word, candidate in candidates.items() if candidate.nests}
+        for kind in {block.kind for block in self.found.values()}:
+            if any(letters in kind for letters in nesting_letters):
+                nesting.add(kind)
+        return [
+            Span(self.pieces[first].start, self.pieces[after - 1].stop, kind, self.last(after), kind in nesting)
+            for first, (after, kind) in sorted(self.found.items())
+        ]
 
     def letters(self, first: int, after: int) -> str:
         return self.text[self.offsets[first] : self.offsets[after]]
 
-    def has_fork(self, first: int, after: int) -> bool:
-        return self.forks[after] > self.forks[first]
+    def count_forks(self, first: int, after: int) -> int:
+        return self.forks_before[after] - self.forks_before[first]
 
     def last(self, after: int) -> Node:
         return self.path.nodes[self.pieces[after - 1].stop - 1]
@@ -140,56 +183,81 @@ class _Matcher:
     def shape(self, after: int) -> Shape:
         return self.last(after).shape
 
+    def is_free(self, index: int) -> bool:
+        return 0 <= index < len(self.pieces) and not self.taken[index]
+
+    def take(self, first: int, after: int, kind: str) -> None:
+        self.taken[first:after] = [True] * (after - first)
+        self.found[first] = _Found(after, kind)
+
+    # What comes twice in a row
+
     def doubled(self, first: int) -> list[tuple[int, int]]:
         """Where the runs from this piece end that come again at once, and where their second coming ends."""
         text, offsets, start = self.text, self.offsets, self.offsets[first]
         found: list[tuple[int, int]] = []
         for after in range(first + 1, min(first + LONGEST_BLOCK + 1, len(self.pieces))):
             middle = offsets[after]
-            if text[middle] == text[start] and (again := self.piece_at.get(2 * middle - start)):
-                word = text[start:middle]
-                if text.startswith(word, middle) and not any(
-                    word == self.letters(first, end) * (len(word) // (offsets[end] - start)) for end, _ in found
-                ):
-                    found.append((after, again))
+            if text[middle] != text[start]:
+                continue
+            again = self.piece_at.get(2 * middle - start)
+            word = text[start:middle]
+            if not again or not text.startswith(word, middle):
+                continue
+            shorter_words = [self.letters(first, end) for end, _ in found]
+            if not any(word == shorter * (len(word) // len(shorter)) for shorter in shorter_words):
+                found.append((after, again))
         return found
 
-    def has_repeat(self, first: int = 0, last: int | None = None) -> bool:
+    def has_repeat(self, first: int = 0, stop: int | None = None) -> bool:
         """Whether a block that forks comes twice in a row among these pieces, or one that does not more often."""
-        last = len(self.pieces) if last is None else last
-        for start in range(first, last - 1):
+        if stop is None:
+            stop = len(self.pieces)
+        for start in range(first, stop - 1):
             for after, again in self.doubled(start):
-                layers = count_layers(word := self.letters(start, after))
-                if again <= last and layers >= 2 and self.has_fork(start, after) and self.has_fork(after, again):
+                word = self.letters(start, after)
+                layers = count_layers(word)
+                both_fork = self.count_forks(start, after) and self.count_forks(after, again)
+                if again <= stop and layers >= 2 and both_fork:
                     return True
                 times = _MIXED_RUN if len(set(word) & LAYER_LETTERS) > 1 else 2 * PLAIN_RUN
-                if layers and self.text.startswith(word * times, self.offsets[start], self.offsets[last]):
+                if layers and self.text.startswith(word * times, self.offsets[start], self.offsets[stop]):
                     return True
         return False
 
-    def candidates(self) -> dict[str, tuple[bool, bool]]:
-        """The commonest letters that come twice in a row: whether such a block forks, and whether it has a repeat."""
+    def every_doubled(self) -> Iterator[tuple[int, int, int]]:
+        """`doubled` from each piece, with that piece first. Equal surroundings give equal answers, which are reused."""
         numbers: dict[tuple[str, bool], int] = {}
-        codes = [numbers.setdefault(piece[2:], len(numbers)) for piece in self.pieces]
-        known: dict[tuple[int, ...], list[tuple[int, int]]] = {}  # equal surroundings give equal answers
-        weights: Counter[str] = Counter()
-        traits: dict[str, tuple[bool, bool]] = {}
+        codes = [numbers.setdefault((piece.letters, piece.forks), len(numbers)) for piece in self.pieces]
+        lengths: dict[tuple[int, ...], list[tuple[int, int]]] = {}
         for first in range(len(codes) - 1):
-            if (window := tuple(codes[first : first + 2 * LONGEST_BLOCK])) not in known:
-                known[window] = [(after - first, again - first) for after, again in self.doubled(first)]
-            for length, both in known[window]:
-                after, again = first + length, min(first + both, len(codes))
-                if (word := self.letters(first, after)) not in traits:
-                    traits[word] = False, length > 1 and self.has_repeat(first, after)
-                if self.has_fork(first, again):
-                    traits[word] = True, traits[word][1]
-                # A downsampling and two blocks, twice, are two stages and not a repeat of repeats.
-                is_short = not traits[word][1] and self.forks[after] - self.forks[first] <= 2
-                if is_short and self.is_two_alike(first, after):
-                    continue
-                if is_short or (self.shape(after) == self.shape(again) and not _is_periodic(word)):
-                    weights[word] += len(word)
-        return {word: traits[word] for word, _ in weights.most_common(_CANDIDATES) if count_layers(word)}
+            window = tuple(codes[first : first + 2 * LONGEST_BLOCK])
+            if window not in lengths:
+                lengths[window] = [(after - first, again - first) for after, again in self.doubled(first)]
+            for once, twice in lengths[window]:
+                yield first, first + once, min(first + twice, len(codes))
+
+    def candidates(self) -> dict[str, _Candidate]:
+        """The commonest letters that come twice in a row."""
+        coverage: Counter[str] = Counter()
+        nests: dict[str, bool] = {}
+        forking: set[str] = set()
+        for first, after, again in self.every_doubled():
+            word = self.letters(first, after)
+            if word not in nests:
+                nests[word] = after - first > 1 and self.has_repeat(first, after)
+            if self.count_forks(first, again):
+                forking.add(word)
+            # A downsampling and two blocks, twice, are two stages and not a repeat of repeats.
+            is_short = not nests[word] and self.count_forks(first, after) <= 2
+            if is_short:
+                is_block = not self.is_two_alike(first, after)
+            else:
+                is_block = self.shape(after) == self.shape(again) and not _is_periodic(word)
+            if is_block:
+                coverage[word] += len(word)
+        commonest = [word for word, _ in coverage.most_common(_CANDIDATES) if count_layers(word)]
+        return {word: _Candidate(word in forking, nests[word]) for word in commonest}
 
     def is_two_alike(self, first: int, after: int) -> bool:
         """Whether the pieces are two blocks that differ a little. A mixer and a perceptron are the halves of one."""
@@ -197,68 +265,84 @@ class _Matcher:
         words = [word for word in forking if count_layers(word) > 1 and set(word) & {SPATIAL, DEPTHWISE, PRODUCT}]
         return len(words) == 2 and words[0] != words[1] and likeness(*words) >= _NEARLY_EQUAL
 
-    def occurrences(self, word: str, forks: bool) -> list[tuple[int, int]]:
-        found, offset = [], self.text.find(word)
-        periodic = _is_periodic(word)
-        while offset >= 0:
-            first, after = self.piece_at.get(offset), self.piece_at.get(offset + len(word))
-            fits = first is not None and after is not None and 1 not in self.taken[first:after]
-            # Two layers of a stem are not a residual block of two layers that lacks its shortcut.
-            if first is not None and after and fits and (self.has_fork(first, after) or not (forks and periodic)):
-                found.append((first, after))
-                offset += len(word) - 1
-            offset = self.text.find(word, offset + 1)
-        if count_layers(word) > 1:
-            return found
-        runs: list[list[tuple[int, int]]] = []
-        for first, after in found:
-            if not runs or runs[-1][-1][1] != first:
-                runs.append([])
-            runs[-1].append((first, after))
-        larger = any(count_layers(kind) > 1 for _, kind in self.found.values())
-        shortest = PLAIN_RUN if larger or count_layers(self.text) < _SMALL_NETWORK else 2
-        return [x for run in runs if len(run) >= shortest or self.has_fork(run[0][0], run[-1][1]) for x in run]
+    # Choosing among the candidates
 
-    def weighed_count(self, found: list[tuple[int, int]]) -> float:
-        """One with some but not all of the others' skip connections counts for less: it may straddle two blocks."""
-        forks = [self.forks[after] - self.forks[first] for first, after in found]
-        most = max(forks)
-        return sum(0.5 if 0 < count < most else 1 for count in forks)
+    def take_repeats(self, candidates: dict[str, _Candidate]) -> None:
+        """Takes the best candidate's blocks, then the best among what is left, and so on.
 
-    def take(self, first: int, after: int, kind: str) -> None:
-        self.taken[first:after] = b"\1" * (after - first)
-        self.found[first] = after, kind
-
-    def spans(self, nesting: set[str]) -> list[Span]:
-        """`nesting` has the letters of the pieces that hold a repeat."""
-        traits = self.candidates()
-        # The kind that covers most goes first. Of two ways to cut the same repeat, the one wins that starts with a
-        # layer, and then the later one: a norm or an activation belongs to what precedes it. A depthwise
-        # convolution belongs to the layer that then mixes its channels.
-        queue: list[tuple[float, bool, int, str]] = [(-len(self.text) - 1, False, 0, word) for word in sorted(traits)]
+        Taking blocks can only worsen another candidate's rank. So each starts with a rank that is too good, and goes
+        back into the queue if its true one is not the best.
+        """
+        too_good = -len(self.text) - 1
+        queue: list[_Rank] = [(too_good, False, 0, word) for word in sorted(candidates)]
         while queue:
             word = heapq.heappop(queue)[-1]
-            if len(found := self.occurrences(word, traits[word][0])) < 2:
+            runs = self.occurrences(word, candidates[word].forks)
+            if len(runs) < 2:
                 continue
-            piece = self.pieces[found[-1][0]]
-            trails = not piece.forks and piece.letters in (NORM, ACTIVATION, POOLING)
-            unmixed = word.rstrip(NORM + ACTIVATION).endswith(DEPTHWISE)
-            covered = self.weighed_count(found) * len(word)
-            rank = (-covered / (1 + unmixed / 2), trails, -found[-1][0], word)
+            rank = self.rank(word, runs)
             if queue and rank > queue[0]:
                 heapq.heappush(queue, rank)
                 continue
-            for first, after in found:
+            for first, after in runs:
                 self.take(first, after, word)
-        self.add_neighbours()
-        self.add_lone_blocks()
-        self.add_neighbours()
-        kinds = {kind for _, kind in self.found.values()}
-        nesting = {x for x in kinds if traits.get(x, (False, False))[1] or any(word in x for word in nesting)}
-        return [
-            Span(self.pieces[first].start, self.pieces[after - 1].stop, kind, self.last(after), kind in nesting)
-            for first, (after, kind) in sorted(self.found.items())
-        ]
+
+    def rank(self, word: str, runs: list[Run]) -> _Rank:
+        """The lowest is best, which is the kind that covers most.
+
+        Of two ways to cut the same repeat, the one wins that starts with a layer, and then the later one: a norm or an
+        activation belongs to what precedes it. A depthwise convolution belongs to the layer that mixes its channels.
+        """
+        # A run with some but not all of the others' skip connections counts for less: it may straddle two blocks.
+        forks = [self.count_forks(first, after) for first, after in runs]
+        most = max(forks)
+        covered = len(word) * sum(0.5 if 0 < count < most else 1 for count in forks)
+        if word.rstrip(NORM + ACTIVATION).endswith(DEPTHWISE):
+            covered /= 1.5
+        latest = runs[-1][0]
+        piece = self.pieces[latest]
+        starts_without_layer = not piece.forks and piece.letters in (NORM, ACTIVATION, POOLING)
+        return -covered, starts_without_layer, -latest, word
+
+    def occurrences(self, word: str, forks: bool) -> list[Run]:
+        """The free runs that have these letters, without overlaps."""
+        # Two layers of a stem are not a residual block of two layers that lacks its shortcut.
+        needs_fork = forks and _is_periodic(word)
+        runs = []
+        offset = self.text.find(word)
+        while offset >= 0:
+            first, after = self.piece_at.get(offset), self.piece_at.get(offset + len(word))
+            offset += 1
+            if first is not None and after is not None:
+                is_free = not any(self.taken[first:after])
+                if is_free and (not needs_fork or self.count_forks(first, after)):
+                    runs.append((first, after))
+                    offset = self.offsets[after]
+            offset = self.text.find(word, offset)
+        if count_layers(word) > 1:
+            return runs
+        return self.in_long_rows(runs)
+
+    def in_long_rows(self, runs: list[Run]) -> list[Run]:
+        """A single layer is a block only among enough of its like in a row, or where the row forks."""
+        rows: list[list[Run]] = []
+        previous_end = None
+        for first, after in runs:
+            if first != previous_end:
+                rows.append([])
+            rows[-1].append((first, after))
+            previous_end = after
+        has_larger_blocks = any(count_layers(block.kind) > 1 for block in self.found.values())
+        is_small = count_layers(self.text) < _SMALL_NETWORK
+        shortest = PLAIN_RUN if has_larger_blocks or is_small else 2
+        kept = []
+        for row in rows:
+            (first, _), (_, after) = row[0], row[-1]
+            if len(row) >= shortest or self.count_forks(first, after):
+                kept += row
+        return kept
+
+    # Blocks that do not repeat exactly
 
     def add_neighbours(self) -> None:
         """A stage's first block often has a layer more or less than the others, and sometimes its last."""
@@ -277,38 +361,42 @@ class _Matcher:
                     self.take(*best, kind)
                     pending.append(best[0])
 
-    def may_join(self, run: tuple[int, int], block: tuple[int, int]) -> bool:
+    def may_join(self, neighbour: Run, block: Run) -> bool:
         """A neighbour ends its forks as the block does. Without any, it has the block's layers, unlike a stem."""
-        joins = [
-            {self.path.nodes[x.stop - 1].op for x in self.pieces[first:after] if x.forks} & {ADD, CONCAT}
-            for first, after in (run, block)
-        ]
-        if all(joins):
-            return bool(joins[0] & joins[1])
-        ours, theirs = ([x for x in self.letters(*pieces) if count_layers(x)] for pieces in (run, block))
-        return len(set(ours)) > 1 and set(ours) == set(theirs) and (ours[0], ours[-1]) == (theirs[0], theirs[-1])
+        our_joins, their_joins = self.joins(*neighbour), self.joins(*block)
+        if our_joins and their_joins:
+            return bool(our_joins & their_joins)
+        ours, theirs = self.layers(*neighbour), self.layers(*block)
+        return len(set(ours)) > 1 and set(ours) == set(theirs) and ours[0] == theirs[0] and ours[-1] == theirs[-1]
+
+    def joins(self, first: int, after: int) -> set[Op]:
+        endings = {self.path.nodes[piece.stop - 1].op for piece in self.pieces[first:after] if piece.forks}
+        return endings & {ADD, CONCAT}
+
+    def layers(self, first: int, after: int) -> list[str]:
+        return [letter for letter in self.letters(first, after) if letter in LAYER_LETTERS]
 
     def free_from(self, index: int, step: int) -> list[int]:
         free: list[int] = []
-        while 0 <= index < len(self.pieces) and not self.taken[index] and len(free) < LONGEST_BLOCK:
+        while self.is_free(index) and len(free) < LONGEST_BLOCK:
             free.append(index)
             index += step
         return free
 
     def add_lone_blocks(self) -> None:
         """A large piece is a block even if it never comes twice in a row. In a small network it stays open."""
-        kinds = list(dict.fromkeys(kind for _, kind in self.found.values() if count_layers(kind) > 1))
+        kinds = list(dict.fromkeys(block.kind for block in self.found.values() if count_layers(block.kind) > 1))
         if not kinds and count_layers(self.text) < 4 * _OPENED_LAYERS:
             return
         for index, piece in enumerate(self.pieces):
-            if self.taken[index] or not piece.forks or (layers := count_layers(piece.letters)) < 2:
+            if self.taken[index] or not piece.forks or count_layers(piece.letters) < 2:
                 continue
             after = index + 1
-            while self.free_from(after, 1)[:1] and self.pieces[after].letters == ACTIVATION:
+            while self.is_free(after) and self.pieces[after].letters == ACTIVATION:
                 after += 1
             word = self.letters(index, after)
             kind = max(kinds, key=lambda kind: likeness(word, kind), default=word)
             if kinds and likeness(word, kind) >= _ALIKE:
                 self.take(index, after, kind)
-            elif layers >= _OPENED_LAYERS:
+            elif count_layers(word) >= _OPENED_LAYERS:
                 self.take(index, after, word)

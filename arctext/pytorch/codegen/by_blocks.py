@@ -18,7 +18,8 @@ from arctext.pytorch.codegen.initialisation import dependent_values
 from arctext.pytorch.codegen.program import FlatWriter, file_source, module_source
 from arctext.pytorch.codegen.site import formula_source
 from arctext.pytorch.codegen.wrapping import laid_out
-from arctext.stages.blocks import Block, Stage, blocks, every_stage
+from arctext.stages.blocks import blocks
+from arctext.stages.tree import Block, Stage, every_stage
 
 Value = TypeVar("Value")
 _FAMILIES_TRIED = 8

@@ -19,7 +19,7 @@ from arctext.pytorch.codegen.program import LIKE
 from arctext.pytorch.codegen.signature import Column, Signature
 from arctext.pytorch.codegen.templates import SIZE, WIDTH
 from arctext.pytorch.codegen.wrapping import laid_out
-from arctext.stages.blocks import Stage
+from arctext.stages.tree import Stage
 from arctext.text.labels import shape_text
 
 Lines = Sequence[str]

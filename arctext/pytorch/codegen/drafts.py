@@ -11,8 +11,8 @@ from arctext.ops import Node
 from arctext.pytorch.codegen.layer_names import Roles
 from arctext.pytorch.codegen.precision import Precision
 from arctext.pytorch.codegen.templates import OWN, Code, Template, template
-from arctext.stages.blocks import Block, Stage
 from arctext.stages.flow import Flow
+from arctext.stages.tree import Block, Stage
 
 _NAME = re.compile(r'(?<=self\.)\w+|(?<=\(")\w+')  # of an attribute or a buffer
 _REUSED = 16  # among more variables, the search for a free one does not start from the first
@@ -58,7 +58,9 @@ class Context:
 
     def relayed(self, stage: Stage) -> dict[Block, Node]:
         """In a stage that relays, what the loop keeps for each block: the input of the block before."""
-        return {block: before.entry for before, block in pairwise(stage.blocks)} if stage.relays(self.flow) else {}
+        return (
+            {block: before.entry for before, block in pairwise(stage.blocks)} if stage.has_two_inputs(self.flow) else {}
+        )
 
 
 class Draft:

@@ -7,7 +7,6 @@ from arctext.ops import Node
 from arctext.ops.layers import state_sizes
 from arctext.pytorch.codegen.site import WRITERS, Site, literal
 
-_MOVING = (ops.RESHAPE, ops.PERMUTE, ops.EXPAND, ops.SLICE)
 _SCALING = (ops.MUL, ops.DIV)
 _MOST_STEPS = 8  # from a tensor to the layer that uses it
 
@@ -48,10 +47,10 @@ def _role(node: Node) -> tuple[Node, str, bool]:
                 return user, slot, is_packed
         for user in users if len(reached) < _MOST_STEPS else ():
             is_normalised = user.op in _SCALING and user.shape == tensor.shape and len(tensor.shape) > 1
-            if user.op in _MOVING or is_normalised:
+            if user.op.view or is_normalised:
                 reached.append((user, is_packed or user.op is ops.SLICE))
     user = min(node.users, key=lambda user: user.unit)
-    while user.op in _MOVING:
+    while user.op.view:
         user = min(user.users, key=lambda user: user.unit)
     return user, "", False
 

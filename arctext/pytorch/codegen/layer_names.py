@@ -3,12 +3,20 @@
 from arctext import ops
 from arctext.ops import Node
 from arctext.ops.queries import is_depthwise
-from arctext.stages.flow import NORMS, Flow
-from arctext.stages.steps import MOVEMENT
+from arctext.stages.flow import Flow
 
 _SHORTCUT_NODES = 4
-_STEMS = {ops.LINEAR: "fc", ops.CONV_TRANSPOSE: "upconv", ops.DROPOUT: "drop", **dict.fromkeys(NORMS, "norm")}
+_STEMS = {ops.LINEAR: "fc", ops.CONV_TRANSPOSE: "upconv", ops.DROPOUT: "drop", ops.MAX_POOL_INDEX: "pool"}
+_FAMILY_STEMS = {"norm": "norm", "activation": "act", "pooling": "pool"}
+_CONSTANT_STEMS = {ops.FLOAT: "constant", ops.INT: "index", ops.BOOL: "mask"}
 _PARAMETER_STEMS = {ops.MUL: "gamma", ops.CONCAT: "token", ops.INDEX: "lookup"}
+
+
+def _operation_stem(node: Node) -> str:
+    op = node.op
+    if is_depthwise(node):
+        return "dwconv"
+    return _STEMS.get(op) or _FAMILY_STEMS.get(op.family) or op.name.lower()
 
 
 class Roles:
@@ -36,17 +44,17 @@ class Roles:
         if op is ops.PARAMETER or op is ops.STATISTIC:
             return self._learned_stem(node)
         if op is ops.CONSTANT:
-            return {ops.FLOAT: "constant", ops.INT: "index", ops.BOOL: "mask"}[node.dtype]
+            return _CONSTANT_STEMS[node.dtype]
         if op in (ops.CONV, ops.LINEAR) and not self.is_block and self._next(node).op is ops.OUTPUT:
             return "head"
-        name = op.name.lower()
-        stem = "dwconv" if is_depthwise(node) else "act" if op.activation else "pool" if "pool" in name else name
-        return "shortcut_" * (node in self.shortcut) + _STEMS.get(op, stem)
+        if node in self.shortcut:
+            return f"shortcut_{_operation_stem(node)}"
+        return _operation_stem(node)
 
     def _next(self, node: Node) -> Node:
         """Its first reader that does more than move it."""
         node = self.flow.users[node][0]
-        while node.op in MOVEMENT:
+        while node.op.view:
             node = self.flow.users[node][0]
         return node
 
