@@ -1,5 +1,6 @@
 """How one tensor holds another's values: with its rows and its channels in another order."""
 
+from itertools import cycle
 from typing import NamedTuple
 
 import torch
@@ -66,8 +67,9 @@ def find_arrangement(
     ours, theirs = _row_marks(first), _row_marks(second)
     if ours.shape != theirs.shape or not torch.allclose(ours, theirs, 1e-3, 1e-3 * float(ours.abs().mean())):
         rows = _nearest(ours, theirs) if moves_rows else None
-        if rows is None or rows.max() < 0:
+        if rows is None or int((rows >= 0).sum()) < min(len(ours), len(theirs)):  # neither has all the other's rows
             return None
+        rows = _spread_over_copies(rows, ours)
         first, second = first[rows[rows >= 0]], second[rows >= 0]
 
     channels = None
@@ -82,6 +84,16 @@ def find_arrangement(
 def _row_marks(values: Tensor) -> Tensor:
     """Numbers for each row that do not depend on the order of its channels."""
     return torch.cat([values.sum(2), values.abs().sum(2), values.amax(2), values.amin(2)], 1)
+
+
+def _spread_over_copies(places: Tensor, ours: Tensor) -> Tensor:
+    """Rows that repeat, as a class token does in each sample, pair with their copies in turn."""
+    kinds = ours.unique(dim=0, return_inverse=True)[1].tolist()
+    copies: dict[int, list[int]] = {}
+    for place, kind in enumerate(kinds):
+        copies.setdefault(kind, []).append(place)
+    turns = {kind: cycle(found) for kind, found in copies.items()}
+    return torch.tensor([next(turns[kinds[place]]) if place >= 0 else -1 for place in places.tolist()])
 
 
 def _nearest(ours: Tensor, theirs: Tensor) -> Tensor | None:

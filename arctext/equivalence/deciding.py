@@ -1,7 +1,7 @@
 """Decides whether two networks, each at one size, compute the same function."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,11 +10,11 @@ from torch import Tensor
 from arctext.collector import collector_paused
 from arctext.diffing.outputs import namesakes, output_name, output_paths
 from arctext.equivalence.ends import OutputPairs, ending_in, output_choices, results, without_heads
-from arctext.equivalence.preparation import NORMS_APART, ONE_EPS, ONE_WAY_TO_HOLD, UNTIED
+from arctext.equivalence.preparation import ALL_LINEAR, NORMS_APART, ONE_EPS, ONE_WAY_TO_HOLD, UNTIED
 from arctext.equivalence.regions import Setting
 from arctext.equivalence.samples import Domain, input_domain
 from arctext.equivalence.search import Rotations, Search, Verdict
-from arctext.equivalence.sides import Side
+from arctext.equivalence.sides import Side, is_layer, signature
 from arctext.errors import ArcTextError
 from arctext.graph.rewrite import RuleSet
 from arctext.learned.captured import Captured
@@ -71,7 +71,7 @@ def decide(first: Captured, second: Captured, question: Question) -> Decision:
         if attempts[0].outputs is not None:
             nearest = attempts[0]
     assert nearest
-    decisions = [compared(*sides, question, nearest.has_other_eps) for sides in spellings_of_norms(*nearest[:2])]
+    decisions = [compared(*sides, question, nearest.has_other_eps) for sides in spellings(*nearest[:2])]
     closest = min(decisions, key=lambda found: len(found.verdict.differences) if found.verdict else 0)
     return closest._replace(outputs=nearest.outputs, has_other_eps=nearest.has_other_eps)
 
@@ -138,7 +138,7 @@ def _equal(attempt: _Attempt, question: Question, named: set[int]) -> Decision |
     if len(loose) > 1:
         orders.append([[place, *[x for x in loose if x != place and place in loose]] for place in range(count)])
 
-    for ours, theirs in spellings_of_norms(first, second):
+    for ours, theirs in spellings(first, second):
         for outputs in orders:
             verdict = _search(ours, theirs, outputs, question, has_other_eps).run(goes_on=False)
             if not verdict.differences and len(set(verdict.outputs)) == count:
@@ -147,15 +147,21 @@ def _equal(attempt: _Attempt, question: Question, named: set[int]) -> Decision |
     return None
 
 
-def spellings_of_norms(first: Captured, second: Captured) -> Iterator[tuple[Captured, Captured]]:
-    """Where one network spells a norm out in a way that no rule knows, the other's norms give up their weights."""
+def spellings(first: Captured, second: Captured) -> Iterator[tuple[Captured, Captured]]:
+    """The two networks, with their layers of one kind where that takes another spelling.
+
+    Where one spells a norm out in a way that no rule knows, the other's norms give up their weights.
+    """
+    if _layers(first, ALL_LINEAR) != _layers(second, ALL_LINEAR):
+        first, second = _with(first, ALL_LINEAR), _with(second, ALL_LINEAR)
     yield first, second
-    ours, theirs = (
-        Counter(x.op for x in side.architecture.nodes if x.op in NORMS_APART.rules and x.slots())
-        for side in (first, second)
-    )
-    if ours != theirs:
+    if _layers(first, NORMS_APART) != _layers(second, NORMS_APART):
         yield _with(first, NORMS_APART), _with(second, NORMS_APART)
+
+
+def _layers(captured: Captured, rules: RuleSet) -> Counter[Hashable]:
+    """Those that the rules are for."""
+    return Counter(signature(node) for node in captured.architecture.nodes if node.op in rules.rules and is_layer(node))
 
 
 def _search(

@@ -7,7 +7,7 @@ from arctext.graph.rewrite import Builder, Replacements, RuleSet
 from arctext.graph.weight_expressions import Affine, Reshaped, Strided, Weight
 from arctext.ops import Node
 from arctext.ops.queries import reading_input
-from arctext.rules.strided import unmoved, view_through
+from arctext.rules.strided import permute, unmoved, view_through
 
 _LEARNED = (ops.PARAMETER, ops.STATISTIC)
 _SEPARABLE_NORMS = (ops.LAYER_NORM, ops.RMS_NORM, ops.GROUP_NORM)
@@ -86,6 +86,21 @@ def weights_beside_norm(build: Builder, node: Node) -> Node | None:
     return result
 
 
+def pointwise_as_linear(build: Builder, node: Node) -> Node | None:
+    """Conv(x), with a kernel of 1 -> Linear(x) with the channels last. Which one `simplify` gives depends on layout."""
+    attrs, x = node.attrs, node.inputs[0]
+    is_pointwise = set(attrs["kernel"]) == set(attrs["stride"]) == {1} and not any(attrs["padding"])
+    if not (is_pointwise and attrs["groups"] == 1 and node.owns_weights):
+        return None
+    weights = dict(build.weights.get(node, {}))
+    if weights:
+        weights["weight"] = Reshaped(weights["weight"], node.slots()["weight"][:2])
+    last = len(x.shape) - 1
+    rows = permute(build, x, [0, *range(2, last + 1), 1])
+    result = build.learning(weights, ops.LINEAR, rows, features=attrs["channels"], bias_used=attrs["bias_used"])
+    return permute(build, result, [0, last, *range(1, last)])
+
+
 def one_eps(build: Builder, node: Node) -> Node | None:
     """Norm(x, eps) -> Norm(x)"""
     return build.replace(node, eps=node.op.defaults["eps"])
@@ -94,4 +109,5 @@ def one_eps(build: Builder, node: Node) -> Node | None:
 ONE_EPS = RuleSet.from_table([(one_eps, [op for op in ops.OPS.values() if "eps" in op.fields])])
 UNTIED = RuleSet.from_table([(untie, [op for op in ops.OPS.values() if op.slots])])
 ONE_WAY_TO_HOLD = RuleSet(stages=[[absorb_numbers], [settle_tables]])
+ALL_LINEAR = RuleSet.from_table([(pointwise_as_linear, [ops.CONV])])
 NORMS_APART = RuleSet.from_table([(weights_beside_norm, _SEPARABLE_NORMS)])

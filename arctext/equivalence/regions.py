@@ -173,6 +173,10 @@ class Region:
         is_long = not self.setting.is_thorough
         return _TOLERANCE + 2 * _FLOAT32_STEP * min(max(lengths, default=0), 2**13 if is_long else 2**9)
 
+    @cached_property
+    def _has_softmax(self) -> bool:
+        return any(node.op in (ops.SOFTMAX, ops.ATTENTION) for node in self.glue)
+
     def _trials(self) -> Iterator[Trial]:
         floats, integers = self._numbers()
         domains = [self.setting.domains.get(node, ANY) for node in self.starts]
@@ -182,10 +186,7 @@ class Region:
             yield ORDINARY
             yield from (trial._replace(seed=seed) for seed, trial in enumerate(mask_trials(integers, has_masks), 1))
             return
-        has_softmax = any(node.op in (ops.SOFTMAX, ops.ATTENTION) for node in self.glue)
-        if has_softmax:
-            floats = {number for number in floats if number > HIDING}
-        for trial in trials(floats, integers, has_masks, _LARGEST_UNDER_SOFTMAX if has_softmax else math.inf):
+        for trial in trials(floats, integers, has_masks, _LARGEST_UNDER_SOFTMAX if self._has_softmax else math.inf):
             is_small = trial.magnitude < 0.5 or trial.style in ("zeros", "mixed")
             if not (is_small and self.setting.ignores_eps):
                 yield trial
@@ -197,11 +198,17 @@ class Region:
         """
         floats, integers = set[float](), set[int]()
         ordinary = next(iter(self.ordinary_values(1)), {})
+        active = {x for x in self.starts if x.dtype == ops.FLOAT and not self.setting.domains.get(x, ANY).pair}
+        active.update(node for node, link in self.borrowed.items() if link.first in active)
         for node in self.glue:
+            if not active.isdisjoint(node.inputs) and node.dtype == ops.FLOAT:
+                active.add(node)
             held: list[Any] = [node.attrs.get(name) for name in _NUMBERS]
             if node.op is ops.CONSTANT:
                 held += fixed_values.summary(node.attrs["values"])[1:3]
             numbers = [x for x in held if type(x) in (int, float) and abs(x) < FLOAT32_MAX]
+            if self._has_softmax and node not in active and active.isdisjoint(node.inputs):
+                numbers = [x for x in numbers if abs(x) < -HIDING]  # the others only hide keys
             if (node.inputs[0] if node.inputs and node.op is not ops.WHERE else node).dtype == ops.FLOAT:
                 floats.update(numbers)
                 gain = _gain(ordinary.get(node.inputs[0])) if node.inputs and node.op is not ops.MUL else 1.0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from arctext import ops
 from arctext.architecture import Architecture
 from arctext.diffing.diff import Substance
-from arctext.equivalence.deciding import Decision, Question, compared, spellings_of_norms
+from arctext.equivalence.deciding import Decision, Question, compared, spellings
 from arctext.equivalence.ends import End, pair_inputs
 from arctext.equivalence.preparation import ONE_WAY_TO_HOLD
 from arctext.equivalence.regions import Disagreement
@@ -36,7 +36,7 @@ def settle(first: Architecture, second: Architecture, ignored: Collection[str]) 
         return Substance(first, second)
     question = Question(pair_inputs(ours, theirs), minds_blind_queries=True)
     sides = [Captured(rewritten(arch, ONE_WAY_TO_HOLD), {}) for arch in (first, second)]
-    decisions = [compared(*spelling, question) for spelling in spellings_of_norms(*sides)]
+    decisions = [compared(*spelling, question) for spelling in spellings(*sides)]
     return substance_of(min(decisions, key=lambda found: len(found.verdict.differences) if found.verdict else 0))
 
 
@@ -65,11 +65,15 @@ def _remark(found: Disagreement) -> str:
 def respelt(first: Architecture, second: Architecture, verdict: Verdict) -> Architecture:
     if not verdict.settled:
         return second
-    links = {node: link for node, link in verdict.links.by_second.items() if _same_size(node, link.first)}
-    # The nodes of the first graph for which the second has something else, and the layers that are its own.
-    replaced = {link.first: node for node, link in links.items() if link.is_assumed}
-    layers = {x.first: x.second for x in verdict.matches if x.first and x.second in verdict.links.by_second}
-    replaced |= {x.first: x.second for x in verdict.matches if x.first in layers and x.first and x.failures}
+    known = verdict.links.by_second
+    links = {node: link for node, link in known.items() if _same_size(node, link.first) and not link.is_assumed}
+    layers = {x.first: x.second for x in verdict.matches if x.first and x.second in known}
+    # The nodes of the first graph for which the second has something else.
+    shared = {link.first for link in links.values()}
+    replaced = {link.first: node for node, link in known.items() if link.is_assumed and node.inputs}
+    replaced = {first: node for first, node in replaced.items() if first not in shared}
+    readers = [found.readers for found in verdict.differences if found.disagreement]
+    replaced |= {first: node for first, node in readers if node in links and links[node].first is first}
 
     def sources(part: _Part) -> list[_Part]:
         node = part.node

@@ -20,7 +20,7 @@ FILE = """
 import torch
 from torch import nn
 
-input_size = (5, 4)
+example_input = torch.zeros(1, 5, 4)
 
 
 class Right(nn.Module):

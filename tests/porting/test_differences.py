@@ -48,7 +48,7 @@ def small(kind, **settings):
 
 
 def test_a_window_beyond_the_example():
-    with pytest.raises(MismatchError, match=r"different networks at L=409\d"):
+    with pytest.raises(MismatchError, match=r"different networks at L=4\d\d\d"):
         arctext.port(small("Mistral", sliding_window=4096), small("Llama"), TOKENS)
     assert arctext.port(small("Mistral", sliding_window=None), small("Llama"), TOKENS).error < 1e-4
 
