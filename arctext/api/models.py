@@ -164,7 +164,8 @@ def port(
         example, input_size, kwargs: As for `describe`. If one model is named, its input can serve for both.
         training: Takes in the auxiliary heads.
         ignore: "classes" leaves a head of another width as it is. "eps" ports between norms with other epsilons, and
-            reports the error. "inference" goes between folded and unfolded BatchNorm. Give one, or a list.
+            reports the error. "inference" goes between folded and unfolded BatchNorm. "size" tries no other size
+            than the example's. Give one, or a list.
         partial: Between networks that differ, carries what pairs. The result says what is left, and how they differ.
     """
     from arctext.loading.porting import own_checkpoint

@@ -36,8 +36,9 @@ _LISTED_KEYS = 12
 @click.option(
     "--ignore",
     multiple=True,
-    metavar="classes,eps,inference",
-    help="Leave a head of another width as it is; accept other epsilons; go between folded and unfolded BatchNorm.",
+    metavar="classes,eps,inference,size",
+    help="Leave a head of another width as it is; accept other epsilons; go between folded and unfolded BatchNorm; "
+    "try no other size than the input's.",
 )
 @model_options
 @side_options

@@ -9,12 +9,14 @@ from torch import Tensor
 
 from arctext.collector import collector_paused
 from arctext.diffing.outputs import namesakes, output_name, output_paths
+from arctext.equivalence.candidates import Rotations
 from arctext.equivalence.ends import OutputPairs, ending_in, output_choices, results, without_heads
 from arctext.equivalence.preparation import ALL_LINEAR, NORMS_APART, ONE_EPS, ONE_WAY_TO_HOLD, UNTIED
 from arctext.equivalence.regions import Setting
 from arctext.equivalence.samples import Domain, input_domain
-from arctext.equivalence.search import Rotations, Search, Verdict
+from arctext.equivalence.search import Search
 from arctext.equivalence.sides import Side, is_layer, signature
+from arctext.equivalence.verdict import Difference, Verdict
 from arctext.errors import ArcTextError
 from arctext.graph.rewrite import RuleSet
 from arctext.learned.captured import Captured
@@ -42,8 +44,17 @@ class Decision(NamedTuple):
     has_other_eps: bool = False
 
     @property
+    def differences(self) -> list[Difference]:
+        return self.verdict.differences if self.verdict else []
+
+    @property
     def is_equal(self) -> bool:
-        return self.verdict is None or not self.verdict.differences
+        return not self.differences
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether all that keeps the two apart is regions that could not be run."""
+        return not self.is_equal and all(x.disagreement and x.disagreement.is_unknown for x in self.differences)
 
 
 class _Attempt(NamedTuple):
@@ -65,23 +76,25 @@ def decide(first: Captured, second: Captured, question: Question) -> Decision:
     named = set(namesakes(first.architecture, second.architecture))
     nearest = None
     for attempts in _rounds(first, second, choices, question.ignore):
-        found = [x for attempt in attempts if (x := _equal(attempt, question, named))]
-        if found:
-            return _only(found, first, second)
+        equal = list(filter(None, [_equal(attempt, question, named) for attempt in attempts]))
+        if equal:
+            return _only(equal, first, second)
         if attempts[0].outputs is not None:
             nearest = attempts[0]
     assert nearest
-    decisions = [compared(*sides, question, nearest.has_other_eps) for sides in spellings(*nearest[:2])]
-    closest = min(decisions, key=lambda found: len(found.verdict.differences) if found.verdict else 0)
-    return closest._replace(outputs=nearest.outputs, has_other_eps=nearest.has_other_eps)
+    found = closest(nearest.first, nearest.second, question, nearest.has_other_eps)
+    return found._replace(outputs=nearest.outputs, has_other_eps=nearest.has_other_eps)
 
 
-def compared(first: Captured, second: Captured, question: Question, ignores_eps: bool = False) -> Decision:
+def closest(first: Captured, second: Captured, question: Question, ignores_eps: bool = False) -> Decision:
     """All the differences between two simplified networks, whose outputs pair in order."""
     count = min(len(results(side.architecture)) for side in (first, second))
     outputs = [[place] if place < count else [] for place in range(len(results(second.architecture)))]
-    verdict = _search(first, second, outputs, question, ignores_eps).run(goes_on=True)
-    return Decision(first, second, tuple(zip(range(count), range(count))), verdict)
+    decisions = [
+        Decision(ours, theirs, None, _search(ours, theirs, outputs, question, ignores_eps).run(goes_on=True))
+        for ours, theirs in _spellings(first, second)
+    ]
+    return min(decisions, key=lambda found: len(found.differences))
 
 
 def _have_one_text(first: Captured, second: Captured, question: Question) -> bool:
@@ -138,7 +151,7 @@ def _equal(attempt: _Attempt, question: Question, named: set[int]) -> Decision |
     if len(loose) > 1:
         orders.append([[place, *[x for x in loose if x != place and place in loose]] for place in range(count)])
 
-    for ours, theirs in spellings(first, second):
+    for ours, theirs in _spellings(first, second):
         for outputs in orders:
             verdict = _search(ours, theirs, outputs, question, has_other_eps).run(goes_on=False)
             if not verdict.differences and len(set(verdict.outputs)) == count:
@@ -147,7 +160,7 @@ def _equal(attempt: _Attempt, question: Question, named: set[int]) -> Decision |
     return None
 
 
-def spellings(first: Captured, second: Captured) -> Iterator[tuple[Captured, Captured]]:
+def _spellings(first: Captured, second: Captured) -> Iterator[tuple[Captured, Captured]]:
     """The two networks, with their layers of one kind where that takes another spelling.
 
     Where one spells a norm out in a way that no rule knows, the other's norms give up their weights.
@@ -186,8 +199,9 @@ def _only(found: list[Decision], first: Captured, second: Captured) -> Decision:
     """Two branches of one network may have the other's structure, and other weights."""
     if len(found) == 1:
         return found[0]
-    side = int(all(a == b for (a, _), (b, _) in zip(found[0].outputs or (), found[1].outputs or ())))
+    choices = [decision.outputs or () for decision in found[:2]]
+    side = int([ours for ours, _ in choices[0]] == [ours for ours, _ in choices[1]])
     paths = output_paths((first, second)[side].architecture)
-    listed = " and ".join(", ".join(output_name(paths[pair[side]]) for pair in x.outputs or ()) for x in found[:2])
-    ours, theirs = ("source", "target")[side], ("target", "source")[side]
+    listed = " and ".join(", ".join(output_name(paths[pair[side]]) for pair in pairs) for pairs in choices)
+    ours, theirs = ("target", "source") if side else ("source", "target")
     raise ArcTextError(f"the {ours}'s outputs {listed} both have the {theirs}'s structure; make it return only one")

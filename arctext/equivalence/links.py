@@ -35,6 +35,11 @@ class Links:
         """Marks a layer as paired, although its result is not its counterpart's."""
         self.add(Node(first.op, first.attrs, [], first.shape, first.dtype), Link(first, is_assumed=True))
 
+    def assume_equal(self, first: Node, second: Node) -> None:
+        """Links two tensors that differ, so that what follows can still be compared."""
+        if (first.shape, first.dtype) == (second.shape, second.dtype):
+            self.add(second, Link(first, is_assumed=True))
+
     def take_back(self, length: int) -> None:
         while len(self.by_second) > length:
             self.targets[self.by_second.popitem()[1].first] -= 1

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from arctext import ops
 from arctext.architecture import Architecture
 from arctext.diffing.diff import Substance
-from arctext.equivalence.deciding import Decision, Question, compared, spellings
+from arctext.equivalence.deciding import Decision, Question, closest
 from arctext.equivalence.ends import End, pair_inputs
 from arctext.equivalence.preparation import ONE_WAY_TO_HOLD
-from arctext.equivalence.regions import Disagreement
-from arctext.equivalence.search import Verdict
+from arctext.equivalence.trying import Disagreement
+from arctext.equivalence.verdict import Verdict
 from arctext.graph.node import Origin
 from arctext.graph.sorting import find_cycle, topological
 from arctext.learned.captured import Captured
@@ -36,8 +36,7 @@ def settle(first: Architecture, second: Architecture, ignored: Collection[str]) 
         return Substance(first, second)
     question = Question(pair_inputs(ours, theirs), minds_blind_queries=True)
     sides = [Captured(rewritten(arch, ONE_WAY_TO_HOLD), {}) for arch in (first, second)]
-    decisions = [compared(*spelling, question) for spelling in spellings(*sides)]
-    return substance_of(min(decisions, key=lambda found: len(found.verdict.differences) if found.verdict else 0))
+    return substance_of(closest(*sides, question))
 
 
 def substance_of(decision: Decision) -> Substance:
@@ -59,7 +58,9 @@ def _lineage(node: Node | None) -> Iterator[Node]:
 
 
 def _remark(found: Disagreement) -> str:
-    return f": the two differ {found.when}" if not math.isnan(found.error) else f": {found.when}"
+    if found.is_unknown:
+        return f": {found.when}"
+    return f": the two differ {found.when}"
 
 
 def respelt(first: Architecture, second: Architecture, verdict: Verdict) -> Architecture:

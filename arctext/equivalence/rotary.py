@@ -16,7 +16,6 @@ from arctext.equivalence.sides import is_source
 from arctext.ops import Node, topological
 
 _MOST_NODES = 64
-_NORMS = (ops.LAYER_NORM, ops.RMS_NORM)
 
 
 class Path(NamedTuple):
@@ -41,7 +40,7 @@ def path_to_attention(layer: Node) -> Path | None:
                 )
                 may_mix = any(len(x.inputs) > 1 for x in nodes if x in seen) and len(nodes) < 4 * _MOST_NODES
                 return Path(nodes, place, -2 if is_product and place else -1) if place < 2 and may_mix else None
-            if user not in seen and (user.op in _NORMS or not is_source(user)):
+            if user not in seen and (user.op.family == "norm" or not is_source(user)):
                 seen.add(user)
                 queue.append(user)
     return None
@@ -86,7 +85,7 @@ def _result(layer: Node, path: Path, value: torch.Tensor, fixed: dict[Node, torc
             fixed[node] = counting.to(DTYPES[node.dtype]).expand(concrete(node.shape, 1) or (1,))
             continue
         operands = [varying[x] if x in varying else fixed[x] for x in node.inputs]
-        (varying if depends else fixed)[node] = operands[0] if node.op in _NORMS else execute(node, operands, 1)
+        (varying if depends else fixed)[node] = operands[0] if node.op.family == "norm" else execute(node, operands, 1)
     return varying[path.nodes[-1]]
 
 

@@ -40,7 +40,11 @@ class Trial(NamedTuple):
     seed: int = 0
 
     @property
-    def may_overflow(self) -> bool:
+    def is_small(self) -> bool:
+        return self.magnitude < 0.5 or self.style in ("zeros", "mixed")
+
+    @property
+    def is_large(self) -> bool:
         return self.magnitude > 10 or self.style == "mixed"
 
 
@@ -48,9 +52,9 @@ ORDINARY = Trial("on ordinary values")
 
 
 def trials(floats: Iterable[float], integers: Iterable[int], has_masks: bool, largest: float) -> Iterator[Trial]:
-    """The ordinary trials first. `floats` and `integers` are the numbers that a region holds."""
+    """Those beyond the ordinary one. `floats` and `integers` are the numbers that a region holds."""
     paddings = cycle(PADDINGS)
-    for seed, trial in enumerate(_trials(floats, integers, has_masks, largest)):
+    for seed, trial in enumerate(_trials(floats, integers, has_masks, largest), 1):
         padding = trial.padding if trial.style == "normal" and trial.magnitude == 1 else next(paddings)
         yield trial._replace(seed=seed, padding=padding)
 
@@ -66,7 +70,6 @@ def mask_trials(integers: Iterable[int], has_masks: bool) -> Iterator[Trial]:
 
 
 def _trials(floats: Iterable[float], integers: Iterable[int], has_masks: bool, largest: float) -> Iterator[Trial]:
-    yield ORDINARY
     yield Trial("on values between 0 and 1", "unit")
     yield from mask_trials(integers, has_masks)
     for magnitude in _MAGNITUDES:

@@ -10,6 +10,7 @@ from functools import cache
 
 from arctext import ops
 from arctext.architecture import Architecture
+from arctext.equivalence.execution import HIDING
 from arctext.graph.fields import FLOAT32_MAX
 from arctext.graph.rewrite import Weights
 from arctext.graph.weight_expressions import held_tensors
@@ -18,7 +19,6 @@ from arctext.ops import Node, fixed_values
 _ROLE_NODES = 24  # how far the uses of a layer are followed
 # Fused attention uses its operands as attention by hand does.
 _ATTENTION_ROLES = (["MatMul 0", "Softmax"], ["MatMul 1", "Softmax", "MatMul 0"], ["MatMul 1"], ["Softmax"])
-_TOO_LOW = -1e8
 
 
 def is_source(node: Node) -> bool:
@@ -43,6 +43,7 @@ def signature(node: Node) -> Hashable:
 class Side:
     def __init__(self, arch: Architecture, weights: Weights) -> None:
         self.arch, self.weights, self.nodes = arch, weights, arch.nodes
+        self.results = arch.structure.output.inputs
         self.position = {node: index for index, node in enumerate(self.nodes)}
         self.by_signature: dict[Hashable, list[Node]] = defaultdict(list)
         self.upstream: dict[Node, frozenset[Node]] = {}  # the nearest sources behind each node's operands
@@ -126,8 +127,6 @@ class Side:
 def _holds_hiding_number(node: Node) -> bool:
     if node.op is ops.CONSTANT:
         _, low, high, _ = fixed_values.summary(node.attrs["values"])
-        return low <= _TOO_LOW or high >= FLOAT32_MAX
-    return any(
-        type(value) is float and abs(value) >= -_TOO_LOW
-        for value in (node.attrs.get("scalar"), node.attrs.get("value"))
-    )
+        return low <= HIDING or high >= FLOAT32_MAX
+    numbers = [node.attrs.get(name) or 0 for name in ("scalar", "value")]
+    return any(type(number) is float and abs(number) >= -HIDING for number in numbers)

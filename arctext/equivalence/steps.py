@@ -8,9 +8,10 @@ from arctext.equivalence.arrangements import IN_ORDER, Arrangement, Order
 from arctext.equivalence.execution import attention_scale
 from arctext.equivalence.links import Link
 from arctext.equivalence.proofs import STRICT, Freedom, Proof, Prover
-from arctext.equivalence.regions import UNLIKE
+from arctext.equivalence.trying import UNLIKE
 from arctext.graph.shapes import has_batch
 from arctext.ops import Node, Shape, make
+from arctext.ops.channels import channel_axis, keeps_channels, mixes_channels, works_on_rows
 
 # These only say which weights a layer has. One that is missing stands for one that changes nothing.
 _SLOT_FLAGS = {"bias_used", "scale", "shift"}
@@ -37,44 +38,18 @@ class Match(NamedTuple):
         return sorted(name for name in names if self.first.attrs[name] != self.second.attrs[name])
 
 
-def mixes_channels(layer: Node) -> bool:
-    """Whether its weights have an axis for the operand's channels, and another for the result's."""
-    return layer.op is ops.LINEAR or (layer.op is ops.CONV and layer.attrs["groups"] == 1)
-
-
-def _keeps_channels(layer: Node) -> bool:
-    """Whether it treats each channel alike but for its weights, so that the result's lie as the operand's do."""
-    if layer.op is ops.CONV:
-        return layer.attrs["groups"] == layer.shape[1] == layer.inputs[0].shape[1]
-    if "trailing" in layer.attrs:
-        return bool(layer.attrs["trailing"] == 1)
-    return layer.op in (ops.BATCH_NORM, ops.INSTANCE_NORM) or (layer.op is ops.PRELU and layer.attrs["slopes"] != "One")
-
-
-def _works_on_rows(layer: Node) -> bool:
-    """Whether each position's result depends on that position alone."""
-    if "trailing" in layer.attrs:
-        return bool(layer.attrs["trailing"] == 1)
-    return layer.op in (ops.LINEAR, ops.EMBEDDING) or (layer.op is ops.BATCH_NORM and layer.attrs["statistics"])
-
-
-def _channel_axis(layer: Node) -> int:
-    """In the result, and in the operand unless that holds tokens."""
-    return len(layer.shape) - 1 if layer.op in (ops.LINEAR, ops.EMBEDDING) or "trailing" in layer.attrs else 1
-
-
 def match_layers(prover: Prover, first: Node, second: Node, channels: Order | None) -> Match:
     """`channels` is a guess at the order of the result's channels, which only what follows can confirm."""
-    axes = _channel_axis(first), _channel_axis(second)
+    axes = channel_axis(first), channel_axis(second)
     freedom = Freedom(
         axes,
-        moves_rows=_works_on_rows(first) and _works_on_rows(second),
-        moves_channels=all(mixes_channels(x) or _keeps_channels(x) for x in (first, second)),
+        moves_rows=works_on_rows(first) and works_on_rows(second),
+        moves_channels=all(mixes_channels(x) or keeps_channels(x) for x in (first, second)),
     )
     proofs = [prover.prove(first.inputs[0], second.inputs[0], freedom)]
     proofs += [prover.prove(ours, theirs) for ours, theirs in zip(first.inputs[1:], second.inputs[1:])]
     read = IN_ORDER if proofs[0].disagreement else proofs[0].arrangement
-    if _keeps_channels(second):
+    if keeps_channels(second):
         channels = read.channels
     match = Match(first, second, tuple(proofs), channels)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from arctext.errors import ArcTextError, first_of
+from arctext.errors import ArcTextError, UnsupportedError, first_of
 from arctext.loading.given_inputs import with_arguments, with_inputs
 from arctext.loading.hub_weights import stored_tensors
 from arctext.loading.network import inputs_of, is_hub_model, is_model, is_text, open_network
@@ -73,11 +73,11 @@ def _open_leader(sides: tuple[Side, Side], options: tuple[Options, Options]) -> 
         return first, _open(sides[first], options[first])
     except ArcTextError as error:
         is_misnamed = any(x.name for x in options[first].inputs) and "forward takes" in str(error)
-        if not (isinstance(error, InputNeededError) or is_misnamed) or rank(second) == 4:
+        if not (isinstance(error, InputNeededError | UnsupportedError) or is_misnamed) or rank(second) == 4:
             raise
         try:
             return second, _open(sides[second], options[second])
-        except InputNeededError:
+        except (InputNeededError, UnsupportedError):
             raise error from None
 
 

@@ -88,12 +88,8 @@ def calls_from_source(
 
     The source goes without its `optional` keywords, unless the target has them too, or cannot do without.
     """
-    takes = {x.name for x in forward_parameters(models[1])}
-    fewer = Arguments(
-        given.args, {name: x for name, x in given.kwargs.items() if name in takes or name not in optional}
-    )
     failures = []
-    for source in [fewer, given] if len(fewer.kwargs) < len(given.kwargs) else [given]:
+    for source in _ways_to_call(models[1], given, optional):
         # Each tensor becomes an object of its own, by which it is found again among the target's arguments.
         source = source.replace_tensors(lambda tensor, path: with_named_axes(tensor, named_axes(tensor)))
         paths = {id(tensor): path for path, tensor in by_path(source).items()}
@@ -108,6 +104,23 @@ def calls_from_source(
             except ArcTextError as error:
                 failures.append(error)
     raise failures[0]
+
+
+def _ways_to_call(target: nn.Module, given: Arguments, optional: Collection[str]) -> list[Arguments]:
+    """The last resort is one sample without a batch axis, for a target that loops over its batch."""
+    takes = {x.name for x in forward_parameters(target)}
+    kept = {name: value for name, value in given.kwargs.items() if name in takes or name not in optional}
+    ways = [Arguments(given.args, kept), given] if len(kept) < len(given.kwargs) else [given]
+    return [*ways, one_sample(ways[0])]
+
+
+def one_sample(arguments: Arguments) -> Arguments:
+    """The first sample, for a text without a batch axis."""
+
+    def first(tensor: Tensor, shape: tuple[int, ...], path: Path) -> Tensor:
+        return tensor[tuple(map(slice, shape))]
+
+    return arguments.at_batch(1, first).without_batch()
 
 
 def _placements(models: tuple[nn.Module, nn.Module], given: Arguments) -> Iterator[Arguments]:

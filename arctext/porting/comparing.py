@@ -11,7 +11,7 @@ from arctext import ops
 from arctext.diffing.diff import Diff
 from arctext.diffing.wording import Place, place_of
 from arctext.editing.specialise import sizes_text
-from arctext.equivalence.search import Difference
+from arctext.equivalence.verdict import Difference
 from arctext.learned.evaluation import evaluate
 from arctext.ops import Node
 from arctext.porting.blame import Suspects, line_of_table, unlike_the_other

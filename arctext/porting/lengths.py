@@ -35,22 +35,26 @@ class UnknownAtSizeError(ArcTextError):
 
 
 def with_named_lengths(calls: Calls) -> Calls:
-    """Names the length of tokens and masks, since a model that takes them is meant for other lengths too."""
+    """Names the length of tokens, masks and sequences, since a model that takes them is meant for other lengths too."""
+    tensors = calls.source.tensors()
     if calls.source.named_sizes():
         return calls
-    lengths = [x.shape[1] for x in calls.source.tensors() if _is_tokens(x)]
-    names = dict(zip(dict.fromkeys(lengths), _NAMES))
+    sequences = [x for x in tensors if _is_tokens(x)] or [x for x in tensors if x.dim() == 3 and not batch_axis(x)]
+    names = dict(zip(dict.fromkeys(x.shape[1] for x in sequences), _NAMES))
 
     def named(tensor: Tensor, path: Path) -> Tensor:
-        if tensor.dim() < 2 or batch_axis(tensor) != 0 or tensor.shape[1] not in names:
-            return tensor
-        return with_named_axes(tensor, {1: names[tensor.shape[1]]}) if tensor.dim() < 4 else tensor
+        is_sequence = tensor.dim() in (2, 3) and not batch_axis(tensor) and tensor.shape[1] in names
+        return with_named_axes(tensor, {1: names[tensor.shape[1]]}) if is_sequence else tensor
 
     return calls.with_source(calls.source.replace_tensors(named))
 
 
+def has_tokens(arguments: Arguments) -> bool:
+    return any(map(_is_tokens, arguments.tensors()))
+
+
 def _is_tokens(tensor: Tensor) -> bool:
-    return tensor.dim() == 2 and not tensor.is_floating_point() and batch_axis(tensor) == 0
+    return tensor.dim() == 2 and not tensor.is_floating_point() and not batch_axis(tensor)
 
 
 def sequence_names(arguments: Arguments) -> set[str]:
@@ -85,6 +89,12 @@ class Describer:
             self._attempts += 1
             with suppress(ArcTextError):
                 self.named.append(self._capture(sizes, keep_names=True))
+
+    def takes_any(self, name: str, sizes: Sizes) -> bool:
+        """Whether it takes a neighbouring length too. One that is made for one length may take its multiples by chance."""
+        with suppress(UnknownAtSizeError):
+            return any(self.at(sizes | {name: size}) for size in (sizes[name] + 1, sizes[name] - 1) if size > 1)
+        return False
 
     def at(self, sizes: Sizes) -> Captured | None:
         """None if the model does not take these sizes."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
 from torch import nn
@@ -10,18 +10,20 @@ from torch import nn
 from arctext.diffing.diff import Diff, changes_between
 from arctext.diffing.telling_sizes import SHORT
 from arctext.editing.specialise import sizes_text
+from arctext.equivalence.candidates import Rotations
 from arctext.equivalence.deciding import Decision, Question, decide
 from arctext.equivalence.respelling import substance_of
-from arctext.equivalence.search import Rotations
 from arctext.errors import ArcTextError
 from arctext.learned.captured import Captured
 from arctext.learned.slots import learned_tensors
+from arctext.ops import ATTENTION, SOFTMAX
 from arctext.porting.buffers import Buffer, as_parameters, to_carry
 from arctext.porting.calls import Calls, by_path
 from arctext.porting.lengths import (
     Describer,
     Sizes,
     UnknownAtSizeError,
+    has_tokens,
     sequence_names,
     sizes_to_try,
     with_named_lengths,
@@ -70,15 +72,15 @@ class Pairing:
     def mismatch(self, ignore: frozenset[str]) -> MismatchError | None:
         if self.parting is None:
             return None
-        verdict = self.parting.decision.verdict
-        found = [x.disagreement for x in verdict.differences] if verdict else []
+        decision = self.parting.decision
+        hidden = [x.disagreement.when for x in decision.differences if x.disagreement and x.disagreement.is_hidden]
         cause = "the two models are different networks"
-        if found and all(x and math.isnan(x.error) for x in found):
+        if decision.is_unknown:
             cause = "it cannot be shown that the two models are one network"
         if self.parting is not self.base:
             cause += f" at {sizes_text(self.parting.sizes)}, although they agree at {sizes_text(self.base.sizes)}"
-        elif found and all(x and x.is_hidden for x in found):
-            cause += f": they differ {found[0] and found[0].when}"
+        elif len(hidden) == len(decision.differences):
+            cause += f": they differ {hidden[0]}"
         return MismatchError(self.parting.diff(ignore), cause)
 
 
@@ -89,21 +91,21 @@ class Pairer:
         self, models: tuple[nn.Module, nn.Module], calls: Calls, training: bool, ignore: frozenset[str], undo: ExitStack
     ) -> None:
         self.models, self.training, self.ignore, self.undo = models, training, ignore, undo
-        self.given = with_named_lengths(calls)
+        self.given = calls if "size" in ignore else with_named_lengths(calls)
+        self.is_named_by_user = bool(calls.source.named_sizes())
         self.rotations: Rotations = {}
 
     def pair(self, between_buffers: bool, starts_as_given: bool) -> Pairing:
+        """With `between_buffers`, the source's buffers may fill the target's."""
         base = self._at_first_size([self.given.source.named_sizes()] if starts_as_given else self._first_sizes())
-        buffers = [] if base.decision.is_equal else to_carry(self.models, _unpaired_sizes(base), between_buffers)
-        if buffers:
-            with ExitStack() as attempt:
-                attempt.enter_context(as_parameters(buffers))
-                better = self._with_buffers(base)
-                if better:
-                    self.undo.push(attempt.pop_all())
-                base, buffers = (better, buffers) if better else (base, [])
+        buffers: list[Buffer] = []
+        if not base.decision.is_equal:
+            base, buffers = self._with_buffers(base, to_carry(self.models, _unpaired_sizes(base), between_buffers))
         pairing = Pairing(self.given.at_sizes(base.sizes), base, transfers(base.decision), buffers)
-        pairing.parting = self._at_other_sizes(pairing) if base.decision.is_equal else base
+        if not base.decision.is_equal:
+            pairing.parting = base
+        elif "size" not in self.ignore:
+            pairing.parting = self._at_other_sizes(pairing)
         return pairing
 
     def _describers(self) -> tuple[Describer, Describer]:
@@ -124,6 +126,8 @@ class Pairer:
     def _first_sizes(self) -> Iterator[Sizes]:
         """A short sequence is quick to run. Any other size is the example's, or the one that its text states."""
         given, sequences = self.given.source.named_sizes(), sorted(sequence_names(self.given.source))
+        if not (self.is_named_by_user or has_tokens(self.given.source)):
+            sequences = []
         short = {name: SHORT - 2 * place for place, name in enumerate(sequences[:4])}
         if short and all(size > 1 for size in (given | short).values()):
             yield given | short
@@ -133,14 +137,15 @@ class Pairer:
                 yield from (given | x.architecture.sizes for x in describer.named)
         yield given
 
-    def _with_buffers(self, before: AtSize) -> AtSize | None:
-        """The comparison again, if carrying some buffers mends any of its differences."""
-        try:
-            first, second = (x.plainly(before.sizes) for x in self._describers())
-        except ArcTextError:
-            return None
-        after = self._compared(before.sizes, first, second, is_first=True)
-        return after if _count_differences(after) < _count_differences(before) else None
+    def _with_buffers(self, before: AtSize, buffers: list[Buffer]) -> tuple[AtSize, list[Buffer]]:
+        """The comparison again with these buffers, if carrying them mends any of its differences."""
+        with ExitStack() as attempt, suppress(ArcTextError):
+            attempt.enter_context(as_parameters(buffers))
+            after = self._at_first_size([before.sizes]) if buffers else before
+            if len(after.decision.differences) < len(before.decision.differences):
+                self.undo.push(attempt.pop_all())
+                return after, buffers
+        return before, []
 
     def _compared(self, sizes: Sizes, first: Captured, second: Captured, is_first: bool) -> AtSize:
         ours, theirs = ([x.attrs["at"] for x in side.architecture.structure.inputs] for side in (first, second))
@@ -158,9 +163,13 @@ class Pairer:
     def _at_other_sizes(self, pairing: Pairing) -> AtSize | None:
         """The first size at which the two part. Each name moves alone."""
         base, describers = pairing.base, self._describers()
+        if not (self.is_named_by_user or has_tokens(self.given.source) or _attends(base.captured[0])):
+            return None
         for describer in describers:
             describer.learn(base.sizes)
         for name, given in self.given.source.named_sizes().items():
+            if not (self.is_named_by_user or all(x.takes_any(name, base.sizes) for x in describers)):
+                continue
             pairing.tried[name] = [base.sizes[name]]
             refused = math.inf
             for size, is_needed in sizes_to_try(describers, name, base.sizes, given):
@@ -175,7 +184,7 @@ class Pairer:
                 elif size <= _DEGENERATE:
                     pairing.deferred.append((found, self.given.at_sizes(found.sizes)))
                     pairing.tried[name].append(size)
-                elif is_needed or not _is_unknown(found):
+                elif is_needed or not found.decision.is_unknown:
                     return found
         return None
 
@@ -196,13 +205,8 @@ class Pairer:
         return None if unknown else self._compared(sizes, captured[0], captured[1], is_first=False)
 
 
-def _count_differences(found: AtSize) -> int:
-    return len(found.decision.verdict.differences) if found.decision.verdict else 0
-
-
-def _is_unknown(found: AtSize) -> bool:
-    differences = found.decision.verdict.differences if found.decision.verdict else []
-    return all(x.disagreement and math.isnan(x.disagreement.error) for x in differences)
+def _attends(captured: Captured) -> bool:
+    return any(node.op in (ATTENTION, SOFTMAX) for node in captured.architecture.nodes)
 
 
 def _unpaired_sizes(found: AtSize) -> tuple[set[int], set[int]]:

@@ -26,7 +26,7 @@ from arctext.pytorch.capture.describe import BORROWING
 from arctext.pytorch.state.model_state import ModelState
 from arctext.pytorch.trials import TOLERANCE
 
-_IGNORABLE = ("classes", "eps", "inference", "spelling", "dropout")  # the last two always are
+_IGNORABLE = ("classes", "eps", "inference", "size", "spelling", "dropout")  # the last two always are
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from arctext.equivalence.deciding import Decision
-from arctext.equivalence.search import Match
-from arctext.equivalence.steps import mixes_channels
+from arctext.equivalence.steps import Match
 from arctext.graph.rewrite import Weights
 from arctext.graph.weight_expressions import Reshaped, Taken, Weight, held_tensors
 from arctext.learned.slots import slots
 from arctext.ops import Node
+from arctext.ops.channels import mixes_channels
 
 
 class Transfer(NamedTuple):
