@@ -91,7 +91,7 @@ class Describer:
                 self.named.append(self._capture(sizes, keep_names=True))
 
     def takes_any(self, name: str, sizes: Sizes) -> bool:
-        """Whether it takes a neighbouring length too. One that is made for one length may take its multiples by chance."""
+        """Whether it takes a neighbouring length. One that is made for one length may take its multiples by chance."""
         with suppress(UnknownAtSizeError):
             return any(self.at(sizes | {name: size}) for size in (sizes[name] + 1, sizes[name] - 1) if size > 1)
         return False
