@@ -11,18 +11,19 @@ from arctext.architecture import Architecture, check_architecture
 from arctext.collector import collector_paused
 from arctext.errors import ArcTextError
 from arctext.ops import Node
-from arctext.pytorch.codegen.classes import ClassWriter, Family
+from arctext.pytorch.codegen.classes import ClassWriter
 from arctext.pytorch.codegen.constructors import Instance, constructor
 from arctext.pytorch.codegen.drafts import Context, Draft
+from arctext.pytorch.codegen.families import Family, families_of
 from arctext.pytorch.codegen.initialisation import dependent_values
 from arctext.pytorch.codegen.program import FlatWriter, file_source, module_source
 from arctext.pytorch.codegen.site import formula_source
 from arctext.pytorch.codegen.wrapping import laid_out
 from arctext.stages.blocks import blocks
+from arctext.stages.names import numbered_name
 from arctext.stages.tree import Block, Stage, every_stage
 
 Value = TypeVar("Value")
-_FAMILIES_TRIED = 8
 
 
 def code(arch: Architecture, *, blocks: bool = False) -> str:
@@ -45,7 +46,8 @@ class BlockProgram:
     @collector_paused()
     def __init__(self, arch: Architecture) -> None:
         self.tree = blocks(arch)
-        self.context = Context(self.tree.flow, ["batch", *map(formula_source, arch.sizes)] * bool(arch.sizes))
+        sizes = ["batch", *map(formula_source, arch.sizes)] if arch.sizes else []
+        self.context = Context(self.tree.flow, sizes)
         self.classes: list[str] = []
         self.class_names: Counter[str] = Counter()
         self.attributes: dict[Node | Stage, str] = {}  # each part's name in the module that holds it
@@ -58,10 +60,15 @@ class BlockProgram:
         self.source = self._file(arch)
 
     def renamed(self, weights: Mapping[str, Value]) -> dict[str, Value]:
+        """The flat code's weights, under this code's keys."""
         paths = self._learned_paths()
-        if unknown := [key for key in weights if key.partition(".")[0] not in paths]:
-            raise ArcTextError(f"the weights do not fit the architecture: {unknown[0]!r:.60} belongs to no unit")
-        return {paths[name] + dot + slot: x for key, x in weights.items() for name, dot, slot in [key.partition(".")]}
+        renamed = {}
+        for key, value in weights.items():
+            name, dot, slot = key.partition(".")
+            if name not in paths:
+                raise ArcTextError(f"the weights do not fit the architecture: {key!r:.60} belongs to no unit")
+            renamed[paths[name] + dot + slot] = value
+        return renamed
 
     def _learned_paths(self) -> dict[str, str]:
         """The path of each layer and tensor, by its name in the flat code."""
@@ -69,89 +76,100 @@ class BlockProgram:
 
     def _last_setup(self) -> list[str]:
         """The statements for tensors that start from another's values, wherever those now are."""
-        paths = {name: re.sub(r"\.(\d+)", r"[\1]", path) for name, path in self._learned_paths().items()}
-        lines = dependent_values(self.tree.nodes)
-        return [laid_out(re.sub(r"(?<=self\.)\w+", lambda name: paths.get(name[0], name[0]), x)) for x in lines]
+        paths = self._learned_paths()
+
+        def attribute(name: re.Match[str]) -> str:
+            path = paths.get(name[0], name[0])
+            return re.sub(r"\.(\d+)", r"[\1]", path)  # blocks.0 is blocks[0]
+
+        return [laid_out(re.sub(r"(?<=self\.)\w+", attribute, line)) for line in dependent_values(self.tree.nodes)]
 
     def _paths(self, parts: list[Node | Stage], prefix: str) -> Iterator[tuple[Node, str]]:
         for part in parts:
             if isinstance(part, Stage):
+                path = prefix + self.attributes[part]
                 for index, block in enumerate(part.blocks):
-                    place = f"{index}." * (part.count > 1)
-                    yield from self._paths(block.parts, f"{prefix}{self.attributes[part]}.{place}")
+                    yield from self._paths(block.parts, f"{path}.{index}." if part.count > 1 else f"{path}.")
             elif part in self.attributes:
                 yield part, prefix + self.attributes[part]
 
     def _write_stages(self, stages: list[Stage]) -> None:
+        """Writes the classes of their blocks, and each stage's constructor."""
         block_of: dict[Draft, Block] = {}
-        groups: dict[tuple[str, ...], dict[tuple, list[Draft]]] = {}  # by name and parameters, then by form
-        for block in (block for stage in stages for block in stage.blocks):
-            names = {block.entry: "x"} | _extra_names(self.context.extras(block))
-            draft = Draft(self.context, block.parts, names, [block.exit])
-            draft.add(f"return {draft.names[block.exit]}")
-            block_of[draft] = block
-            by_form = groups.setdefault((block.name.rstrip("0123456789"), *names.values()), {})
-            by_form.setdefault(tuple([statement.form for statement in draft.statements]), []).append(draft)
+        groups: dict[tuple[str, ...], list[Draft]] = {}  # by their name without its number, and their parameters
+        for stage in stages:
+            for block in stage.blocks:
+                names = {block.entry: "x"} | _extra_names(self.context.extras(block))
+                draft = Draft(self.context, block.parts, names, [block.exit])
+                draft.add(f"return {draft.names[block.exit]}")
+                block_of[draft] = block
+                groups.setdefault((block.name.rstrip("0123456789"), *names.values()), []).append(draft)
         instances: dict[Block, Instance] = {}
         shapes = {draft: block.entry.shape for draft, block in block_of.items()}
-        for (stem, *parameters), by_form in groups.items():
-            families: list[Family] = []
-            for drafts in sorted(by_form.values(), key=len, reverse=True):
-                if not any(family.admit(drafts) for family in families[:_FAMILIES_TRIED]):
-                    families.append(Family.of(drafts))
-            for family in families:
+        for (stem, *parameters), drafts in groups.items():
+            for family in families_of(drafts):
                 self.class_names[stem] += 1
-                name = stem + str(self.class_names[stem]) * (self.class_names[stem] > 1)
-                writer = self._noted(ClassWriter(family, shapes))
+                name = numbered_name(stem, self.class_names[stem])
+                writer = ClassWriter(family, shapes)
+                self._note_attributes(writer)
                 self.classes.append(writer.source(name, parameters + self.context.sizes))
                 for index, draft in enumerate(writer.drafts):
                     instances[block_of[draft]] = Instance(name, writer.signature.arguments, index)
         for stage in stages:
             self.context.constructors[stage] = constructor([instances[block] for block in stage.blocks])
 
-    def _noted(self, writer: ClassWriter) -> ClassWriter:
+    def _note_attributes(self, writer: ClassWriter) -> None:
         for row, attribute in zip(writer.rows, writer.attributes):
-            self.attributes.update({x.part: attribute for x in row if x and x.part and attribute})
-        return writer
+            if attribute:
+                self.attributes.update({statement.part: attribute for statement in row if statement and statement.part})
 
     def _file(self, arch: Architecture) -> str:
+        """The classes so far, and `Network`. That takes its arguments and gives its result as the flat code does."""
         output = arch.structure.output
-        ends = FlatWriter(arch.structure.inputs, arch.fixed_arguments)
-        names, before = dict(ends.names), list(ends.statements)
-        for number, node in enumerate([x for x in names if not names[x].isidentifier() and x.users], 1):
+        flat = FlatWriter(arch.structure.inputs, arch.fixed_arguments)
+        names, before = dict(flat.names), list(flat.statements)
+        inside_containers = [node for node, name in names.items() if not name.isidentifier() and node.users]
+        for number, node in enumerate(inside_containers, 1):
             before.append(f"input{number} = {names[node]}")
             names[node] = f"input{number}"
         draft = Draft(self.context, self.tree.parts, names, output.inputs)
         results = self.context.precision.operands(output, [draft.names[x] for x in output.inputs])
-        result = ends.returned(output, results)
-        if is_plain := output.attrs == ops.OUTPUT.defaults:
-            draft.add(result)
-        writer = self._noted(ClassWriter(Family.of([draft]), {}))
-        network = writer.source(
-            "Network",
-            ends.parameters,
-            list(map(laid_out, before)),
-            [laid_out(result)] * (not is_plain),
-            self._last_setup(),
-        )
-        source = file_source(arch, [*map(laid_out, ends.records), *self.classes, network])
-        tables = "".join(_table_line(name, runs) for runs, name in self.context.tables.items())
-        return source + f"\n\n{tables}" * bool(tables)
+        returning = flat.returned(output, results)
+        after = []
+        if output.attrs == ops.OUTPUT.defaults:  # one tensor, so it may share a line with the statement before it
+            draft.add(returning)
+        else:
+            after.append(laid_out(returning))
+        writer = ClassWriter(Family.of([draft]), {})
+        self._note_attributes(writer)
+        network = writer.source("Network", flat.parameters, list(map(laid_out, before)), after, self._last_setup())
+        source = file_source(arch, [*map(laid_out, flat.records), *self.classes, network])
+        if self.context.tables:
+            source += "\n\n" + "".join(_table_line(name, runs) for runs, name in self.context.tables.items())
+        return source
 
 
 def _table_line(name: str, runs: str) -> str:
     """A table is data, and comes last on one line, however long."""
     line = f"{name} = {json.dumps(runs)}"
-    return line + "  # noqa: E501, RUF100" * (len(line) > 120) + "\n"
+    if len(line) > 120:
+        line += "  # noqa: E501, RUF100"
+    return line + "\n"
 
 
 def _extra_names(extras: list[Node]) -> dict[Node, str]:
-    """A block's further inputs: a mask, a shared weight, or another tensor."""
+    """Names for a block's further inputs."""
     times: Counter[str] = Counter()
     names = {}
     for node in extras:
-        is_mask = node.dtype == ops.BOOL or any(x.op is ops.ATTENTION and node in x.inputs[3:] for x in node.users)
-        stem = "mask" if is_mask else "shared" if node.op in (ops.PARAMETER, ops.STATISTIC) else "context"
+        stem = _extra_stem(node)
         times[stem] += 1
-        names[node] = stem + str(times[stem]) * (times[stem] > 1)
+        names[node] = numbered_name(stem, times[stem])
     return names
+
+
+def _extra_stem(node: Node) -> str:
+    masks_attention = any(user.op is ops.ATTENTION and node in user.inputs[3:] for user in node.users)
+    if node.dtype == ops.BOOL or masks_attention:
+        return "mask"
+    return "shared" if node.op in (ops.PARAMETER, ops.STATISTIC) else "context"

@@ -1,203 +1,260 @@
-"""Writes one class for the blocks whose statements are nearly the same.
-
-The class's statements are a supersequence of each block's, so its switches select exactly that block's own.
-"""
+"""Writes the class for a family of blocks."""
 
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from difflib import SequenceMatcher
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 from arctext import ops
 from arctext.graph.shapes import Shape, batched
 from arctext.ops import BATCH, Node
+from arctext.pytorch.codegen.derivations import Column, Derivation, divided
 from arctext.pytorch.codegen.drafts import Draft, Statement
+from arctext.pytorch.codegen.families import Family, Row
 from arctext.pytorch.codegen.methods import Line, filled, joined, written
 from arctext.pytorch.codegen.program import LIKE
-from arctext.pytorch.codegen.signature import Column, Signature
+from arctext.pytorch.codegen.signature import Signature
 from arctext.pytorch.codegen.templates import SIZE, WIDTH
 from arctext.pytorch.codegen.wrapping import laid_out
 from arctext.stages.tree import Stage
 from arctext.text.labels import shape_text
 
 Lines = Sequence[str]
-Form = tuple[str, str, str]
 
-_SHARED = 0.6  # of its statements, a block must have so many in common with a class to join it
-_MOST_SWITCHES = 6
-_LONGEST_MERGED = 400  # statements
-_SWITCH_NAMES = {"add": "residual", "roll": "shifted", "shortcut": "has_shortcut"}
 _RESERVED = ("x", "i", "batch", "block", "like", "table", "torch", "nn", "self", "training", "written", "type")
 
 
-@dataclass
-class Family:
-    """Blocks that share a class. Each slot is a statement of the class, by the forms of block that have it."""
+class _Blank(NamedTuple):
+    """One number in the class's code."""
 
-    slots: list[tuple[Form, dict[int, int]]]  # with the statement's place in each form that has it
-    forms: list[list[Draft]] = field(default_factory=list)
+    row: int
+    position: int  # among the blanks of that statement
+    hint: str
+    column: Column
 
-    @classmethod
-    def of(cls, drafts: list[Draft]) -> "Family":
-        return cls([(x.form, {0: place}) for place, x in enumerate(drafts[0].statements)], [drafts])
-
-    def admit(self, drafts: list[Draft]) -> bool:
-        """Adds the blocks of one more form, unless the class would need too many switches."""
-        ours, theirs = [form for form, _ in self.slots], [x.form for x in drafts[0].statements]
-        if max(len(ours), len(theirs)) > _LONGEST_MERGED:
-            return False
-        slots, number = [], len(self.forms)
-        for tag, start, stop, first, last in SequenceMatcher(None, ours, theirs, autojunk=False).get_opcodes():
-            if tag == "equal":
-                slots += [(x, has | {number: at}) for at, (x, has) in enumerate(self.slots[start:stop], first)]
-            else:
-                slots += self.slots[start:stop] + [(theirs[at], {number: at}) for at in range(first, last)]
-        shared = sum(len(has) > 1 and number in has for _, has in slots)
-        if shared < _SHARED * len(theirs) or len({tuple(has) for _, has in slots}) > _MOST_SWITCHES + 1:
-            return False
-        self.slots, self.forms = slots, [*self.forms, drafts]
-        return True
+    def order(self) -> tuple[int, int, int]:
+        """Widths come first and a reshape's sizes last, from its last axis back, so the latter follow the former."""
+        if self.hint == SIZE:
+            return 2, self.row, -self.position
+        return 0 if self.hint == WIDTH else 1, self.row, self.position
 
 
 class ClassWriter:
     """A class for a family. Without `shapes`, which are those of the blocks' inputs, it keeps every number as it is."""
 
     def __init__(self, family: Family, shapes: dict[Draft, Shape]) -> None:
-        self.drafts = [draft for drafts in family.forms for draft in drafts]
+        self.drafts = family.drafts()
+        self.context = self.drafts[0].context
         self.shapes = [shapes[draft] for draft in self.drafts] if shapes else []
-        self.rows: list[list[Statement | None]] = [
-            [x.statements[has[form]] if form in has else None for form, xs in enumerate(family.forms) for x in xs]
-            for _, has in family.slots
-        ]
-        self.firsts = [next(filter(None, row)) for row in self.rows]
+        self.rows = family.rows()
+        self.statements = [next(filter(None, row)) for row in self.rows]  # one that stands for each row
         self.attributes = self._attributes()
+        self.signature = Signature({*self.attributes, *_RESERVED})
         heads = tuple(draft.roles.heads for draft in self.drafts)
-        self.signature = Signature(
-            {*self.attributes, *_RESERVED}, heads=heads if all(heads) and heads != (1,) else None
-        )
+        if all(heads) and heads != (1,):
+            self.signature.heads = heads
         self.setup: list[Line] = []
         self.forward: list[Line] = []
         self._write()
 
+    def source(self, name: str, parameters: list[str], before: Lines = (), after: Lines = (), last: Lines = ()) -> str:
+        """`before` and `after` are further statements of `forward`, and `last` those of `__init__`."""
+        lines = joined(self.forward, kept=_names(" ".join(after)))
+        body = "\n".join([*before, *written(lines), *after])
+        if self.shapes:
+            derived = [f"{local} = {source}" for source, local in self.signature.locals.items()]
+            body = "\n".join([*self._sizes(body), *derived, body])
+        arguments = sorted(self.signature.arguments, key=lambda x: (not x.required, x.hint == "heads"))
+        declared = [x.name if x.required else f"{x.name}={x.default!r}" for x in arguments]
+        stored = _storing([argument.name for argument in arguments if argument.stored])
+        setup = ["super().__init__()", *stored, *written(self.setup), *last]
+        if "self.like" in body:
+            setup.append(LIKE)
+        methods = _method("__init__", declared, "\n".join(setup)), _method("forward", parameters, body)
+        return f"class {name}(nn.Module):\n" + "\n".join(methods)
+
     def _attributes(self) -> list[str]:
-        """Layers of one role are numbered. Those without weights or arguments that vary are made once."""
-        keys: list[object] = []
-        for index, (first, row) in enumerate(zip(self.firsts, self.rows)):
-            is_plain = isinstance(first.part, Node) and bool(first.part.inputs) and not first.part.op.slots
-            values = tuple(x and x.template.values for x in row)
-            keys.append((first.stem, first.template.setup, values) if is_plain else index)
-        stems = {key: first.stem for key, first in zip(keys, self.firsts) if first.template.setup}
-        totals, seen, names = Counter(stems.values()), Counter[str](), {}
+        """The name of each row's layer, if it has one. Layers of one role are numbered."""
+        keys = [_layer_key(index, self.statements[index], row) for index, row in enumerate(self.rows)]
+        stems = {key: statement.stem for key, statement in zip(keys, self.statements) if statement.template.setup}
+        totals = Counter(stems.values())
+        seen: Counter[str] = Counter()
+        names = {}
         for key, stem in stems.items():
             seen[stem] += 1
-            names[key] = f"{stem}{seen[stem]}" if totals[stem] > 1 else "blocks" if stem == "stage" else stem
+            if totals[stem] > 1:
+                names[key] = f"{stem}{seen[stem]}"
+            else:
+                names[key] = "blocks" if stem == "stage" else stem
         return [names.get(key, "") for key in keys]
 
     def _write(self) -> None:
-        sources = self._sources() if self.shapes else [_literals(first) for first in self.firsts]
-        tests, made, size = {}, set(), ""
-        for first, row, attribute, blanks in zip(self.firsts, self.rows, self.attributes, sources):
-            present, part = tuple(x is not None for x in row), first.part
-            if not all(present) and present not in tests:
-                tests[present] = self.signature.condition(present, self._switch_name(present))
-            test = tests.get(present, lambda in_forward: "")
-            if attribute and attribute not in made:
-                made.add(attribute)
-                self.setup += [Line(x, test(False)) for x in filled(first.template.setup, blanks, attribute)]
-            node = part.blocks[-1].exit if isinstance(part, Stage) else part
-            is_layer = isinstance(part, Stage) or bool(part and part.op.macs)
-            for statement in filled(first.template.forward, blanks, attribute):
-                nests = isinstance(part, Stage) or bool(part and part.inputs and "(" in first.template.forward[:30])
-                method = isinstance(part, Node) and part.op in (ops.RESHAPE, ops.PERMUTE, ops.EXPAND)
-                self.forward.append(Line(statement, test(True), is_layer, nests and not method))
-            if node and not self.shapes and node in self.drafts[0].flow.live and shape_text(node.shape) != size:
-                self.forward[-1].size = size = shape_text(node.shape)
+        sources = self._sources() if self.shapes else [_literals(statement) for statement in self.statements]
+        every_block = (True,) * len(self.drafts)
+        conditions: dict[tuple[bool, ...], Callable[[bool], str]] = {every_block: lambda in_forward: ""}
+        defined = set()
+        last_size = ""
+        for statement, row, attribute, blanks in zip(self.statements, self.rows, self.attributes, sources):
+            present = _presence(row)
+            if present not in conditions:
+                conditions[present] = self.signature.condition(present, self._switch_name(present))
+            condition = conditions[present]
+            if attribute and attribute not in defined:
+                defined.add(attribute)
+                for code in filled(statement.template.setup, blanks, attribute):
+                    self.setup.append(Line(code, condition(False)))
+            for code in filled(statement.template.forward, blanks, attribute):
+                self.forward.append(Line(code, condition(True), _is_layer(statement), _nests(statement)))
+            size = self._size_comment(statement)
+            if size and size != last_size:
+                self.forward[-1].size = last_size = size
+
+    def _size_comment(self, statement: Statement) -> str:
+        """The size of its result. Only outside the blocks is there a single one."""
+        part = statement.part
+        node = part.blocks[-1].exit if isinstance(part, Stage) else part
+        if self.shapes or node is None or node not in self.context.flow.live:
+            return ""
+        return shape_text(node.shape)
 
     def _switch_name(self, present: tuple[bool, ...]) -> str:
-        firsts = [first for first, row in zip(self.firsts, self.rows) if tuple(map(bool, row)) == present]
-        stems = [first.stem.partition("_")[0] for first in firsts]
-        known = [name for stem, name in _SWITCH_NAMES.items() if stem in stems and (stem != "add" or len(stems) < 3)]
-        return known[-1] if known else f"has_{next((x.stem for x in firsts if x.template.setup), stems[0]) or 'step'}"
+        """Named for the statements that just these blocks have."""
+        switched = [statement for statement, row in zip(self.statements, self.rows) if _presence(row) == present]
+        stems = [statement.stem.partition("_")[0] for statement in switched]
+        if "shortcut" in stems:
+            return "has_shortcut"
+        if "roll" in stems:
+            return "shifted"
+        if "add" in stems and len(stems) < 3:
+            return "residual"
+        first_layer = next((statement.stem for statement in switched if statement.template.setup), stems[0])
+        return f"has_{first_layer or 'step'}"
+
+    def _blanks(self) -> list[_Blank]:
+        blanks = []
+        for index, (statement, row) in enumerate(zip(self.statements, self.rows)):
+            for position, hint in enumerate(statement.template.hints):
+                column = tuple(own.template.values[position] if own else None for own in row)
+                blanks.append(_Blank(index, position, hint, column))
+        return sorted(blanks, key=_Blank.order)
 
     def _sources(self) -> list[dict[str, str]]:
-        """The source of every blank. Widths come first and reshapes last, so that the latter follow from the former."""
-        blanks = [
-            (index, at, hint, tuple(x and x.template.values[at] for x in row))
-            for index, (first, row) in enumerate(zip(self.firsts, self.rows))
-            for at, hint in reversed(list(enumerate(first.template.hints)))
-        ]
-        widths = [x[3] for x in sorted(blanks, key=lambda blank: blank[:2]) if x[2] == WIDTH]
-        self.signature.axes = self._axes(widths[:1])
+        """For each row, the source of every blank."""
+        blanks = self._blanks()
+        widths = [blank.column for blank in blanks if blank.hint == WIDTH]
+        self.signature.axes = self._axes(widths[0] if widths else None)
         width_names = self._width_names(widths)
         sources: list[dict[str, str]] = [{} for _ in self.rows]
-        used: list[set[str]] = [set() for _ in self.rows]
-        blanks.sort(key=lambda x: (x[2] != WIDTH, x[2] == SIZE, x[0], x[1] if x[2] != SIZE else 0))
-        for index, at, hint, column in blanks:
-            in_forward = f"_{at}" not in _names(self.firsts[index].template.setup)
-            name = width_names.get(column, "hidden") if hint == WIDTH else ""
-            hints = self.firsts[index].template.hints
-            if hint == SIZE and self.signature.heads and at == len(hints) - 1 and hints.count(SIZE) > 3:
-                name = "head_dim" if self.firsts[index].stem == "reshape" else ""
-            seen = used[index] if hint == SIZE else set()
-            sources[index][f"_{at}"] = self.signature.source(column, hint, in_forward, seen, name)
+        used_for_sizes: list[set[Derivation]] = [set() for _ in self.rows]
+        for blank in blanks:
+            placeholder = f"_{blank.position}"
+            in_forward = placeholder not in _names(self.statements[blank.row].template.setup)
+            name = ""
+            if blank.hint == WIDTH:
+                name = width_names.get(blank.column, "hidden")
+            elif self._is_head_width(blank):
+                name = "head_dim"
+            used = used_for_sizes[blank.row] if blank.hint == SIZE else set()
+            sources[blank.row][placeholder] = self.signature.source(blank.column, blank.hint, in_forward, used, name)
         return sources
+
+    def _is_head_width(self, blank: _Blank) -> bool:
+        """Whether it is the last size of a reshape that splits a tensor into heads."""
+        statement = self.statements[blank.row]
+        hints = statement.template.hints
+        is_last_size = blank.hint == SIZE and blank.position == len(hints) - 1
+        return is_last_size and bool(self.signature.heads) and statement.stem == "reshape" and hints.count(SIZE) > 3
 
     def _width_names(self, widths: list[Column]) -> dict[Column, str]:
         """The first width is the input's, and the last that every block has is the output's."""
-        outputs = [x for x in widths if None not in x][-1:]
-        is_sequence = self.signature.heads or any(first.stem in ("fc", "proj") for first in self.firsts)
-        first = "dim" if is_sequence else "channels" if widths[:1] == outputs else "in_channels"
-        return dict.fromkeys(outputs, "out_channels") | dict.fromkeys(widths[:1], first)
-
-    def _axes(self, widths: list[Column]) -> dict[str, Column]:
-        """Names the axes after the batch of an image or a sequence. Its channels are as many as the first layer's."""
-        if self.drafts[0].context.sizes:
+        if not widths:
             return {}
-        if {shape[0] for shape in self.shapes} != {BATCH} or {len(shape) for shape in self.shapes} not in ({3}, {4}):
+        names = {}
+        complete = [column for column in widths if None not in column]
+        if complete:
+            names[complete[-1]] = "out_channels"
+        is_sequence = self.signature.heads or any(statement.stem in ("fc", "proj") for statement in self.statements)
+        if is_sequence:
+            names[widths[0]] = "dim"
+        elif widths[0] in names:
+            names[widths[0]] = "channels"
+        else:
+            names[widths[0]] = "in_channels"
+        return names
+
+    def _axes(self, first_width: Column | None) -> dict[str, Column]:
+        """Names the axes after the batch of an image or a sequence. Its channels are as many as the first layer's."""
+        ranks = {len(shape) for shape in self.shapes}
+        if self.context.sizes or any(shape[0] != BATCH for shape in self.shapes) or ranks not in ({3}, {4}):
             return {}
         columns = list(zip(*self.shapes))[1:]
-        names = ["height", "width"] if len(columns) == 3 else ["tokens"]
-        is_first = columns[:1] == widths if columns[0] != columns[-1] else len(columns) == 3
-        return dict(
-            zip(["channels", *names] if is_first or (len(names) > 1 and not widths) else [*names, "dim"], columns)
-        )
+        is_image = ranks == {4}
+        is_undecided = first_width is None or columns[0] == columns[-1]
+        has_channels_first = is_image if is_undecided else columns[0] == first_width
+        positions = ["height", "width"] if is_image else ["tokens"]
+        names = ["channels", *positions] if has_channels_first else [*positions, "dim"]
+        return dict(zip(names, columns))
 
     def _sizes(self, body: str) -> list[str]:
         """The statement with which `forward` reads the sizes that it needs."""
         signature, has_batch = self.signature, "batch" in _names(body)
         if signature.used_axes:
-            names = [name if name in signature.used_axes else "_" for name in signature.axes]
-            return [f"{', '.join(['batch' if has_batch else '_', *names])} = x.shape"]
-        if not has_batch or self.drafts[0].context.sizes:
+            names = ["batch" if has_batch else "_"]
+            names += [name if name in signature.used_axes else "_" for name in signature.axes]
+            return [f"{', '.join(names)} = x.shape"]
+        if not has_batch or self.context.sizes:
             return []
         axes = tuple(next(axis for axis, size in enumerate(shape) if batched(size)) for shape in self.shapes)
         multiples = tuple(shape[axis] // BATCH for shape, axis in zip(self.shapes, axes))
-        axis, by = (
-            signature.source(x, name, True, set()) for x, name in ((axes, "batch_axis"), (multiples, "windows"))
-        )
-        return [f"batch = x.shape[{axis}]" + f" // {by}" * (by != "1")]
+        axis = signature.source(axes, "batch_axis", in_forward=True, used=set())
+        windows = signature.source(multiples, "windows", in_forward=True, used=set())
+        return [divided(f"batch = x.shape[{axis}]", windows)]
 
-    def source(self, name: str, parameters: list[str], before: Lines = (), after: Lines = (), last: Lines = ()) -> str:
-        """`before` and `after` are further statements of `forward`, and `last` those of `__init__`."""
-        derived = [f"{name} = {source}" for source, name in self.signature.locals.items()]
-        body = "\n".join([*before, *written(joined(self.forward, _names(" ".join(after)))), *after])
-        body = "\n".join([*self._sizes(body), *derived, body]) if self.shapes else body
-        arguments = sorted(self.signature.arguments, key=lambda x: (not x.required, x.hint == "heads"))
-        declared = [x.name if x.required else f"{x.name}={x.default!r}" for x in arguments]
-        stored = [x.name for x in arguments if x.stored]
-        setup = ["super().__init__()"]
-        for names in (stored[at : at + 3] for at in range(0, len(stored), 3)):
-            setup.append(f"{', '.join(f'self.{x}' for x in names)} = {', '.join(names)}")
-        setup += [*written(self.setup), *last]
-        if "self.like" in body:
-            setup.append(LIKE)
-        methods = []
-        for method, names, lines in ("__init__", declared, "\n".join(setup)), ("forward", parameters, body):
-            head = laid_out(f"{method}({', '.join(['self', *names])}):", 108).replace("\n", "\n" + " " * 8)
-            methods.append(f"    def {head}\n{textwrap.indent(lines, ' ' * 8)}\n")
-        return f"class {name}(nn.Module):\n" + "\n".join(methods)
+
+def _presence(row: Row) -> tuple[bool, ...]:
+    """Which blocks have the statement."""
+    return tuple(statement is not None for statement in row)
+
+
+def _layer_key(index: int, statement: Statement, row: Row) -> Hashable:
+    """Rows of one key share a layer: those without weights, whose arguments are the same in each block."""
+    part = statement.part
+    if isinstance(part, Node) and part.inputs and not part.op.slots:
+        values = tuple(own.template.values if own else None for own in row)
+        return statement.stem, statement.template.setup, values
+    return index
+
+
+def _is_layer(statement: Statement) -> bool:
+    part = statement.part
+    return isinstance(part, Stage) or bool(part and part.op.macs)
+
+
+def _nests(statement: Statement) -> bool:
+    """Whether it is a call that would put brackets around the statement before it, unlike a chained method."""
+    part = statement.part
+    if isinstance(part, Stage):
+        return True
+    if part is None or not part.inputs or part.op in (ops.RESHAPE, ops.PERMUTE, ops.EXPAND):
+        return False
+    return "(" in statement.template.forward[:30]
+
+
+def _storing(names: list[str]) -> list[str]:
+    """The statements that keep arguments for `forward`, three to a line."""
+    lines = []
+    for start in range(0, len(names), 3):
+        some = names[start : start + 3]
+        attributes = [f"self.{name}" for name in some]
+        lines.append(f"{', '.join(attributes)} = {', '.join(some)}")
+    return lines
+
+
+def _method(name: str, parameters: list[str], body: str) -> str:
+    indent = " " * 8
+    head = laid_out(f"{name}({', '.join(['self', *parameters])}):", 108).replace("\n", "\n" + indent)
+    return f"    def {head}\n{textwrap.indent(body, indent)}\n"
 
 
 def _literals(statement: Statement) -> dict[str, str]:

@@ -12,10 +12,13 @@ from arctext.pytorch.codegen.layer_names import Roles
 from arctext.pytorch.codegen.precision import Precision
 from arctext.pytorch.codegen.templates import OWN, Code, Template, template
 from arctext.stages.flow import Flow
+from arctext.stages.names import numbered_name
 from arctext.stages.tree import Block, Stage
 
 _NAME = re.compile(r'(?<=self\.)\w+|(?<=\(")\w+')  # of an attribute or a buffer
 _REUSED = 16  # among more variables, the search for a free one does not start from the first
+
+Form = tuple[str, str, str]  # a statement without its numbers
 
 
 class Statement(NamedTuple):
@@ -24,7 +27,7 @@ class Statement(NamedTuple):
     part: Node | Stage | None
 
     @property
-    def form(self) -> tuple[str, str, str]:
+    def form(self) -> Form:
         return self.stem, self.template.setup, self.template.forward
 
 
@@ -50,17 +53,20 @@ class Context:
         return list(dict.fromkeys(read))
 
     def reads(self, part: Node | Stage) -> list[Node]:
+        """A stage's main input comes first."""
         if isinstance(part, Node):
             return self.flow.operands[part]
-        relayed = self.relayed(part)
-        extras = (x for block in part.blocks for x in self.extras(block) if x is not relayed.get(block))
-        return [part.blocks[0].entry, *extras]
+        second_inputs = self.second_inputs(part)
+        read = [part.blocks[0].entry]
+        for block in part.blocks:
+            read += [extra for extra in self.extras(block) if extra is not second_inputs.get(block)]
+        return read
 
-    def relayed(self, stage: Stage) -> dict[Block, Node]:
-        """In a stage that relays, what the loop keeps for each block: the input of the block before."""
-        return (
-            {block: before.entry for before, block in pairwise(stage.blocks)} if stage.has_two_inputs(self.flow) else {}
-        )
+    def second_inputs(self, stage: Stage) -> dict[Block, Node]:
+        """In a stage of cells with two inputs, what the loop keeps for each: the input of the cell before."""
+        if not stage.has_two_inputs(self.flow):
+            return {}
+        return {block: before.entry for before, block in pairwise(stage.blocks)}
 
 
 class Draft:
@@ -87,7 +93,11 @@ class Draft:
     def add(self, forward: str, stem: str = "", setup: str = "", part: Node | Stage | None = None) -> None:
         self.statements.append(Statement(stem, self.context.template(setup, forward), part))
 
+    def forms(self) -> tuple[Form, ...]:
+        return tuple([statement.form for statement in self.statements])
+
     def _with_constants(self, parts: list[Node | Stage]) -> Iterator[Node | Stage]:
+        """The parts that get a statement, with each constant just before its first use."""
         written: set[Node] = set()
         for part in parts:
             if isinstance(part, Stage):
@@ -108,70 +118,96 @@ class Draft:
         return dead
 
     def _free(self, stem: str) -> str:
+        """A variable of this stem that holds nothing."""
         numbers = chain(range(1, _REUSED), count(max(_REUSED, len(self.busy))))
-        return next(name for number in numbers if (name := stem + str(number) * (number > 1)) not in self.busy)
+        names = (numbered_name(stem, number) for number in numbers)
+        return next(name for name in names if name not in self.busy)
+
+    def _reused(self, stem: str, dead: list[str]) -> str:
+        """The same, but preferably one that an operand has just given up."""
+        return next((name for name in dead if name.startswith(stem)), None) or self._free(stem)
 
     def _variable(self, node: Node, dead: list[str]) -> str:
         if node not in self.flow.live:
-            return next((name for name in dead if name[0] == "w"), None) or self._free("w")
-        if (role := self.roles.variables.get(node)) and role not in self.busy:
+            return self._reused("w", dead)
+        role = self.roles.variables.get(node)
+        if role and role not in self.busy:
             return role
-        carries_on = node.op is ops.ADD and self.uses[node] > 1
-        if "x" in dead and (carries_on or node in self.roles.shortcut or not self.is_block):
+        continues_stream = node.op is ops.ADD and self.uses[node] > 1
+        if "x" in dead and (continues_stream or node in self.roles.shortcut or not self.is_block):
             return "x"
-        return next((name for name in dead if name[0] == "y"), None) or self._free("y")
+        return self._reused("y", dead)
 
     def _node(self, node: Node) -> None:
-        operands, setup = self.flow.operands[node], list[str]()
+        operands = self.flow.operands[node]
+        setup: list[str] = []
         expression = self.context.precision.expression(node, [self.names[x] for x in operands], setup, operands)
         name = self.names[node] = self._variable(node, self._release(operands))
         self.busy.add(name)
-        sources = [_NAME.sub(lambda name: OWN if name[0] == node.name else name[0], x) for x in (*setup, expression)]
-        self.add(f"{name} = {sources[-1]}", self.roles.stem(node), "\n".join(sources[:-1]), node)
+        forward = f"{name} = {_as_own(expression, node)}"
+        self.add(forward, self.roles.stem(node), _as_own("\n".join(setup), node), node)
 
     def _stage(self, stage: Stage) -> None:
-        read, relayed = self.context.reads(stage), self.context.relayed(stage)
-        entry = self.names[read[0]]
-        self.uses[read[0]] -= 1
-        name = entry if not self.uses[read[0]] and entry[0] in "xy" and entry.isidentifier() else self._free("y")
-        if name != entry and not self.uses[read[0]]:
-            self.busy.discard(entry)
-        dead = self._release(read[1:])
+        main_input, *others = self.context.reads(stage)
+        second_inputs = self.context.second_inputs(stage)
+        entry = self.names[main_input]
+        name = self._stream_variable(main_input)
+        dead = self._release(others)
         self.busy.add(name)
-        earlier = self._relay_variable(stage, dead) if relayed else ""
+        previous = self._previous_variable(stage, dead) if second_inputs else ""
         extras = []
         for block in stage.blocks:
-            given = [earlier if x is relayed.get(block) else self.names[x] for x in self.context.extras(block)]
-            extras.append("".join(f", {x}" for x in (*given, *self.context.sizes)))
+            given = [previous if x is second_inputs.get(block) else self.names[x] for x in self.context.extras(block)]
+            extras.append("".join(f", {argument}" for argument in (*given, *self.context.sizes)))
         self.names[stage.blocks[-1].exit] = name
+        lines = []
         if stage.count == 1:
-            lines = [f"{name} = self.{OWN}({entry}{extras[0]})"]
+            lines.append(f"{name} = self.{OWN}({entry}{extras[0]})")
         else:
-            lines = [f"{name} = {entry}"] * (name != entry)
-            lines += _loops(f"{earlier}, {name} = {name}, " if relayed else f"{name} = ", name, extras)
+            if name != entry:
+                lines.append(f"{name} = {entry}")
+            assignment = f"{previous}, {name} = {name}, " if second_inputs else f"{name} = "
+            lines += _loops(assignment, name, extras)
         self.add("\n".join(lines), "stage", f"self.{OWN} = {self.context.constructors[stage]}", stage)
 
-    def _relay_variable(self, stage: Stage, dead: list[str]) -> str:
-        """The variable for the earlier of a relay's two tensors. It ends up holding the last block's input."""
+    def _stream_variable(self, main_input: Node) -> str:
+        """The variable that passes from block to block. It is the input's own, if nothing else reads that."""
+        entry = self.names[main_input]
+        self.uses[main_input] -= 1
+        is_last_use = not self.uses[main_input]
+        if is_last_use and entry.startswith(("x", "y")) and entry.isidentifier():
+            return entry
+        name = self._free("y")
+        if is_last_use:
+            self.busy.discard(entry)
+        return name
+
+    def _previous_variable(self, stage: Stage, dead: list[str]) -> str:
+        """The variable for the earlier of a cell's two inputs. It ends up holding the last cell's main input."""
         later_reads = {self.names.get(x) for block in stage.blocks[1:] for x in self.context.extras(block)}
-        reusable = [name for name in dead if name.startswith("previous") and name not in later_reads]
         self.busy.update(dead)  # the blocks still read them
-        name = reusable[0] if reusable else self._free("previous")
+        name = self._reused("previous", [name for name in dead if name not in later_reads])
         self.busy.difference_update(dead)
-        self.names[stage.blocks[-1].entry] = name
-        if self.uses[stage.blocks[-1].entry]:
+        last_input = stage.blocks[-1].entry
+        self.names[last_input] = name
+        if self.uses[last_input]:
             self.busy.add(name)
         return name
+
+
+def _as_own(source: str, node: Node) -> str:
+    """With `OWN` in place of the node's name in the flat code."""
+    return _NAME.sub(lambda name: OWN if name[0] == node.name else name[0], source)
 
 
 def _loops(assignment: str, argument: str, extras: list[str]) -> Iterator[str]:
     """Calls a stage's blocks, with one loop for each run of those that take the same further arguments."""
     first = 0
     for extra, run in groupby(extras):
-        stop = first + len(list(run))
-        if stop - first > 1:
-            some = f"[{first}:{stop}]" * (stop - first < len(extras))
-            yield f"for block in self.{OWN}{some}:\n    {assignment}block({argument}{extra})"
+        length = len(list(run))
+        if length > 1:
+            blocks = f"self.{OWN}" if length == len(extras) else f"self.{OWN}[{first}:{first + length}]"
+            yield f"for block in {blocks}:\n    {assignment}block({argument}{extra})"
         else:
             yield f"{assignment}self.{OWN}[{first}]({argument}{extra})"
-        first = stop
+        first += length

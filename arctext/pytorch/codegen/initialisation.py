@@ -5,7 +5,7 @@ import math
 from arctext import ops
 from arctext.ops import Node
 from arctext.ops.layers import state_sizes
-from arctext.pytorch.codegen.site import WRITERS, Site, literal
+from arctext.pytorch.codegen.site import WRITERS, Site, literal, slot_of
 
 _SCALING = (ops.MUL, ops.DIV)
 _MOST_STEPS = 8  # from a tensor to the layer that uses it
@@ -13,39 +13,53 @@ _MOST_STEPS = 8  # from a tensor to the layer that uses it
 
 def initial_value(node: Node) -> str:
     """Source for the first values of a Parameter or a Statistic."""
-    shape, sizes = literal(node.shape), [size for size in node.shape if size > 1]
     user, slot, is_packed = _role(node)
+    if slot:
+        return _layer_weight(node, user, slot, is_packed)
+    shape = literal(node.shape)
+    sizes = [size for size in node.shape if size > 1]
+    is_added = user.op in (ops.ADD, ops.CONCAT)
+    if node.op is ops.PARAMETER and len(sizes) > 1:
+        deviation = 0.02 if is_added else math.prod(sizes[1:]) ** -0.5
+        return f"torch.randn({shape}) * {deviation:.3g}"
+    if node.op is ops.PARAMETER and is_added:
+        return f"torch.zeros({shape})"
+    return f"torch.ones({shape})"
+
+
+def _layer_weight(node: Node, layer: Node, slot: str, is_packed: bool) -> str:
+    shape = literal(node.shape)
 
     def uniform(bound: float) -> str:
         return f"torch.empty({shape}).uniform_(-{bound:.3g}, {bound:.3g})"
 
-    if slot and user.op in (ops.RNN, ops.GRU, ops.LSTM):
-        return uniform(state_sizes(user.attrs)[1] ** -0.5)
-    if slot and user.op in (ops.CONV, ops.CONV_TRANSPOSE, ops.LINEAR):
-        if is_packed:  # as attention starts its three projections
-            return f"torch.zeros({shape})" if slot == "bias" else uniform((6 / (node.shape[0] + node.shape[-1])) ** 0.5)
-        return uniform(math.prod(user.slots()["weight"][1:]) ** -0.5)
-    if slot and user.op is ops.EMBEDDING:
+    if layer.op.family == "recurrent":
+        return uniform(state_sizes(layer.attrs)[1] ** -0.5)
+    if layer.op.has_matrix and not is_packed:
+        return uniform(math.prod(layer.slots()["weight"][1:]) ** -0.5)
+    if layer.op.has_matrix and slot != "bias":  # as attention starts its three projections
+        return uniform((6 / (node.shape[0] + node.shape[-1])) ** 0.5)
+    if layer.op is ops.EMBEDDING:
         return f"torch.randn({shape})"
-    if slot and user.op is ops.PRELU:
+    if layer.op is ops.PRELU:
         return f"torch.full({shape}, 0.25)"
-    if slot:
-        return f"torch.{'zeros' if slot in ('bias', 'running_mean') else 'ones'}({shape})"
-    is_added = user.op in (ops.ADD, ops.CONCAT)
-    if node.op is ops.PARAMETER and len(sizes) > 1:
-        return f"torch.randn({shape}) * {0.02 if is_added else math.prod(sizes[1:]) ** -0.5:.3g}"
-    return f"torch.{'zeros' if node.op is ops.PARAMETER and is_added else 'ones'}({shape})"
+    if slot in ("bias", "running_mean"):
+        return f"torch.zeros({shape})"
+    return f"torch.ones({shape})"
 
 
 def _role(node: Node) -> tuple[Node, str, bool]:
     """The layer that the tensor serves, its slot there, and whether that is a slice of it; or else its first user."""
     reached = [(node, False)]
-    for tensor, is_packed in reached:
+    for tensor, is_packed in reached:  # the list grows as it is read
         users = sorted(tensor.users, key=lambda user: user.unit)
         for user in users:
-            if user.op.slots and (slot := dict(zip(user.inputs[user.op.operands[0] :], user.slots())).get(tensor)):
+            slot = slot_of(tensor, user)
+            if slot:
                 return user, slot, is_packed
-        for user in users if len(reached) < _MOST_STEPS else ():
+        if len(reached) >= _MOST_STEPS:
+            continue
+        for user in users:
             is_normalised = user.op in _SCALING and user.shape == tensor.shape and len(tensor.shape) > 1
             if user.op.view or is_normalised:
                 reached.append((user, is_packed or user.op is ops.SLICE))
@@ -87,7 +101,7 @@ def _singular_vectors(product: Node) -> dict[Node, str]:
 
 
 def _unmoved(node: Node) -> Node:
-    while node.op in (ops.RESHAPE, ops.PERMUTE):
+    while node.op.view == "rearranges":
         node = node.inputs[0]
     return node
 

@@ -3,6 +3,7 @@
 from arctext import ops
 from arctext.ops import Node
 from arctext.ops.queries import is_depthwise
+from arctext.pytorch.codegen.site import slot_of
 from arctext.stages.flow import Flow
 
 _SHORTCUT_NODES = 4
@@ -60,7 +61,8 @@ class Roles:
 
     def _learned_stem(self, node: Node) -> str:
         user = self._next(node)
-        if user.op.slots and (slot := dict(zip(user.inputs[user.op.operands[0] :], user.slots())).get(node)):
+        slot = slot_of(node, user)
+        if slot:
             return slot
         if node.op is ops.STATISTIC:
             return "statistic"
@@ -73,35 +75,43 @@ class Roles:
         chain = []
         while node in self.inside and node in self.flow.live and len(self.flow.users[node]) == 1:
             chain.append(node)
-            if len(operands := [x for x in self.flow.operands[node] if x in self.flow.live]) != 1:
+            operands = self.flow.live_operands(node)
+            if len(operands) != 1:
                 break
             node = operands[0]
         return chain
 
     def _shortcut(self, operand: Node) -> None:
-        if len(chain := self._chain(operand)) <= _SHORTCUT_NODES and all(len(x.inputs) == 1 for x in chain):
+        chain = self._chain(operand)
+        if len(chain) <= _SHORTCUT_NODES and all(len(node.inputs) == 1 for node in chain):
             self.shortcut.update(chain)
 
     def _attention_by_hand(self, softmax: Node) -> None:
-        scores = next((x for x in self._chain(softmax) if x.op is ops.MATMUL), None)
+        scores = next((node for node in self._chain(softmax) if node.op is ops.MATMUL), None)
         mixed = self._next(softmax)
-        mixed = self._next(mixed) if mixed.op is ops.DROPOUT else mixed
+        if mixed.op is ops.DROPOUT:
+            mixed = self._next(mixed)
         if scores and mixed.op is ops.MATMUL and mixed in self.inside:
             self._attention([*scores.inputs, mixed.inputs[1]], mixed)
 
     def _attention(self, operands: list[Node], result: Node) -> None:
+        """Names q, k and v, the layers that make them, and the layer that reads the result."""
         if len(result.shape) == 4 and self.heads is None:
             self.heads = result.shape[1]
-        layers = []
+        made_by: dict[Node, str] = {}  # "qkv" for a layer that makes all three
         for name, operand in zip("qkv", operands):
             self.variables.update(dict.fromkeys(self._chain(operand), name))
-            node: Node | None = operand
-            while node in self.inside and node and not node.op.macs:
-                node = self.flow.main_operand(node)
-            layers.append(node)
-        for layer in filter(None, layers):
-            letters = "".join([name for name, other in zip("qkv", layers) if other is layer])
-            if layer.op is ops.LINEAR:
-                self._stems[layer] = letters + "_proj" * (len(letters) == 1)
-        if (after := self._next(result)).op is ops.LINEAR:
+            layer = self._layer_before(operand)
+            if layer and layer.op is ops.LINEAR:
+                made_by[layer] = made_by.get(layer, "") + name
+        for layer, names in made_by.items():
+            self._stems[layer] = f"{names}_proj" if len(names) == 1 else names
+        after = self._next(result)
+        if after.op is ops.LINEAR:
             self._stems[after] = "proj"
+
+    def _layer_before(self, node: Node | None) -> Node | None:
+        """The nearest layer on the node's main path, or else the first node there that is outside the block."""
+        while node and node in self.inside and not node.op.macs:
+            node = self.flow.main_operand(node)
+        return node

@@ -9,11 +9,10 @@ from arctext.ops import FLOAT, INT, Node
 from arctext.pytorch.codegen.site import WRITERS, Site
 
 _OVERFLOWING = {ops.POW, ops.SUM, ops.PROD, ops.CUM_SUM, ops.CUM_PROD, ops.NORM, ops.VAR, ops.OPS["Exp"]}
-_FOURIER = {ops.FFT, ops.REAL_FFT, ops.INVERSE_REAL_FFT}
-# These give a float32 result if any operand is float32.
+# Like views and pointwise operations, these give a float32 result if any operand is float32.
 _PROMOTING = {
-    ops.RESHAPE, ops.PERMUTE, ops.EXPAND, ops.SLICE, ops.CONCAT, ops.WHERE, ops.MEAN, ops.MAX, ops.MIN, ops.STD,
-    ops.SOFTMAX, ops.LOG_SOFTMAX, ops.LOG_SUM_EXP, ops.DETACH,
+    ops.CONCAT, ops.WHERE, ops.MEAN, ops.MAX, ops.MIN, ops.STD, ops.SOFTMAX, ops.LOG_SOFTMAX, ops.LOG_SUM_EXP,
+    ops.DETACH,
 }  # fmt: skip
 _PRODUCTS = {ops.MATMUL, ops.EINSUM}
 
@@ -58,7 +57,8 @@ class Precision:
 
 
 def _promotes(node: Node) -> bool:
-    return node.op in _PROMOTING or (node.op.pointwise and node.op is not ops.BINARY_CROSS_ENTROPY)
+    op = node.op
+    return op.view is not None or op in _PROMOTING or (op.pointwise and op is not ops.BINARY_CROSS_ENTROPY)
 
 
 def _can_overflow(node: Node) -> bool:
@@ -66,7 +66,7 @@ def _can_overflow(node: Node) -> bool:
     if op is ops.CAST:
         return node.inputs[0].dtype == INT  # half precision counts no further than 2,048
     is_square = op is ops.MUL and len(set(node.inputs)) < len(node.inputs)
-    return op in _OVERFLOWING or op in _FOURIER or is_square or bool(node.attrs.get("exact"))
+    return op in _OVERFLOWING or op.family == "fourier" or is_square or bool(node.attrs.get("exact"))
 
 
 def _before_softmax(nodes: list[Node]) -> set[Node]:

@@ -4,7 +4,7 @@ import ast
 import heapq
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import Any
 
@@ -13,9 +13,10 @@ from arctext.architecture import Architecture
 from arctext.graph.shapes import batched
 from arctext.ops import BATCH, INPUT, OUTPUT, Node, forms
 from arctext.pytorch.codegen import write_elementwise, write_endpoints, write_layers, write_movement, write_reductions  # noqa: F401
+from arctext.pytorch.codegen.derivations import divided
 from arctext.pytorch.codegen.initialisation import dependent_values
 from arctext.pytorch.codegen.precision import Precision
-from arctext.pytorch.codegen.site import formula_source, literal
+from arctext.pytorch.codegen.site import formula_source, literal, tuple_source
 from arctext.pytorch.codegen.wrapping import WIDTH, laid_out
 from arctext.sizes.formulas import Formula
 from arctext.sizes.terms import NAME
@@ -79,75 +80,91 @@ def _annotate(statements: list[str], written: list[tuple[int, Node]]) -> None:
     last_read = 0
     for index, node in written:
         comment = f"  # {shape_text(node.shape)}"
-        if [x.shape for x in node.inputs[:1]] != [node.shape] and len(statements[index] + comment) <= WIDTH:
+        changes_size = not node.inputs or node.inputs[0].shape != node.shape
+        if changes_size and len(statements[index] + comment) <= WIDTH:
             statements[index] += comment
         if last_read <= index and len(node.users) > 1:
             statements[index] += "\n"
         last_read = max(last_read, *[position.get(user, len(statements)) for user in node.users])
 
 
+class _Variables:
+    """Hands out `y`, `y1`, `y2` and so on. One is reused once its value is dead, which also frees the tensor."""
+
+    def __init__(self, nodes: list[Node]) -> None:
+        self.uses_left = {node: len(node.users) for node in nodes}
+        self.numbers: dict[Node, int] = {}
+        self.free: list[int] = []  # a heap
+        self.count = 0
+
+    def assign(self, node: Node) -> str:
+        """The variable for a node's result: preferably that of an operand whose last use this is."""
+        dead = []
+        for operand in node.inputs:
+            self.uses_left[operand] -= 1
+            if not self.uses_left[operand] and operand in self.numbers:
+                dead.append(self.numbers[operand])
+        if dead:
+            number, *others = sorted(dead)
+            for other in others:
+                heapq.heappush(self.free, other)
+        elif self.free:
+            number = heapq.heappop(self.free)
+        else:
+            number = self.count
+            self.count += 1
+        self.numbers[node] = number
+        return f"y{number}" if number else "y"
+
+
 class FlatWriter:
-    """Writes one statement a node. A variable is reused once its value is dead, which also frees the tensor."""
+    """Writes one statement a node."""
 
     def __init__(self, nodes: list[Node], fixed_arguments: Mapping[tuple[Any, ...], str]) -> None:
         self.fixed_arguments = fixed_arguments
         self.setup: list[str] = []
-        self.records: list[str] = []
+        self.records: list[str] = []  # the named tuples that the result needs
         self.statements: list[str] = []
         self.written: list[tuple[int, Node]] = []  # which statement computes which node
         self.names: dict[Node, str] = {}
         self.parameters = self._inputs([node for node in nodes if node.op is INPUT])
-        uses = {node: len(node.users) for node in nodes}
-        variables: dict[Node, int] = {}
-        free: list[int] = []
-        count = 0
-        precision = Precision(nodes)
+        variables, precision = _Variables(nodes), Precision(nodes)
         for node in nodes:
             operands = [self.names[x] for x in node.inputs]
             if node.op is OUTPUT:
-                operands = precision.operands(node, operands)
-                self.statements.append(f"return {self._result(forms.read_form(node.attrs['form']), iter(operands))}")
-            if node.op is INPUT or node.op is OUTPUT:
-                continue
-            if (expression := precision.expression(node, operands, self.setup)) == f"self.{node.name}":
-                self.names[node] = expression
-                continue
-            dead = []
-            for x in node.inputs:
-                uses[x] -= 1
-                if not uses[x] and x in variables:
-                    dead.append(variables[x])
-            for variable in sorted(dead)[1:]:
-                heapq.heappush(free, variable)
-            variables[node] = min(dead) if dead else heapq.heappop(free) if free else count
-            count = max(count, variables[node] + 1)
-            self.names[node] = f"y{variables[node] or ''}"
-            self.written.append((len(self.statements), node))
-            self.statements.append(f"{self.names[node]} = {expression}")
+                self.statements.append(self.returned(node, precision.operands(node, operands)))
+            elif node.op is not INPUT:
+                expression = precision.expression(node, operands, self.setup)
+                if expression == f"self.{node.name}":  # a parameter or a buffer needs no statement
+                    self.names[node] = expression
+                    continue
+                self.names[node] = variables.assign(node)
+                self.written.append((len(self.statements), node))
+                self.statements.append(f"{self.names[node]} = {expression}")
         self.setup += dependent_values(nodes)
 
     def _inputs(self, inputs: list[Node]) -> list[str]:
         """Names the inputs, checks their shapes, and returns the parameters of `forward`."""
-        heads = [node.attrs["at"][0] for node in inputs]
-        count = 1 + max((head for head in heads if isinstance(head, int)), default=-1)
-        parameters = ["x"] if count == 1 else [f"{'x' if at in heads else 'unused'}{at}" for at in range(count)]
-        for node in inputs:
-            head, *keys = node.attrs["at"]
+        paths = [node.attrs["at"] for node in inputs]
+        parameters = _positional_parameters({path[0] for path in paths if isinstance(path[0], int)})
+        for node, (head, *keys) in zip(inputs, paths):
             argument = parameters[head] if isinstance(head, int) else f"named[{head!r}]"
             self.names[node] = argument + "".join(f"[{key!r}]" for key in keys)
-        parameters += self._other_arguments([node.attrs["at"] for node in inputs], parameters)
-        batch_axes = [(node, axis) for node in inputs for axis, size in enumerate(node.shape) if batched(size)]
-        if batch_axes:
-            sized, axis = batch_axes[0]
-            multiple = sized.shape[axis] // BATCH
-            self.statements.append(f"batch = {self.names[sized]}.shape[{axis}]" + f" // {multiple}" * (multiple > 1))
-        else:
-            self.statements.append("batch = 1")
-        if conditions := "".join(node.attrs["holds"] for node in inputs):
+        parameters += self._other_arguments(paths, parameters)
+        self.statements.append(f"batch = {self._batch_size(inputs)}")
+        conditions = "".join(node.attrs["holds"] for node in inputs)
+        if conditions:
             self._named_sizes(inputs, conditions.split(","))
         else:
             self.statements += [f"check_shape({self.names[node]}, {literal(node.shape)})" for node in inputs]
         return parameters
+
+    def _batch_size(self, inputs: list[Node]) -> str:
+        for node in inputs:
+            for axis, size in enumerate(node.shape):
+                if batched(size):
+                    return divided(f"{self.names[node]}.shape[{axis}]", size // BATCH)
+        return "1"
 
     def _other_arguments(self, paths: list[tuple[Any, ...]], positional: list[str]) -> list[str]:
         """Checks whatever `forward` would take and not read, and returns the further parameters that it needs."""
@@ -156,7 +173,9 @@ class FlatWriter:
         described: dict[tuple[Any, ...], str | None] = dict.fromkeys(paths)
         branches = dict.fromkeys(path[:depth] for path in paths for depth in range(1, len(path) + 1))
         for *branch, key in branches:
-            for earlier in range(min(key, limits.ARGUMENTS)) if isinstance(key, int) else ():
+            if not isinstance(key, int):
+                continue
+            for earlier in range(min(key, limits.ARGUMENTS)):
                 if (*branch, earlier) not in branches:  # something must fill the place
                     described[(*branch, earlier)] = "None"
         described.update(self.fixed_arguments)
@@ -182,9 +201,11 @@ class FlatWriter:
         """The statement that returns the tensors of these names."""
         return f"return {self._result(forms.read_form(output.attrs['form']), iter(names))}"
 
-    def _result(self, form: Any, tensors: Any) -> str:
+    def _result(self, form: Any, tensors: Iterator[str]) -> str:
+        if form is forms.TENSOR:
+            return next(tensors)
         if not isinstance(form, forms.Container):
-            return next(tensors) if form is forms.TENSOR else literal(form) if type(form) is float else repr(form)
+            return literal(form) if type(form) is float else repr(form)
         items = [self._result(item, tensors) for item in form.items]
         if form.bracket == "{":
             return "{" + ", ".join(f"{key!r}: {item}" for key, item in zip(form.keys, items)) + "}"
@@ -192,4 +213,14 @@ class FlatWriter:
             name = f"Result{len(self.records) or ''}"
             self.records.append(f"{name} = namedtuple({name!r}, {list(form.keys)!r})\n")
             return f"{name}({', '.join(items)})"
-        return f"[{', '.join(items)}]" if form.bracket == "[" else f"({', '.join(items)}{',' * (len(items) == 1)})"
+        if form.bracket == "[":
+            return f"[{', '.join(items)}]"
+        return tuple_source(items)
+
+
+def _positional_parameters(used: set[int]) -> list[str]:
+    """Their names, up to the last that holds an input."""
+    if used == {0}:
+        return ["x"]
+    count = max(used, default=-1) + 1
+    return [f"x{position}" if position in used else f"unused{position}" for position in range(count)]

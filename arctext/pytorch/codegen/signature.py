@@ -1,24 +1,18 @@
-"""Chooses a block class's arguments, and derives its other numbers from them.
+"""Chooses a block class's arguments, and derives its other numbers from them."""
 
-A column holds one number of the class's code for each block, or None for a block that lacks that statement.
-"""
-
-import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from fractions import Fraction
 from functools import cached_property, partial
-from itertools import permutations
-from typing import Any
+from typing import Any, NamedTuple
 
-from arctext.pytorch.codegen.templates import SIZE, START, WIDTH
+from arctext.pytorch.codegen.derivations import Column, Derivation, derivations
+from arctext.pytorch.codegen.templates import RATE, SIZE, START, WIDTH
 
-Column = tuple[Any, ...]
-
-_MULTIPLES = 8  # a width that is the same in every block is a multiple of another only up to this
 _TRIED = 12  # a number is derived from so many of the first arguments, or of the latest
-_PAIRED = 8  # how many names are tried two at a time
+_SIZE_HINTS = (WIDTH, SIZE, "groups", "bound", "length", "heads")
+# Besides sizes, and numbers of one hint: the hint of a number, and that of an argument that it may be derived from.
+_FOLLOWS = {("padding", "kernel_size"), ("padding", "dilation"), ("kernel_size", "stride"), ("stride", "kernel_size")}
 
 
 @dataclass
@@ -40,17 +34,80 @@ class Argument:
         return Counter(values).most_common(1)[0][0]
 
 
+class _Term(NamedTuple):
+    """Something that a number may be derived from."""
+
+    column: Column
+    use: Callable[[], str]  # makes it available, and returns its source
+
+
 @dataclass
 class Signature:
-    """`axes` are the sizes of the block's input, which `forward` can read."""
-
-    taken: set[str]  # the names of the class's layers
-    axes: dict[str, Column] = field(default_factory=dict)
-    heads: Column | None = None
+    taken: set[str]  # the names of the class's layers, arguments and variables
+    axes: dict[str, Column] = field(default_factory=dict)  # the sizes of the block's input, which `forward` can read
+    heads: Column | None = None  # of its attention
     arguments: list[Argument] = field(default_factory=list)
     locals: dict[str, str] = field(default_factory=dict)  # the sizes that `forward` computes first, by source
     numbers: dict[str, int] = field(default_factory=dict)  # the last that each name was given
     used_axes: set[str] = field(default_factory=set)
+
+    def source(self, column: Column, hint: str, in_forward: bool, used: set[Derivation], name: str = "") -> str:
+        """An expression with these values: a literal, a formula, or else a new argument, preferably of this `name`.
+
+        `used` has the statement's other formulas, so that a square's two sides differ.
+        """
+        literals = {repr(value) for value in column if value is not None}
+        varies = len(literals) > 1
+        is_size = hint in (WIDTH, SIZE, "groups", "bound") and not literals <= {"1", "2"}
+        if not varies and not is_size:
+            return literals.pop()
+        terms = self._terms(hint, in_forward, varies)
+        found = list(derivations(column, {key: term.column for key, term in terms.items()}, hint, varies))
+        if name == "head_dim":  # a head may happen to be as wide as the sequence is long
+            found = [formula for formula in found if formula.names[1:] == ("heads",)] or found
+        fresh = [formula for formula in found if formula not in used or formula.names[0].startswith("self.")]
+        may_be_literal = not varies and hint != WIDTH
+        if may_be_literal and not fresh:
+            return literals.pop()
+        if not found:
+            argument = self._add(hint if hint == SIZE else name or hint, column, hint)
+            return self._read(argument, in_forward)
+        formula = (fresh or found)[0]
+        used.add(formula)
+        source = formula.pattern.format(*[terms[key].use() for key in formula.names])
+        if in_forward and hint == SIZE and len(formula.names) > 1:
+            return self._local(formula, source)
+        return source
+
+    def condition(self, present: tuple[bool, ...], name: str) -> Callable[[bool], str]:
+        """The test for a statement that only some blocks have, as `__init__` or as `forward` writes it."""
+        absent = tuple(not has for has in present)
+        for argument in self.arguments:
+            if argument.hint == "switch" and _truths(argument.column) == present:
+                return partial(self._read, argument)
+            if argument.hint == "switch" and _truths(argument.column) == absent:
+                return partial(self._read, argument, prefix="not ")
+        for argument in self.arguments:  # a rate or a shift that is zero in just those blocks becomes the switch
+            is_number = all(type(value) in (int, float) for value in argument.column if value is not None)
+            if is_number and argument.hint in (RATE, "shift") and _truths(argument.column) == present:
+                zero = type(next(filter(None, argument.column)))()
+                argument.column = tuple(value or zero for value in argument.column)
+                argument.hint = "switch"
+                return partial(self._read, argument)
+        return partial(self._read, self._add(name, present, "switch"))
+
+    def _terms(self, hint: str, in_forward: bool, varies: bool) -> dict[str, _Term]:
+        """What a number may be derived from, by name. An argument's name starts with `self.`."""
+        terms: dict[str, _Term] = {}
+        if hint in (SIZE, START) and self.heads:
+            terms["heads"] = _Term(self.heads, partial(self._read_heads, self.heads, in_forward))
+        if in_forward and hint in (SIZE, "bound"):
+            for name in reversed(self.axes):
+                terms[name] = _Term(self.axes[name], partial(self._read_axis, name))
+        for argument in self.arguments[:_TRIED] + self.arguments[_TRIED:][-_TRIED:]:
+            if _may_follow(hint, argument.hint) and (varies or argument.hint == WIDTH):
+                terms[f"self.{argument.name}"] = _Term(argument.column, partial(self._read, argument, in_forward))
+        return terms
 
     def _unique(self, name: str) -> str:
         unique = name
@@ -60,130 +117,42 @@ class Signature:
         self.taken.add(unique)
         return unique
 
-    def add(self, name: str, column: Column, hint: str) -> Argument:
-        self.arguments.append(
-            Argument(self._unique(name), column, hint, hint in (WIDTH, "heads") and None not in column)
-        )
-        return self.arguments[-1]
+    def _add(self, name: str, column: Column, hint: str) -> Argument:
+        required = hint in (WIDTH, "heads") and None not in column
+        argument = Argument(self._unique(name), column, hint, required)
+        self.arguments.append(argument)
+        return argument
 
-    def read(self, argument: Argument, in_forward: bool, prefix: str = "") -> str:
-        argument.stored |= in_forward
-        return prefix + "self." * in_forward + argument.name
+    def _local(self, formula: Derivation, source: str) -> str:
+        """The variable of `forward` that holds a formula's value."""
+        if source not in self.locals:
+            stem = "parts"
+            if "heads" in formula.names:
+                stem = "head_dim"
+            elif formula.pattern == "{} * {}":
+                stem = "area"
+            self.locals[source] = self._unique(stem)
+        return self.locals[source]
 
-    def source(self, column: Column, hint: str, in_forward: bool, used: set[str], name: str = "") -> str:
-        """An expression with these values. `used` has the statement's others, so that a square's two sides differ."""
-        values = {repr(value) for value in column if value is not None}
-        is_size = hint in (WIDTH, SIZE, "groups", "bound") and not values <= {"1", "2"}
-        if len(values) == 1 and not is_size:
-            return values.pop()
-        readers = self._readers(hint, in_forward, len(values) > 1)
-        columns = {key: known for key, (known, _) in readers.items()}
-        found = list(_formulas(column, columns, hint, len(values) > 1))
-        if name == "head_dim" and (divided := [x for x in found if x[1][1:] == ("heads",)]):
-            found = divided  # a head may happen to be as wide as the sequence is long
-        fresh = [x for x in found if str(x) not in used or x[1][0].startswith("self.")]
-        if fresh or (found and (len(values) > 1 or hint == WIDTH)):
-            form, keys = chosen = (fresh or found)[0]
-            used.add(str(chosen))
-            source = form.format(*[readers[key][1]() for key in keys])
-            if in_forward and hint == SIZE and len(keys) > 1:
-                stem = "head_dim" if "heads" in keys else "area" if form == "{} * {}" else "parts"
-                return self.locals.get(source) or self.locals.setdefault(source, self._unique(stem))
-            return source
-        if len(values) == 1 and hint != WIDTH:
-            return values.pop()
-        return self.read(self.add(hint if hint == SIZE else name or hint, column, hint), in_forward)
+    def _read(self, argument: Argument, in_forward: bool, prefix: str = "") -> str:
+        if not in_forward:
+            return prefix + argument.name
+        argument.stored = True
+        return f"{prefix}self.{argument.name}"
 
-    def _readers(self, hint: str, in_forward: bool, varies: bool) -> dict[str, tuple[Column, Callable[[], str]]]:
-        """The names that a number may be derived from, each with its column and a function that puts it to use."""
+    def _read_heads(self, column: Column, in_forward: bool) -> str:
+        known = next((argument for argument in self.arguments if argument.hint == "heads"), None)
+        return self._read(known or self._add("heads", column, "heads"), in_forward)
 
-        def axis(name: str) -> str:
-            self.used_axes.add(name)
-            return name
-
-        def heads() -> str:
-            known = next((x for x in self.arguments if x.hint == "heads"), None)
-            return self.read(known or self.add("heads", self.heads or (), "heads"), in_forward)
-
-        readers: dict[str, tuple[Column, Callable[[], str]]] = {}
-        if hint in (SIZE, START) and self.heads:
-            readers["heads"] = self.heads, heads
-        if in_forward and hint in (SIZE, "bound"):
-            readers |= {name: (self.axes[name], partial(axis, name)) for name in reversed(self.axes)}
-        sizes = (WIDTH, SIZE, "groups", "bound", "length", "heads")
-        for x in self.arguments[:_TRIED] + self.arguments[_TRIED:][-_TRIED:]:
-            related = x.hint == hint or (hint in (*sizes, START) and x.hint in sizes) or (hint, x.hint) in _FOLLOWS
-            if related and (varies or x.hint == WIDTH):
-                readers.setdefault(f"self.{x.name}", (x.column, partial(self.read, x, in_forward)))
-        return readers
-
-    def condition(self, present: tuple[bool, ...], name: str) -> Callable[[bool], str]:
-        """The test for a statement that only some blocks have, as `__init__` or as `forward` writes it."""
-        for x in self.arguments:
-            if x.hint == "switch" and (same := {bool(value) == has for value, has in zip(x.column, present)}) != {0, 1}:
-                negation = "" if True in same else "not "
-                return partial(self.read, x, prefix=negation)
-        for x in self.arguments:
-            is_number = all(type(value) in (int, float) for value in x.column if value is not None)
-            if is_number and x.hint in ("rate", "shift") and tuple(map(bool, x.column)) == present:
-                zero = type(next(filter(None, x.column)))()
-                x.column, x.hint = tuple(value or zero for value in x.column), "switch"
-                return partial(self.read, x)
-        return partial(self.read, self.add(name, present, "switch"))
+    def _read_axis(self, name: str) -> str:
+        self.used_axes.add(name)
+        return name
 
 
-_FOLLOWS = {("padding", "kernel_size"), ("padding", "dilation"), ("kernel_size", "stride"), ("stride", "kernel_size")}
+def _truths(column: Column) -> tuple[bool, ...]:
+    return tuple(map(bool, column))
 
 
-def _formulas(
-    column: Column, known: dict[str, Column], hint: str, varies: bool
-) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Formulas that give the column, simplest first. Where every block has one value, most would be coincidences."""
-    places = [index for index, value in enumerate(column) if value is not None]
-    wanted = [column[index] for index in places]
-    given = {key: [values[index] for index in places] for key, values in known.items()}
-    equal = [key for key, values in given.items() if list(map(repr, values)) == list(map(repr, wanted))]
-    yield from (("{}", (key,)) for key in equal)
-    given = {key: values for key, values in given.items() if all(type(value) is int and value for value in values)}
-    for key, values in given.items() if hint == START else ():  # these need not be exact
-        if all(value > 0 and math.isclose(abs(x), value**-0.5, rel_tol=0.01) for x, value in zip(wanted, values)):
-            yield "-" * (wanted[0] < 0) + "{} ** -0.5", (key,)
-    if not all(type(value) is int and value for value in wanted):
-        return
-
-    def gives(function: Callable[..., Any], *keys: str) -> bool:
-        return all(function(*values) == value for value, *values in zip(wanted, *map(given.__getitem__, keys)))
-
-    found: list[tuple[str, tuple[str, ...]]] = []
-    for key in given:
-        if "heads" in given and key != "heads" and "height" not in key and key not in ("width", "tokens"):
-            found += [("{} // {}", (key, "heads"))] * gives(Fraction, key, "heads")
-    if equal:
-        yield from found
-        return
-    for key, values in given.items():
-        ratio = Fraction(wanted[0], values[0])
-        up, down = ratio.numerator, ratio.denominator
-        is_plain = max(up, down) <= _MULTIPLES and 1 in (up, down) and key != "heads"
-        is_evident = varies and (1 in (abs(up), down) or max(abs(up), down) <= _MULTIPLES)
-        if (is_evident or (is_plain and (hint == WIDTH or down == 1))) and gives(ratio.__mul__, key):
-            factor = "" if up == 1 else "-" if up == -1 else f"{up} * "
-            found.append((factor + "{}" + f" // {down}" * (down > 1), (key,)))
-    if "height" in given and "width" in given and gives(int.__mul__, "height", "width"):
-        found.insert(0, ("{} * {}", ("height", "width")))
-    yield from found
-    if found or not varies:
-        return
-    for key, values in given.items():
-        if gives(lambda value: value // 2, key):
-            yield "{} // 2", (key,)
-        elif gives((step := wanted[0] - values[0]).__add__, key) and len(set(values)) > 2:
-            yield f"{{}} {'+-'[step < 0]} {abs(step)}", (key,)
-    for keys in permutations(list(given)[:_PAIRED], 2):
-        divisor = Fraction(given[keys[0]][0] * given[keys[1]][0], wanted[0])
-        if gives(int.__add__, *keys):
-            yield "{} + {}", keys
-        elif gives(Fraction, *keys):
-            yield "{} // {}", keys
-        elif divisor.denominator == 1 and gives(partial(lambda by, a, b: a * b / by, divisor), *keys):
-            yield "{} * {}" + f" // {divisor}" * (divisor != 1), keys[::-1]
+def _may_follow(hint: str, argument_hint: str) -> bool:
+    are_sizes = (hint in _SIZE_HINTS or hint == START) and argument_hint in _SIZE_HINTS
+    return are_sizes or hint == argument_hint or (hint, argument_hint) in _FOLLOWS

@@ -21,7 +21,7 @@ _TAKEN = re.compile(r"F|OWN|TABLE\d+")  # names in capitals that generated code 
 def literal(value: Any) -> str:
     """Python source for a number, a string or a tuple of them. A multiple of the batch size refers to `batch`."""
     if isinstance(value, tuple):
-        return "(" + ", ".join(map(literal, value)) + "," * (len(value) == 1) + ")"
+        return tuple_source(list(map(literal, value)))
     if isinstance(value, Formula):
         return formula_source(terms_text(value.terms))
     if type(value) is int and batched(value):
@@ -31,10 +31,20 @@ def literal(value: Any) -> str:
     return repr(value)
 
 
+def tuple_source(items: list[str]) -> str:
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
+
+
 def formula_source(text: str) -> str:
     """Python source for a formula or a condition, as a canonical text has it."""
     text = re.sub(r"(?<=[\w)])(//|[-+*%]|[<>=!]=)", r" \1 ", text)
-    return re.sub(r"\bB\b", "batch", NAME.sub(lambda name: name[0] + "_" * bool(_TAKEN.fullmatch(name[0])), text))
+    text = NAME.sub(_variable, text)
+    return re.sub(r"\bB\b", "batch", text)
+
+
+def _variable(size: re.Match[str]) -> str:
+    name = size[0]
+    return f"{name}_" if _TAKEN.fullmatch(name) else name
 
 
 def typed(value: float, dtype: str) -> str:
@@ -47,18 +57,28 @@ def typed(value: float, dtype: str) -> str:
 
 
 def compact(sizes: tuple[int, ...]) -> int | tuple[int, ...]:
+    """One number for sizes that are all equal, as torch's layers take it."""
     return sizes[0] if len(set(sizes)) == 1 else sizes
 
 
 def call(function: str, *operands: str, **options: Any) -> str:
     """Operands are source; options are values."""
-    return f"{function}({', '.join([*operands, *(f'{name}={literal(value)}' for name, value in options.items())])})"
+    keywords = [f"{name}={literal(value)}" for name, value in options.items()]
+    return f"{function}({', '.join([*operands, *keywords])})"
 
 
 def is_spare(node: Node) -> bool:
     """Whether its one user may overwrite it: the tensor is new, and its own backward pass does not read it."""
     fresh = node.op in (CONV, CONV_TRANSPOSE, BATCH_NORM, ADD) or (node.op is LINEAR and len(node.shape) == 2)
     return fresh and len(node.users) == 1
+
+
+def slot_of(weight: Node, user: Node) -> str:
+    """The slot that a tensor fills as a given weight of this layer. It is empty for any other operand."""
+    if not user.op.slots:
+        return ""
+    given = user.inputs[user.op.operands[0] :]
+    return dict(zip(given, user.slots())).get(weight, "")
 
 
 class Site:

@@ -4,6 +4,7 @@ import re
 
 WIDTH = 112  # 120 columns, less a method's indentation
 
+# A string, a run of plain characters, a run of spaces, or a bracket.
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s'"()\[\]{}]+|\s+|.""")
 _STEP = "    "
 _MOVED = 30  # characters
@@ -11,27 +12,47 @@ _MOVED = 30  # characters
 
 def laid_out(statement: str, width: int = WIDTH) -> str:
     tokens = [_double_quoted(token) for token in _TOKEN.findall(statement)]
-    if len(text := "".join(tokens)) <= width:
+    text = "".join(tokens)
+    if len(text) <= width:
         return text
     words, depths = _words(tokens)
-    start = 1 if words[0] == "return" else 2 if words[1:2] == ["="] else 0  # where the expression starts
-    if start and 0 in depths[start + 1 :]:
-        words[start], words[-1] = "(" + words[start], words[-1] + ")"
+    start = _expression_start(words)
+    has_space_outside_brackets = 0 in depths[start + 1 :]
+    if start and has_space_outside_brackets:
+        words[start] = "(" + words[start]
+        words[-1] += ")"
     lines = [" ".join(words[: start + 1])]
     for word in words[start + 1 :]:
         if len(lines[-1]) + 1 + len(word) > width:
-            # An argument such as `groups=6 * width` goes to the next line whole.
-            kept, comma, rest = lines[-1].rpartition(", ")
-            if comma and len(rest) < _MOVED and not rest.endswith(",") and not set(rest) & set("'\"()"):
-                lines[-1], word = kept + ",", f"{rest} {word}"
-            lines.append(_STEP + word)
+            lines[-1:] = _broken(lines[-1], word)
+        elif lines[-1].endswith("("):
+            lines[-1] += word
         else:
-            lines[-1] += (" " if lines[-1][-1] != "(" else "") + word
-    return "\n".join(lines) + "\n" * statement.endswith("\n")
+            lines[-1] += " " + word
+    if statement.endswith("\n"):
+        lines.append("")
+    return "\n".join(lines)
+
+
+def _expression_start(words: list[str]) -> int:
+    if words[0] == "return":
+        return 1
+    return 2 if words[1:2] == ["="] else 0
+
+
+def _broken(line: str, word: str) -> list[str]:
+    """The line, and a next one with the word. An argument such as `groups=6 * width` goes to the next line whole."""
+    kept, comma, rest = line.rpartition(", ")
+    is_half_an_argument = len(rest) < _MOVED and not rest.endswith(",") and set(rest).isdisjoint("'\"()")
+    if comma and is_half_an_argument:
+        return [kept + ",", f"{_STEP}{rest} {word}"]
+    return [line, _STEP + word]
 
 
 def _double_quoted(token: str) -> str:
-    return f'"{token[1:-1]}"' if token[0] == "'" and '"' not in token and "\\" not in token else token
+    if token[0] == "'" and '"' not in token and "\\" not in token:
+        return f'"{token[1:-1]}"'
+    return token
 
 
 def _words(tokens: list[str]) -> tuple[list[str], list[int]]:

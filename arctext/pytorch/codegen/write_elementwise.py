@@ -43,18 +43,20 @@ def _write_activation(site: Site) -> str:
 
 @writes(ops.ADD, ops.MUL)
 def _write_associative(site: Site) -> str:
-    node, operands = site.node, list(site.operands)
+    node, operands = site.node, site.operands
     scalar = [typed(site.attrs["scalar"], node.dtype)] if site.options(scalar="scalar") else []
-    is_short_product = node.op is ops.MUL and len(operands) <= 16
-    if is_short_product and not site.attrs["exact"] and (divisor := whole_divisor(site.attrs["scalar"])):
-        return f"{' * '.join(operands)} / {divisor}"
     if len(operands) > 16:  # Python's compiler recurses over a long chain of operators
         return call("sum" if node.op is ops.ADD else "math.prod", f"[{', '.join(operands + scalar)}]")
-    if node.op is ops.ADD and len(operands) == 2 and not scalar:
+    if node.op is ops.MUL:
+        divisor = None if site.attrs["exact"] else whole_divisor(site.attrs["scalar"])
+        if divisor:
+            return f"{' * '.join(operands)} / {divisor}"
+        return " * ".join(operands + scalar)
+    if len(operands) == 2 and not scalar:
         for index, term in enumerate(node.inputs):
             if is_spare(term) and term.shape == node.shape:
                 return f"{operands[index]}.add_({operands[1 - index]})"
-    return (" + " if node.op is ops.ADD else " * ").join(operands + scalar)
+    return " + ".join(operands + scalar)
 
 
 writes(ops.WHERE)(lambda site: call("torch.where", *site.operands))
@@ -92,8 +94,10 @@ writes(ops.NOT)(lambda site: f"~{site.x}")
 def _write_dropout(site: Site) -> str:
     attrs, channels = site.attrs, site.attrs["drops"] == "Channels"
     if attrs["always"]:
-        function = f"torch.{'feature_' * channels}{'alpha_' * attrs['alpha']}dropout"
-        return call(function, site.x, literal(attrs["rate"]), "True")
+        function = "alpha_dropout" if attrs["alpha"] else "dropout"
+        if channels:
+            function = f"feature_{function}"
+        return call(f"torch.{function}", site.x, literal(attrs["rate"]), "True")
     if attrs["alpha"]:
         kind = "FeatureAlphaDropout" if channels else "AlphaDropout"
     else:

@@ -27,8 +27,10 @@ from arctext.pytorch.codegen.site import DTYPES, Site, literal, typed, writes
 def _write_learned(site: Site) -> str:
     node = site.node
     start = initial_value(node)
-    stored = f"{site.attribute} = nn.Parameter({start})"
-    site.setup.append(stored if node.op is PARAMETER else f'self.register_buffer("{node.name}", {start})')
+    if node.op is PARAMETER:
+        site.setup.append(f"{site.attribute} = nn.Parameter({start})")
+    else:
+        site.setup.append(f'self.register_buffer("{node.name}", {start})')
     return site.attribute
 
 
@@ -44,8 +46,7 @@ def _write_constant(site: Site) -> str:
     holds_bound = max(-low, high) == FLOAT32_MAX and not site.attrs["exact"]
     if holds_bound:  # it stands for the end of the module's own range, to which infinity is clamped
         runs = runs.replace(number_text(FLOAT32_MAX), "inf")
-    lines = re.findall(r".{1,100}(?: |$)", runs)
-    text = repr(runs) if len(lines) == 1 else "\n" + textwrap.indent("\n".join(map(repr, lines)), "    ")
+    text = _string_source(runs)
     if site.attrs["exact"] and node.dtype == FLOAT:  # it is no buffer, since `half()` would round one
         site.setup.append(f"{site.attribute} = table({text}, {literal(node.shape)}, torch.float64)")
         return f"{site.attribute}.to({like})"
@@ -56,6 +57,14 @@ def _write_constant(site: Site) -> str:
     if holds_bound:
         return f"{site.attribute}.clamp({typed(-FLOAT32_MAX, FLOAT)}, {typed(FLOAT32_MAX, FLOAT)})"
     return site.attribute
+
+
+def _string_source(text: str) -> str:
+    """A long one is broken at spaces into literals, a line each, which Python joins again."""
+    lines = re.findall(r".{1,100}(?: |$)", text)
+    if len(lines) == 1:
+        return repr(text)
+    return "\n" + textwrap.indent("\n".join(map(repr, lines)), "    ")
 
 
 @writes(CAST)

@@ -16,32 +16,43 @@ from arctext.sizes.formulas import is_named
 
 @writes(ops.CONV, ops.CONV_TRANSPOSE)
 def _write_conv(site: Site) -> str:
-    attrs, x, geometry = site.attrs, site.x, window_of(site.attrs)
-    transposed, axes = site.node.op is ops.CONV_TRANSPOSE, len(geometry.kernel)
-    if transposed:
-        extra = {"output_padding": compact(attrs["output_padding"])} if any(attrs["output_padding"]) else {}
-        options = window_options(geometry) | extra
-    elif not attrs["pad_value"] and (symmetric := symmetric_window(geometry, site.in_shape, site.node.shape[2:])):
-        options = window_options(symmetric)
-    else:
-        x = padded(x, geometry.padding, **site.options(value="pad_value"))
-        options = window_options(geometry._replace(padding=()))
-    options = {name: value for name, value in options.items() if (name, value) != ("stride", 1)}
+    op, attrs = site.node.op, site.attrs
+    axes = len(attrs["kernel"])
+    x, window = _conv_operand(site)
+    options = window_options(window)
+    if options["stride"] == 1:
+        del options["stride"]
+    if op is ops.CONV_TRANSPOSE and any(attrs["output_padding"]):
+        options["output_padding"] = compact(attrs["output_padding"])
     options |= site.options(groups="groups")
     if attrs["given_weights"]:
         del options["kernel_size"]
-        return call(f"F.conv{'_transpose' * transposed}{axes}d", x, *site.operands[1:], **options)
-    options |= {} if attrs["bias_used"] else {"bias": False}
-    return f"{site.layer(f'{site.node.op.name}{axes}d', site.in_shape[1], attrs['channels'], **options)}({x})"
+        function = "conv" if op is ops.CONV else "conv_transpose"
+        return call(f"F.{function}{axes}d", x, *site.operands[1:], **options)
+    if not attrs["bias_used"]:
+        options["bias"] = False
+    layer = site.layer(f"{op.name}{axes}d", site.in_shape[1], attrs["channels"], **options)
+    return f"{layer}({x})"
+
+
+def _conv_operand(site: Site) -> tuple[str, Window]:
+    """Source for the operand, and the layer's window. Padding that torch's layer cannot do is done before it."""
+    window = window_of(site.attrs)
+    if site.node.op is ops.CONV_TRANSPOSE:
+        return site.x, window
+    if not site.attrs["pad_value"]:
+        symmetric = symmetric_window(window, site.in_shape, site.node.shape[2:])
+        if symmetric:
+            return site.x, symmetric
+    return padded(site.x, window.padding, **site.options(value="pad_value")), window._replace(padding=())
 
 
 @writes(ops.LINEAR)
 def _write_linear(site: Site) -> str:
     if site.attrs["given_weights"]:
         return call("F.linear", *site.operands)
-    return (
-        f"{site.layer('Linear', site.in_shape[-1], site.attrs['features'], **site.options(bias='bias_used'))}({site.x})"
-    )
+    layer = site.layer("Linear", site.in_shape[-1], site.attrs["features"], **site.options(bias="bias_used"))
+    return f"{layer}({site.x})"
 
 
 @writes(ops.EMBEDDING)
@@ -54,36 +65,54 @@ def _write_embedding(site: Site) -> str:
 
 @writes(ops.BATCH_NORM, ops.INSTANCE_NORM, ops.GROUP_NORM, ops.LAYER_NORM, ops.RMS_NORM)
 def _write_norm(site: Site) -> str:
-    op, attrs, shape, slots = site.node.op, site.attrs, site.in_shape, site.node.slots()
-    normalised = shape[-attrs["trailing"] :] if "trailing" in attrs else shape[1:2]
-    sizes = (normalised,) if "trailing" in attrs else (attrs["groups"],) if "groups" in attrs else ()
-    if attrs["given_weights"] or is_free(normalised):
-        return _functional(site, sizes, site.given())
-    options = site.options(eps="eps")
-    affine = "weight" in slots or "bias" in slots
+    attrs, shape = site.attrs, site.in_shape
+    normalised = shape[1:2]
+    sizes: tuple[Any, ...] = ()  # what both the layer and the function take first
     if "trailing" in attrs:
-        layer = site.layer(op.name, *sizes, **options, **({} if affine else {"elementwise_affine": False}))
-    elif op is ops.GROUP_NORM:
-        layer = site.layer(op.name, *sizes, shape[1], **options, **({} if affine else {"affine": False}))
-    else:
-        usual = op is ops.BATCH_NORM
-        switches = {"affine": affine, "track_running_stats": attrs["statistics"]}
-        options |= {name: value for name, value in switches.items() if value != usual}
-        layer = site.layer(f"{op.name}{max(1, len(shape) - 2)}d", shape[1], **options)
-    if affine and op is not ops.RMS_NORM:
-        site.setup += [f"{layer}.{slot} = None" for slot in ("weight", "bias") if slot not in slots]
+        normalised = shape[-attrs["trailing"] :]
+        sizes = (normalised,)
+    elif "groups" in attrs:
+        sizes = (attrs["groups"],)
+    if attrs["given_weights"] or is_free(normalised):
+        return _norm_function(site, sizes, site.given())
+    layer = _norm_layer(site, sizes)
     if attrs.get("frozen"):
-        return _functional(site, sizes, {slot: f"{layer}.{slot}" for slot in slots})
+        return _norm_function(site, sizes, {slot: f"{layer}.{slot}" for slot in site.node.slots()})
     return f"{layer}({site.x})"
 
 
-def _functional(site: Site, sizes: tuple[Any, ...], weights: dict[str, str]) -> str:
+def _norm_layer(site: Site, sizes: tuple[Any, ...]) -> str:
+    op, attrs, shape, slots = site.node.op, site.attrs, site.in_shape, site.node.slots()
+    options = site.options(eps="eps")
+    affine = "weight" in slots or "bias" in slots
+    if "trailing" in attrs:
+        if not affine:
+            options["elementwise_affine"] = False
+        layer = site.layer(op.name, *sizes, **options)
+    elif op is ops.GROUP_NORM:
+        if not affine:
+            options["affine"] = False
+        layer = site.layer(op.name, *sizes, shape[1], **options)
+    else:
+        default = op is ops.BATCH_NORM  # of both switches; InstanceNorm has them off
+        switches = {"affine": affine, "track_running_stats": attrs["statistics"]}
+        options |= {name: value for name, value in switches.items() if value != default}
+        layer = site.layer(f"{op.name}{max(1, len(shape) - 2)}d", shape[1], **options)
+    if affine and op is not ops.RMS_NORM:
+        site.setup += [f"{layer}.{slot} = None" for slot in ("weight", "bias") if slot not in slots]
+    return layer
+
+
+def _norm_function(site: Site, sizes: tuple[Any, ...], weights: dict[str, str]) -> str:
     op, attrs = site.node.op, site.attrs
     operands = [f"{slot}={source}" for slot, source in weights.items()]
     if "statistics" in attrs:
-        from_input = "True" if not attrs["statistics"] else "False" if attrs.get("frozen") else "self.training"
-        operands += [] if attrs["statistics"] else ["running_mean=None", "running_var=None"]
-        operands.append(f"{'training' if op is ops.BATCH_NORM else 'use_input_stats'}={from_input}")
+        from_input = "False" if attrs.get("frozen") else "self.training"
+        if not attrs["statistics"]:
+            from_input = "True"
+            operands += ["running_mean=None", "running_var=None"]
+        switch = "training" if op is ops.BATCH_NORM else "use_input_stats"
+        operands.append(f"{switch}={from_input}")
     function = f"F.{op.name.removesuffix('Norm').lower()}_norm"
     return call(function, site.x, *map(literal, sizes), *operands, **site.options(eps="eps"))
 
@@ -98,34 +127,45 @@ def _write_recurrent(site: Site) -> str:
     if attrs["given_weights"]:
         function = "_".join([f"torch.{op.name.lower()}", *nonlinearity.values()])
         weights = f"[{', '.join(site.given().values())}]"
+        # has_biases, num_layers, dropout, train, bidirectional, batch_first
         settings = (str(attrs["bias_used"]), "1", "0.0", "self.training", "False", "True")
         return call(function, site.x, initial, weights, *settings) + ("[2][0]" if wants_cell else "[0]")
     options = nonlinearity | site.options(bias="bias_used")
-    options |= {"proj_size": attrs["projection"]} if attrs.get("projection") else {}
+    if attrs.get("projection"):
+        options["proj_size"] = attrs["projection"]
     layer = site.layer(op.name, site.in_shape[2], state_sizes(attrs)[1], batch_first=True, **options)
     return f"{layer}({site.x}, {initial})" + ("[1][1][0]" if wants_cell else "[0]")
 
 
-def window_options(geometry: Window) -> dict[str, Any]:
+def window_options(window: Window) -> dict[str, Any]:
     """The arguments of a torch layer for a symmetric window."""
-    options = {"kernel_size": compact(geometry.kernel), "stride": compact(geometry.stride)}
-    options |= {"padding": compact(geometry.padding[::2])} if any(geometry.padding) else {}
-    return options | ({"dilation": compact(geometry.dilation)} if max(geometry.dilation) > 1 else {})
+    options = {"kernel_size": compact(window.kernel), "stride": compact(window.stride)}
+    if any(window.padding):
+        options["padding"] = compact(window.padding[::2])
+    if max(window.dilation) > 1:
+        options["dilation"] = compact(window.dilation)
+    return options
 
 
 @writes(ops.MAX_POOL, ops.AVG_POOL, ops.MAX_POOL_INDEX)
 def _write_pool(site: Site) -> str:
-    op, x, geometry = site.node.op, site.x, window_of(site.attrs)
-    if direct := torch_pool_window(site.attrs, site.in_shape, site.node.shape[2:]):
-        options = window_options(direct[0]) | ({"ceil_mode": True} if direct[1] else {})
+    op, x, axes = site.node.op, site.x, len(site.attrs["kernel"])
+    direct = torch_pool_window(site.attrs, site.in_shape, site.node.shape[2:])
+    if direct:
+        window, ceil_mode = direct
+        options = window_options(window)
+        if ceil_mode:
+            options["ceil_mode"] = True
     else:
-        x = padded(x, geometry.padding, **({} if op is ops.AVG_POOL else {"value": -math.inf}))
-        options = window_options(geometry._replace(padding=()))
+        window = window_of(site.attrs)
+        x = padded(x, window.padding, value=0 if op is ops.AVG_POOL else -math.inf)
+        options = window_options(window._replace(padding=()))
     if op is ops.AVG_POOL:
         options |= site.options(count_include_pad="count_include_pad")
-        return f"{site.layer(f'AvgPool{len(geometry.kernel)}d', **options)}({x})"
-    indices = {"return_indices": True} if op is ops.MAX_POOL_INDEX else {}
-    return f"{site.layer(f'MaxPool{len(geometry.kernel)}d', **options, **indices)}({x}){'[1]' * bool(indices)}"
+        return f"{site.layer(f'AvgPool{axes}d', **options)}({x})"
+    if op is ops.MAX_POOL_INDEX:
+        return f"{site.layer(f'MaxPool{axes}d', **options, return_indices=True)}({x})[1]"
+    return f"{site.layer(f'MaxPool{axes}d', **options)}({x})"
 
 
 @writes(ops.ADAPTIVE_AVG_POOL, ops.ADAPTIVE_MAX_POOL)

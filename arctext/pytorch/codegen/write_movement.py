@@ -13,21 +13,21 @@ from arctext.sizes.formulas import surely_at_least
 def _kept(site: Site, shape: Shape) -> list[tuple[Any, ...]]:
     """Start, stop and step on each axis up to the last that is narrowed; None where Python's default will do."""
     ranges = slice_ranges(site.attrs, shape)[: site.attrs["axes"][-1] + 1]
-    return [
-        (
-            kept.start or None,
-            None if surely_at_least(kept.stop + kept.step - 1, size) else kept.stop,
-            kept.step if kept.step > 1 else None,
-        )
-        for kept, size in zip(ranges, shape)
-    ]
+    bounds = []
+    for kept, size in zip(ranges, shape):
+        runs_to_end = surely_at_least(kept.stop + kept.step - 1, size)
+        stop = None if runs_to_end else kept.stop
+        step = kept.step if kept.step > 1 else None
+        bounds.append((kept.start or None, stop, step))
+    return bounds
 
 
 @writes(ops.SLICE)
 def _write_slice(site: Site) -> str:
-    parts = [
-        ":".join(literal(n) if n else "" for n in bounds).removesuffix(":") for bounds in _kept(site, site.in_shape)
-    ]
+    parts = []
+    for bounds in _kept(site, site.in_shape):
+        sources = [literal(bound) if bound else "" for bound in bounds]
+        parts.append(":".join(sources).removesuffix(":"))
     return f"{site.x}[{', '.join(parts)}]"
 
 
@@ -39,8 +39,13 @@ def _write_slice_write(site: Site) -> str:
 
 def padded(x: str, amounts: Sequence[int], value: float = 0, **options: Any) -> str:
     """`amounts` are before and after for the trailing axes, first axis first."""
-    last_first = tuple(n for i in range(len(amounts) - 2, -1, -2) for n in amounts[i : i + 2])
-    return call("F.pad", x, literal(last_first), *([f"value={typed(value, ops.FLOAT)}"] if value else []), **options)
+    last_axis_first: list[int] = []
+    for start in range(len(amounts) - 2, -1, -2):
+        last_axis_first += amounts[start : start + 2]
+    operands = [x, literal(tuple(last_axis_first))]
+    if value:
+        operands.append(f"value={typed(value, ops.FLOAT)}")
+    return call("F.pad", *operands, **options)
 
 
 @writes(ops.PAD)
@@ -51,7 +56,12 @@ def _write_pad(site: Site) -> str:
     return padded(site.x, amounts[2 * min(first, 2, rank - 1) :], mode=site.attrs["mode"].lower())
 
 
-writes(ops.RESHAPE)(lambda site: f"{site.x}.reshape{literal(site.node.shape or ((),)).replace(',)', ')')}")
+@writes(ops.RESHAPE)
+def _write_reshape(site: Site) -> str:
+    sizes = [literal(size) for size in site.node.shape] or ["()"]
+    return call(f"{site.x}.reshape", *sizes)
+
+
 writes(ops.PERMUTE)(lambda site: f"{site.x}.permute{literal(site.attrs['axes'])}")
 writes(ops.EXPAND)(lambda site: f"{site.x}.expand({literal(site.node.shape)})")
 writes(ops.CONCAT)(lambda site: f"torch.cat([{', '.join(site.operands)}], {site.attrs['axis']})")
@@ -74,7 +84,8 @@ def _write_index_write(site: Site) -> str:
 @writes(ops.SCATTER)
 def _write_scatter(site: Site) -> str:
     x, values, index = site.operands
-    return f"{x}.scatter{'_add' * site.attrs['adds']}({site.attrs['axis']}, {index}, {values})"
+    method = "scatter_add" if site.attrs["adds"] else "scatter"
+    return f"{x}.{method}({site.attrs['axis']}, {index}, {values})"
 
 
 writes(ops.GATHER)(lambda site: f"{site.x}.gather({site.attrs['axis']}, {site.operands[1]})")

@@ -78,8 +78,10 @@ def _write_running_position(site: Site) -> str:
 def _write_fourier(site: Site) -> str:
     op, axes = site.node.op, site.attrs["axes"]
     options = {"dim": axes} | {name: value.lower() for name, value in site.options(norm="norm").items()}
-    x = site.x if op is ops.REAL_FFT else call("torch.complex", *site.operands)
+    if op is ops.REAL_FFT:
+        return call("torch.view_as_real", call("torch.fft.rfftn", site.x, **options))
+    x = call("torch.complex", *site.operands)
     if op is ops.INVERSE_REAL_FFT:
         return call("torch.fft.irfftn", x, s=tuple(site.node.shape[axis] for axis in axes), **options)
-    function = "rfftn" if op is ops.REAL_FFT else "ifftn" if site.attrs["inverse"] else "fftn"
+    function = "ifftn" if site.attrs["inverse"] else "fftn"
     return call("torch.view_as_real", call(f"torch.fft.{function}", x, **options))
