@@ -97,12 +97,14 @@ class Op:
     repeatable: bool = True  # False if it draws random numbers or has an identity
     activation: bool = field(init=False)  # its family is "activation"
     has_matrix: bool = field(init=False)  # it is a convolution or a linear layer
+    is_trailing_norm: bool = field(init=False)  # it normalises its last `trailing` axes, as LayerNorm does
     defaults: Attrs = field(init=False)
     adjusted: list[tuple[str, Field]] = field(init=False)  # the fields whose values `make` rounds or repeats
 
     def __post_init__(self) -> None:
         self.activation = self.family == "activation"
         self.has_matrix = self.family in ("convolution", "linear")
+        self.is_trailing_norm = self.family == "norm" and "trailing" in self.fields
         if self.slots:
             self.fields = {**self.fields, "given_weights": flag()}
         self.defaults = {name: kind.default for name, kind in self.fields.items()}

@@ -15,13 +15,15 @@ from arctext.graph.node import Node
 from arctext.graph.op import Op
 from arctext.graph.rewrite import Builder
 from arctext.graph.shapes import Shape
-from arctext.ops import EXPAND, PERMUTE, RESHAPE, SLICE, WINDOWS
+from arctext.ops import EXPAND, OPS, PERMUTE, RESHAPE, SLICE, WINDOWS
 from arctext.ops.movement import slice_attrs, slice_ranges
 
 Piece = tuple[int, int]  # size and stride
 Pieces = tuple[Piece, ...]
 
-MOVEMENT = frozenset({RESHAPE, PERMUTE, EXPAND, SLICE, WINDOWS})
+# The operations that a View can follow, and those of them that show each value once.
+MOVEMENT = frozenset([WINDOWS, *[op for op in OPS.values() if op.view]])
+REARRANGING = frozenset(op for op in OPS.values() if op.view == "rearranges")
 
 
 class View(NamedTuple):

@@ -14,7 +14,7 @@ from arctext.graph.node import Node
 from arctext.graph.shapes import Shape
 from arctext.ops import EXPAND
 from arctext.rules.simplifying.values import Placer, Value, leaves, mapped
-from arctext.rules.strided import Pieces, View, coalesced, common_pieces, cut_at_axes, materialised, split
+from arctext.rules.strided import Piece, Pieces, View, coalesced, common_pieces, cut_at_axes, materialised, split
 
 Roles = Sequence[tuple[Hashable, int]]  # an operand's axes in order, each role with its number of values
 
@@ -33,9 +33,13 @@ class Run(NamedTuple):
     sizes: Shape
 
 
+def count_of(parts: Iterable[Part]) -> int:
+    return math.prod([part.size for part in parts])
+
+
 def joined(parts: Sequence[Part]) -> Run:
     """As one axis."""
-    return Run(parts, (math.prod([part.size for part in parts]),))
+    return Run(parts, (count_of(parts),))
 
 
 def in_memory_order(parts: Iterable[Part]) -> list[Part]:
@@ -54,11 +58,14 @@ def _strides(part: Part) -> tuple[int, ...]:
 class Arrangement:
     def __init__(self, placer: Placer, operands: Sequence[tuple[Value, Roles]]) -> None:
         """The operands are views, or element-wise work on views."""
-        self.placer, self.values, self.roles = placer, [value for value, _ in operands], [r for _, r in operands]
+        self.placer = placer
+        self.values = [value for value, _ in operands]
+        self.roles = [roles for _, roles in operands]
         self.parts: dict[Hashable, list[Part]] = {}
         if self._cut():
             return
-        self.values = [mapped(x, lambda v: placer.copied(v) if _is_full(v) else v) for x in self.values]
+        # A copy can be cut in any way. Views that repeat values are copied only if nothing else helps.
+        self.values = [mapped(x, lambda view: placer.copied(view) if _is_full(view) else view) for x in self.values]
         if not self._cut():
             self.values = [mapped(x, placer.copied) for x in self.values]
             self._cut()
@@ -93,14 +100,17 @@ class Arrangement:
             if (groups := split(view.pieces, tuple([size for _, size in roles]))) is None:
                 return False
             for (role, size), pieces in zip(roles, groups):
-                by_role.setdefault(role, [((size, 0),) if size > 1 else ()] * len(order))[column] = pieces
+                if role not in by_role:  # a view without the role repeats along it
+                    by_role[role] = [coalesced([(size, 0)])] * len(order)
+                by_role[role][column] = pieces
         for role, operands in by_role.items():
             if (common := common_pieces(operands)) is None:
                 return False
-            self.parts[role], left = [], math.prod([size for size, _ in common])
+            self.parts[role] = []
+            spelt_stride = math.prod([size for size, _ in common])
             for size, strides in common:
-                left //= size
-                self.parts[role].append(Part(size, strides, left))
+                spelt_stride //= size
+                self.parts[role].append(Part(size, strides, spelt_stride))
         return True
 
     def pooled(self, roles: Iterable[Hashable], repeats: bool = False) -> list[Part]:
@@ -117,7 +127,7 @@ class Arrangement:
                 groups.append([part])
         runs = []
         for group in groups:
-            size = math.prod([part.size for part in group])
+            size = count_of(group)
             view, stride = next(((v, s) for v, s in zip(self._views, group[-1].strides) if s), (self.lead, 0))
             pieces = cut_at_axes(((size, stride),), view.base.shape, view.offset)
             runs.append(Run(group, tuple([size for size, _ in pieces])))
@@ -132,10 +142,15 @@ class Arrangement:
         first = sum([len(leaves(value)) for value in self.values[:index]])
         node = self._emitted(self.values[index], iter(self._columns[first:]), runs)
         free = set(map(id, broadcast))
-        sizes, shape = iter(node.shape), list[int]()
+        shape: Shape = ()
         for run in runs:
-            shape += [own if id(run) in free else size for size, own in zip(run.sizes, sizes)]
-        return node if node.shape == tuple(shape) else self.placer.make(EXPAND, node, size=tuple(shape))
+            if id(run) in free:
+                shape += node.shape[len(shape) : len(shape) + len(run.sizes)]
+            else:
+                shape += run.sizes
+        if node.shape == shape:
+            return node
+        return self.placer.make(EXPAND, node, size=shape)
 
     def _emitted(self, value: Value, columns: Iterator[int], runs: Sequence[Run]) -> Node:
         if not isinstance(value, View):
@@ -144,12 +159,16 @@ class Arrangement:
             node = self.placer.make(value.like.op, *operands, **value.like.attrs)
             self.placer.origin = origin
             return node
-        column, pieces, shape = next(columns), [], list[int]()
+        column = next(columns)
+        pieces: list[Piece] = []
+        shape: list[int] = []
         for run in runs:
             own = [(part.size, part.strides[column]) for part in run.parts]
-            repeats = not any(stride for _, stride in own)
-            pieces += [] if repeats else own
-            shape += (1,) * len(run.sizes) if repeats else run.sizes
+            if any(stride for _, stride in own):
+                pieces += own
+                shape += run.sizes
+            else:  # it only repeats, which is left to broadcasting
+                shape += [1] * len(run.sizes)
         return materialised(self.placer, View(value.base, tuple(shape), coalesced(pieces), value.offset))
 
     def fresh(self, role: Hashable, size: int) -> Run:
@@ -159,10 +178,11 @@ class Arrangement:
 
     def result(self, node: Node, runs: Sequence[Run], roles: Iterable[Hashable], shape: Shape) -> View:
         """The old operation's result, whose axes had these roles, as a view of the new node, which has these runs."""
-        strides, left = {}, math.prod(node.shape)
+        strides, stride = {}, math.prod(node.shape)
         for run in runs:
             for part in run.parts:
-                strides[part] = left = left // part.size
+                stride //= part.size
+                strides[part] = stride
         pieces = [(part.size, strides.get(part, 0)) for role in roles for part in self.parts[role]]
         return View(node, shape, coalesced(pieces))
 

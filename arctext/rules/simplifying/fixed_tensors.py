@@ -37,10 +37,9 @@ def values_of(node: Node) -> np.ndarray:
 
 def constant(build: Builder, values: np.ndarray, shape: Shape, exact: bool = False) -> Node:
     """`values` has this shape, or is one number."""
-    dtype = ops.BOOL if values.dtype == bool else ops.INT if values.dtype.kind == "i" else ops.FLOAT
-    return build.make(
-        ops.CONSTANT, size=shape, dtype=dtype, values=fixed_values.encode(values.ravel(), exact), exact=exact
-    )
+    dtype = {"b": ops.BOOL, "i": ops.INT}.get(values.dtype.kind, ops.FLOAT)
+    encoded = fixed_values.encode(values.ravel(), exact)
+    return build.make(ops.CONSTANT, size=shape, dtype=dtype, values=encoded, exact=exact)
 
 
 def moved_table(build: Builder, node: Node) -> Node | None:
@@ -51,9 +50,8 @@ def moved_table(build: Builder, node: Node) -> Node | None:
     if node.op is ops.PERMUTE:
         values = values_of(source).transpose(node.attrs["axes"])
     else:
-        values = values_of(source)[
-            tuple(slice(x.start, x.stop, x.step) for x in slice_ranges(node.attrs, source.shape))
-        ]
+        ranges = slice_ranges(node.attrs, source.shape)
+        values = values_of(source)[tuple(slice(kept.start, kept.stop, kept.step) for kept in ranges)]
     return constant(build, values, node.shape, source.attrs["exact"])
 
 

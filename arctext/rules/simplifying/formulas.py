@@ -62,7 +62,8 @@ def negated_term(build: Builder, nodes: list[Node]) -> Replacements:
         if node.op is ADD and len(node.inputs) == 2 and node.attrs == ADD.defaults:
             negated = [x for x in node.inputs if x.op is MUL and x.attrs["scalar"] == -1]
             if len(negated) == 1:
-                build.origin, other = node.origin, node.inputs[node.inputs[0] is negated[0]]
+                [other] = _without(node, negated[0])
+                build.origin = node.origin
                 replacements[node] = build.make(SUB, other, build.make(MUL, *negated[0].inputs))
     return replacements
 
@@ -93,16 +94,16 @@ def variance_by_hand(build: Builder, node: Node) -> Node | None:
     """Mean((x - Mean(x)) ** 2) -> Var(x), and Mean(x ** 2) - Mean(x) ** 2 -> Var(x)"""
     if node.op is MEAN:
         found = _centred(_squared(node.inputs[0]))
-        is_variance = found and found[1] == node.attrs["axes"]
-        return build.make(VAR, found[0], axes=found[1], correction=0) if found and is_variance else None
-    first, mean = node.inputs[0], _squared(node.inputs[-1])
-    if first.op is MEAN and mean and mean.op is MEAN and mean.attrs == first.attrs:
-        return (
-            build.make(VAR, *mean.inputs, **mean.attrs, correction=0)
-            if _squared(first.inputs[0]) is mean.inputs[0]
-            else None
-        )
-    return None
+        if found is None:
+            return None
+        x, axes = found
+        return build.make(VAR, x, axes=axes, correction=0) if axes == node.attrs["axes"] else None
+
+    mean_square, mean = node.inputs[0], _squared(node.inputs[-1])
+    if mean_square.op is not MEAN or not mean or mean.op is not MEAN or mean.attrs != mean_square.attrs:
+        return None
+    x = mean.inputs[0]
+    return build.make(VAR, x, **mean.attrs, correction=0) if _squared(mean_square.inputs[0]) is x else None
 
 
 def _under_root(factor: Node) -> tuple[Node, float] | None:
@@ -145,9 +146,8 @@ def norm_by_hand(build: Builder, node: Node) -> Node | None:
             order = [axis for axis in range(len(x.shape)) if axis not in axes] + list(axes)
             plain = {name: False for name in ("scale", "shift") if name in op.fields}
             norm = build.make(op, permute(build, x, order), trailing=len(axes), eps=eps, **plain)
-            return _with_factors(
-                build, node, [factor, scaled], permute(build, norm, list(map(order.index, range(len(order)))))
-            )
+            moved_back = permute(build, norm, [order.index(axis) for axis in range(len(order))])
+            return _with_factors(build, node, [factor, scaled], moved_back)
     return None
 
 
@@ -159,9 +159,8 @@ def plain_group_norm(build: Builder, node: Node) -> Node | None:
     groups = attrs.get("groups", node.shape[1])
     if not attrs["scale"] and not attrs["shift"]:
         grouped = reshaped(build, x, (node.shape[0], groups, math.prod(node.shape[1:]) // groups))
-        return reshaped(
-            build, build.make(ops.LAYER_NORM, grouped, eps=attrs["eps"], scale=False, shift=False), node.shape
-        )
+        norm = build.make(ops.LAYER_NORM, grouped, eps=attrs["eps"], scale=False, shift=False)
+        return reshaped(build, norm, node.shape)
     if node.op is ops.GROUP_NORM:
         return None
     kept = {name: attrs[name] for name in ("eps", "scale", "shift")}
@@ -185,8 +184,10 @@ def _is_of_statistics(node: Node, most: int) -> bool:
 def centre_before_scaling(build: Builder, node: Node) -> Node | None:
     """x * s + (b - mean * s) -> (x - mean) * s + b, for a running mean, as a frozen BatchNorm computes it"""
     for shift in node.inputs:
-        product = shift.inputs[-1] if shift.op is SUB else shift
-        if product is shift or product.op is not MUL or len(product.inputs) != 2 or product.attrs != MUL.defaults:
+        if shift.op is not SUB:
+            continue
+        product = shift.inputs[-1]
+        if product.op is not MUL or len(product.inputs) != 2 or product.attrs != MUL.defaults:
             continue
         mean, scale = sorted(product.inputs, key=lambda x: unmoved(x).op is not ops.STATISTIC)
         scaled = next((x for x in node.inputs if x.op is MUL and x.inputs[1:] and scale in x.inputs), None)
@@ -201,24 +202,36 @@ def batch_norm_by_hand(build: Builder, nodes: list[Node]) -> Replacements:
     """(x - running_mean) * Rsqrt(running_var + eps) -> BatchNorm(x)"""
     replacements = {}
     for node in nodes:
-        if node.op is not MUL:
-            continue
-        roots = [(x, root) for x in node.inputs if (root := _under_root(x)) and _is_own_statistic(root[0], x)]
-        centred = [x for x in node.inputs if x.op is SUB and _is_own_statistic(x.inputs[-1], x)]
-        if len(roots) != 1 or len(centred) != 1:
-            continue
-        (factor, (variance, eps)), (x, mean) = roots[0], centred[0].inputs
-        count, inner = math.prod(mean.shape), math.prod(x.shape[len(x.shape) - len(mean.shape) + 1 :])
-        if mean.shape == variance.shape and mean.shape[:1] == (count,) and x.shape == node.shape and eps:
-            names = {"running_mean": mean, "running_var": variance}
-            weights = {
-                slot: Reshaped(build.weights[y][""], (count,)) for slot, y in names.items() if y in build.weights
-            }
-            build.origin = node.origin
-            flat = reshaped(build, x, (math.prod(x.shape) // count // inner, count, inner))
-            norm = build.learning(weights, ops.BATCH_NORM, flat, eps=eps, scale=False, shift=False)
-            replacements[node] = _with_factors(build, node, [factor, centred[0]], reshaped(build, norm, x.shape))
+        if node.op is MUL and (new := _with_batch_norm(build, node)):
+            replacements[node] = new
     return replacements
+
+
+def _with_batch_norm(build: Builder, product: Node) -> Node | None:
+    roots = []
+    for factor in product.inputs:
+        root = _under_root(factor)
+        if root and _is_own_statistic(root[0], factor):
+            roots.append((factor, *root))
+    differences = [x for x in product.inputs if x.op is SUB and _is_own_statistic(x.inputs[-1], x)]
+    if len(roots) != 1 or len(differences) != 1:
+        return None
+    [(factor, variance, eps)], [centred] = roots, differences
+    x, mean = centred.inputs
+    channels = math.prod(mean.shape)
+    is_per_channel = mean.shape == variance.shape and mean.shape[:1] == (channels,)
+    if not is_per_channel or x.shape != product.shape or not eps:
+        return None
+
+    weights = {}
+    for slot, statistic in ("running_mean", mean), ("running_var", variance):
+        if statistic in build.weights:
+            weights[slot] = Reshaped(build.weights[statistic][""], (channels,))
+    build.origin = product.origin
+    inner = math.prod(x.shape[len(x.shape) - len(mean.shape) + 1 :])
+    flat = reshaped(build, x, (math.prod(x.shape) // channels // inner, channels, inner))
+    norm = build.learning(weights, ops.BATCH_NORM, flat, eps=eps, scale=False, shift=False)
+    return _with_factors(build, product, [factor, centred], reshaped(build, norm, x.shape))
 
 
 def _is_own_statistic(node: Node, reader: Node) -> bool:
@@ -231,10 +244,15 @@ def gelu_by_hand(build: Builder, node: Node) -> Node | None:
         if gate.op is not ADD or len(gate.inputs) > 1:
             continue
         for x in node.inputs:
-            values = _sampled(gate, x, 10) if x is not gate and x.shape == gate.shape else None
-            for form, wanted in _GELU_GATES.items() if values and values[-1] else ():
-                if values and all(abs(value / values[-1] - right) < 5e-6 for value, right in zip(values, wanted)):
-                    return _with_factors(build, node, [x, gate], build.make(ops.GELU, x, approximate=form), values[-1])
+            if x is gate or x.shape != gate.shape:
+                continue
+            values = _sampled(gate, x, 10)
+            if not values or not values[-1]:
+                continue
+            factor = values[-1]  # a GELU's own gate is 1 at the last sample
+            for form, wanted in _GELU_GATES.items():
+                if all(abs(value / factor - right) < 5e-6 for value, right in zip(values, wanted)):
+                    return _with_factors(build, node, [x, gate], build.make(ops.GELU, x, approximate=form), factor)
     return None
 
 
@@ -252,7 +270,8 @@ def _sampled(node: Node, x: Node, most: int) -> list[float] | None:
             return None
         operands.append(values)
     if node.op is ADD or node.op is MUL:
-        return [(sum if node.op is ADD else math.prod)((*row, node.attrs["scalar"])) for row in zip(*operands)]
+        combine = sum if node.op is ADD else math.prod
+        return [combine((*row, node.attrs["scalar"])) for row in zip(*operands)]
     if is_scaled:
         return [value / node.attrs["scalar"] for value in operands[0]]
     if is_power:

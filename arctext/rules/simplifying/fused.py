@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,11 @@ from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder, Replacements
 from arctext.graph.sorting import topological
 from arctext.graph.weight_expressions import Strided, Taken
+from arctext.ops.channels import channel_axis, mixes_channels
 from arctext.ops.movement import slice_attrs, slice_ranges
 from arctext.rules.strided import (
     MOVEMENT,
+    REARRANGING,
     Pieces,
     View,
     coalesced,
@@ -25,11 +28,27 @@ from arctext.rules.strided import (
     views_of,
 )
 
-_ONE_TO_ONE = (ops.RESHAPE, ops.PERMUTE, ops.SLICE)
+_ONE_TO_ONE = (*REARRANGING, ops.SLICE)
 
 
-def feature_axis(layer: Node) -> int:
-    return len(layer.shape) - 1 if layer.op is ops.LINEAR else 1
+class _Features(NamedTuple):
+    """Where a layer's features lie in its result's memory."""
+
+    outer: int  # how many rows come before them
+    size: int
+    inner: int  # how many values each has in a row
+
+    @property
+    def row(self) -> int:
+        return self.size * self.inner
+
+
+class _Reading(NamedTuple):
+    """What one view reads of a layer."""
+
+    view: View
+    pieces: Pieces  # the view's, cut at the edges of the features
+    features: np.ndarray  # in the view's order
 
 
 def split_layers(build: Builder, nodes: list[Node]) -> Replacements:
@@ -39,42 +58,55 @@ def split_layers(build: Builder, nodes: list[Node]) -> Replacements:
     """
     replacements: Replacements = {}
     for node in nodes:
-        is_layer = node.op is ops.LINEAR or (node.op is ops.CONV and node.attrs["groups"] == 1)
-        if is_layer and node.users[0].op in MOVEMENT and node.owns_weights and len(views := views_of(node) or {}) > 1:
-            replacements |= _split(build, node, views)
+        if node.owns_weights and node.users[0].op in MOVEMENT and mixes_channels(node):
+            views = views_of(node) or {}
+            if len(views) > 1:
+                replacements |= _split(build, node, views)
     return replacements
 
 
 def _split(build: Builder, layer: Node, views: dict[Node, View]) -> Replacements:
-    axis = feature_axis(layer)
-    count, inner = layer.shape[axis], math.prod(layer.shape[axis + 1 :])
-    read: dict[Node, tuple[Pieces, np.ndarray]] = {}
-    owner = np.full(count, -1)  # for each feature, the number of the new layer that gets it
-    sums = {node: _sums_reached(node) for node in views}
-    for number, (node, view) in enumerate(views.items()):
-        pieces = cut_at_axes(view.pieces, (math.prod(layer.shape[:axis]), count, inner), view.offset)
-        if (features := _features_read(pieces, view.offset, count, inner)) is None:
+    axis = channel_axis(layer)
+    layout = _Features(math.prod(layer.shape[:axis]), layer.shape[axis], math.prod(layer.shape[axis + 1 :]))
+    readings: dict[Node, _Reading] = {}
+    for node, view in views.items():
+        reading = _reading(view, layout)
+        if reading is None:
             return {}
-        rotated = [read[other][1] for other in read if len(sums[node] & sums[other]) > 1]
-        read[node] = pieces, features
-        joined = owner[np.concatenate([features, *rotated])]
-        overlapped = np.isin(owner, joined[joined >= 0])
-        owner[overlapped] = owner[features] = number
+        readings[node] = reading
+    owner = _owners(readings, layout.size)
     if owner.min() < 0 or owner.min() == owner.max():
         return {}
-    parts, replacements = dict[int, Node](), {}
+
     build.origin = layer.origin
-    for node, (pieces, features) in read.items():
-        number = int(owner[features[0]])
+    parts: dict[int, Node] = {}
+    replacements = {}
+    for node, reading in readings.items():
+        number = int(owner[reading.features[0]])
         kept = np.flatnonzero(owner == number)
         if number not in parts:
             weights = {slot: Taken(w, 0, tuple(kept.tolist())) for slot, w in build.weights.get(layer, {}).items()}
             attrs = layer.attrs | dict.fromkeys(layer.op.implied, len(kept))
             parts[number] = build.learning(weights, layer.op, *layer.inputs, **attrs)
-        if not (renumbered := _renumbered(views[node], pieces, parts[number], kept, features, count, inner)):
+        renumbered = _renumbered(reading, layout, parts[number], kept)
+        if renumbered is None:
             return {}
         replacements[node] = materialised(build, renumbered)
     return replacements
+
+
+def _owners(readings: dict[Node, _Reading], count: int) -> np.ndarray:
+    """For each feature, the number of the new layer that gets it, or -1. Views that overlap share a layer."""
+    owner = np.full(count, -1)
+    sums = {node: _sums_reached(node) for node in readings}
+    nodes = list(readings)
+    for number, node in enumerate(nodes):
+        features = readings[node].features
+        rotated = [readings[other].features for other in nodes[:number] if len(sums[node] & sums[other]) > 1]
+        earlier_owners = owner[np.concatenate([features, *rotated])]
+        overlapped = np.isin(owner, earlier_owners[earlier_owners >= 0])
+        owner[overlapped] = owner[features] = number
+    return owner
 
 
 def _sums_reached(node: Node) -> set[Node]:
@@ -83,17 +115,22 @@ def _sums_reached(node: Node) -> set[Node]:
     return {user for x in scaled for user in x.users if user.op is ops.ADD or user.op is ops.SUB}
 
 
-def _features_read(pieces: Pieces, offset: int, count: int, inner: int) -> np.ndarray | None:
-    """The features that a view lists, in its order, or None if a piece runs across features and another axis."""
-    within = [(size - 1) * stride for size, stride in pieces if stride < inner]
-    along = [(size, stride) for size, stride in pieces if inner <= stride < inner * count]
-    is_aligned = all(
-        stride % (inner if stride < inner * count else inner * count) == 0 for _, stride in pieces if stride >= inner
-    )
-    span = sum([(size - 1) * stride for size, stride in along]) // inner
-    if offset % inner + sum(within) >= inner or not is_aligned or offset // inner % count + span >= count:
+def _reading(view: View, layout: _Features) -> _Reading | None:
+    """None if a piece of the view runs across the features and another axis."""
+    pieces = cut_at_axes(view.pieces, layout, view.offset)
+    first, last_within = divmod(view.offset % layout.row, layout.inner)
+    along = []
+    for size, stride in pieces:
+        if stride < layout.inner:
+            last_within += (size - 1) * stride
+        elif stride < layout.row and stride % layout.inner == 0:
+            along.append((size, stride // layout.inner))
+        elif stride % layout.row:
+            return None
+    last = first + sum([(size - 1) * stride for size, stride in along])
+    if last_within >= layout.inner or last >= layout.size:
         return None
-    return listed_positions([(size, stride // inner) for size, stride in along], offset // inner % count)
+    return _Reading(view, pieces, listed_positions(along, first))
 
 
 def listed_positions(pieces: Sequence[tuple[int, int]], offset: int) -> np.ndarray:
@@ -104,23 +141,23 @@ def listed_positions(pieces: Sequence[tuple[int, int]], offset: int) -> np.ndarr
     return positions
 
 
-def _renumbered(
-    view: View, pieces: Pieces, part: Node, kept: np.ndarray, features: np.ndarray, count: int, inner: int
-) -> View | None:
+def _renumbered(reading: _Reading, layout: _Features, part: Node, kept: np.ndarray) -> View | None:
     """The view over a layer that has only the `kept` features."""
+    view, pieces, features = reading
     first = int(np.searchsorted(kept, features[0]))
-    new, along = [], []
+    new_pieces, along = [], []
     for size, stride in pieces:
-        if stride >= inner * count:
-            stride = stride // count * len(kept)
-        elif stride >= inner:
-            along.append((size, int(np.searchsorted(kept, features[0] + stride // inner)) - first))
-            stride = along[-1][1] * inner
-        new.append((size, stride))
+        if stride >= layout.row:
+            stride = stride // layout.size * len(kept)
+        elif stride >= layout.inner:
+            step = int(np.searchsorted(kept, features[0] + stride // layout.inner)) - first
+            along.append((size, step))
+            stride = step * layout.inner
+        new_pieces.append((size, stride))
     if not np.array_equal(listed_positions(along, first), np.searchsorted(kept, features)):
         return None
-    offset = (view.offset // (inner * count) * len(kept) + first) * inner + view.offset % inner
-    return View(part, view.shape, coalesced(new), offset)
+    offset = (view.offset // layout.row * len(kept) + first) * layout.inner + view.offset % layout.inner
+    return View(part, view.shape, coalesced(new_pieces), offset)
 
 
 def move_parameters(build: Builder, nodes: list[Node]) -> Replacements:
@@ -155,7 +192,7 @@ def rejoined_slices(build: Builder, node: Node) -> Node | None:
     if node.inputs[0].op not in MOVEMENT and node.inputs[1].op not in MOVEMENT:
         return None
     first, *others = map(view_through, node.inputs)
-    if any(view[:3] != first[:3] for view in others):
+    if any(view._replace(offset=first.offset) != first for view in others):
         return None
     axis, offsets = node.attrs["axis"], [first.offset, *[view.offset for view in others]]
     around = split(first.pieces, (math.prod(first.shape[:axis]), math.prod(first.shape[axis:])))
@@ -176,7 +213,10 @@ def _as_pieces(offsets: list[int]) -> Pieces | None:
     size = next((at for at, offset in enumerate(offsets) if offset != offsets[0] + at * stride), len(offsets))
     rows = offsets[::size]
     is_grid = stride >= 0 and offsets == [row + at * stride for row in rows for at in range(size)]
-    return (*outer, (size, stride)) if is_grid and (outer := _as_pieces(rows)) is not None else None
+    outer = _as_pieces(rows) if is_grid else None
+    if outer is None:
+        return None
+    return (*outer, (size, stride))
 
 
 def slice_of_one_part(build: Builder, node: Node) -> Node | None:
@@ -198,18 +238,17 @@ def slice_before_norm(build: Builder, nodes: list[Node]) -> Replacements:
     """LayerNorm(x)[:, 0] -> LayerNorm(x[:, 0]), if nothing else of the norm is read. So too for a reduction."""
     replacements = {}
     for node in nodes:
-        if node.op is not ops.SLICE or len((source := node.inputs[0]).users) > 1 or len(source.inputs) != 1:
+        if node.op is not ops.SLICE:
             continue
-        x, attrs = source.inputs[0], source.attrs
-        if source.op is ops.LAYER_NORM or source.op is ops.RMS_NORM:
-            is_apart = max(node.attrs["axes"]) < len(source.shape) - attrs["trailing"]
-        elif source.op is ops.SOFTMAX or source.op is ops.LOG_SOFTMAX:
-            is_apart = attrs["axis"] not in node.attrs["axes"]
-        else:
-            is_apart = source.op in (ops.MEAN, ops.SUM, ops.MAX, ops.MIN, ops.VAR, ops.NORM)
-        if is_apart:
+        source = node.inputs[0]
+        if len(source.users) == len(source.inputs) == 1 and _may_slice_first(source, node.attrs["axes"]):
             build.origin = source.origin
-            replacements[node] = build.learning(
-                build.weights.get(source), source.op, build.make(ops.SLICE, x, **node.attrs), **attrs
-            )
+            sliced = build.make(ops.SLICE, source.inputs[0], **node.attrs)
+            replacements[node] = build.learning(build.weights.get(source), source.op, sliced, **source.attrs)
     return replacements
+
+
+def _may_slice_first(source: Node, axes: Sequence[int]) -> bool:
+    if source.op.is_trailing_norm or source.op in (ops.SOFTMAX, ops.LOG_SOFTMAX):
+        return set(axes).isdisjoint(source.op.wiring(source).combined)
+    return source.op in (ops.MEAN, ops.SUM, ops.MAX, ops.MIN, ops.VAR, ops.NORM)

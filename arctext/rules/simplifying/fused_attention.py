@@ -1,4 +1,4 @@
-"""Attention: by hand or fused, with the scale on either operand, and with a mask in any of its forms."""
+"""Attention: by hand or fused, and with the scale on either operand."""
 
 import math
 
@@ -9,26 +9,22 @@ from arctext.graph.fields import FLOAT32_MAX
 from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder
 from arctext.graph.shapes import batched
-from arctext.ops.endpoints import fill_of, is_table
-from arctext.rules.simplifying.fixed_tensors import constant, values_of
-from arctext.rules.simplifying.fused import listed_positions
+from arctext.ops.endpoints import fill_of
 from arctext.rules.simplifying.linear_maps import without_scalar
 from arctext.rules.strided import (
-    MOVEMENT,
+    REARRANGING,
     View,
     coalesced,
     moved,
-    moved_alike,
     permuted,
     reshaped,
     transposed,
     unmoved,
-    view_through,
     whole,
 )
 
-_REARRANGING = (ops.RESHAPE, ops.PERMUTE)
 _MOST_STEPS = 12  # between the product of queries and keys and the softmax
+_MOST_TERMS = 4  # in a sum of the scores and their masks
 
 
 def attention_by_hand(build: Builder, node: Node) -> Node | None:
@@ -36,40 +32,64 @@ def attention_by_hand(build: Builder, node: Node) -> Node | None:
 
     Dropout of the weights goes too, since the fused call gets its rate only in training.
     """
-    for side in 0, 1:
-        after, softmax = _behind_weights(node.inputs[side])
-        if softmax.op is not ops.SOFTMAX or not (before := _from_scores(_unguarded(softmax.inputs[0]), _MOST_STEPS)):
-            continue
-        scores = before[0]
-        at_softmax = _followed(whole(scores), before[1:])
-        axes = at_softmax and at_softmax.by_axis()
-        weights = _followed(at_softmax, after)
-        if not (axes and weights):
-            continue
-        *batch, rows, columns = scores.shape
-        is_swapped = axes[softmax.attrs["axis"]] != coalesced([(columns, 1)])
-        if is_swapped and axes[softmax.attrs["axis"]] != coalesced([(rows, columns)]):
-            continue
-        wanted = _transposed_view(whole(scores)) if is_swapped else whole(scores)
-        weights = _transposed_view(weights) if side else weights
-        if not (weights and wanted) or (weights.pieces, weights.shape[-2:]) != (wanted.pieces, wanted.shape[-2:]):
-            continue
-        if math.prod(node.shape[:-2]) != math.prod(batch):
-            continue
+    return _fused(build, node, weights_side=0) or _fused(build, node, weights_side=1)
 
-        query, key = scores.inputs[0], transposed(build, scores.inputs[1])
-        value = transposed(build, node.inputs[0]) if side else node.inputs[1]
-        value = build.make(ops.EXPAND, value, size=(*node.shape[:-2], *value.shape[-2:]))
-        scale, mask = _scale_and_mask(build, before)
-        if is_swapped:
-            query, key, mask = key, query, mask and transposed(build, mask)
-        if before[1:] and before[1].op is ops.MUL:
-            query = build.make(ops.MUL, query, *[x for x in before[1].inputs if x is not scores])
-        query = build.make(ops.EXPAND, query, size=(*batch, *query.shape[-2:]))
-        operands = [query, key, reshaped(build, value, (*batch, *value.shape[-2:]))]
-        operands += [mask] if mask else []
-        result = build.make(ops.ATTENTION, *operands, scale=scale)
-        return reshaped(build, transposed(build, result) if side else result, node.shape)
+
+def _fused(build: Builder, node: Node, weights_side: int) -> Node | None:
+    """The product as an Attention, if that operand is the weights. With them second, all of it is transposed."""
+    after, softmax = _behind_weights(node.inputs[weights_side])
+    if softmax.op is not ops.SOFTMAX:
+        return None
+    before = _from_scores(_unguarded(softmax.inputs[0]), _MOST_STEPS)
+    if not before:
+        return None
+    scores = before[0]
+    batch = scores.shape[:-2]
+    keys_axis = _keys_axis(before, softmax, after, weights_side)
+    if keys_axis is None or math.prod(node.shape[:-2]) != math.prod(batch):
+        return None
+
+    query, key = scores.inputs[0], transposed(build, scores.inputs[1])
+    value = transposed(build, node.inputs[0]) if weights_side else node.inputs[1]
+    value = build.make(ops.EXPAND, value, size=(*node.shape[:-2], *value.shape[-2:]))
+    scale, mask = _scale_and_mask(build, before)
+    if keys_axis == -2:
+        query, key = key, query
+        mask = mask and transposed(build, mask)
+    if len(before) > 1 and before[1].op is ops.MUL:  # it may hold a scale for each head
+        query = build.make(ops.MUL, query, *[x for x in before[1].inputs if x is not scores])
+    query = build.make(ops.EXPAND, query, size=(*batch, *query.shape[-2:]))
+
+    operands = [query, key, reshaped(build, value, (*batch, *value.shape[-2:]))]
+    if mask:
+        operands.append(mask)
+    result = build.make(ops.ATTENTION, *operands, scale=scale)
+    if weights_side:
+        result = transposed(build, result)
+    return reshaped(build, result, node.shape)
+
+
+def _keys_axis(before: list[Node], softmax: Node, after: list[Node], weights_side: int) -> int | None:
+    """The axis of the scores, -1 or -2, along which both the softmax and the product with the values run."""
+    scores = whole(before[0])
+    at_softmax = _followed(scores, before[1:])
+    axes = at_softmax and at_softmax.by_axis()
+    weights = _followed(at_softmax, after)
+    if weights and weights_side:
+        weights = _transposed_view(weights)
+    if not axes or not weights:
+        return None
+
+    rows, columns = scores.shape[-2:]
+    wanted: View | None
+    if axes[softmax.attrs["axis"]] == coalesced([(columns, 1)]):
+        keys_axis, wanted = -1, scores
+    elif axes[softmax.attrs["axis"]] == coalesced([(rows, columns)]):
+        keys_axis, wanted = -2, _transposed_view(scores)
+    else:
+        return None
+    if wanted and weights.pieces == wanted.pieces and weights.shape[-2:] == wanted.shape[-2:]:
+        return keys_axis
     return None
 
 
@@ -80,7 +100,8 @@ def _transposed_view(view: View) -> View | None:
 
 def _followed(view: View | None, steps: list[Node]) -> View | None:
     for step in steps:
-        view = view and (moved(view, step) if step.op in _REARRANGING else view)
+        if view and step.op in REARRANGING:
+            view = moved(view, step)
     return view
 
 
@@ -88,7 +109,7 @@ def _behind_weights(node: Node) -> tuple[list[Node], Node]:
     """The steps that make attention's weights of a softmax, first step first, and what they start from."""
     steps: list[Node] = []
     while True:
-        if node.op in _REARRANGING or (node.op is ops.DROPOUT and not node.attrs["always"]):
+        if node.op in REARRANGING or (node.op is ops.DROPOUT and not node.attrs["always"]):
             source = node.inputs[0]
         elif (source := _unguarded(node)) is node:
             return steps[::-1], node
@@ -119,17 +140,18 @@ def _from_scores(node: Node, most: int) -> list[Node] | None:
         product, factor = sorted(node.inputs, key=lambda x: x.op is not ops.MATMUL)
         is_scale = product.op is ops.MATMUL and product.shape == node.shape and math.prod(factor.shape[-2:]) == 1
         return [product, node] if is_scale else None
-    if node.op in _REARRANGING:
+    if node.op in REARRANGING:
         sources = node.inputs
     elif node.op is ops.WHERE:
-        sources = [
-            x for x, other in zip(node.inputs[1:], node.inputs[:0:-1]) if _hides(other) and x.shape == node.shape
-        ]
+        _, first, second = node.inputs
+        sources = [x for x, other in ((first, second), (second, first)) if _hides(other) and x.shape == node.shape]
     elif node.op is ops.ADD or (node.op is ops.MUL and len(node.inputs) == 1 and node.attrs["scalar"] > 0):
-        sources = [x for x in node.inputs[:4] if x.shape == node.shape] if len(node.inputs) <= 4 else []
+        sources = [x for x in node.inputs if x.shape == node.shape]
     else:
         return None
-    found = [steps for x in sources if most and (steps := _from_scores(x, most - 1))]
+    if not most or len(node.inputs) > _MOST_TERMS:
+        return None
+    found = list(filter(None, [_from_scores(x, most - 1) for x in sources]))
     return [*found[0], node] if len(found) == 1 else None  # of two products, neither is the attention's own
 
 
@@ -168,101 +190,7 @@ def scale_into_attention(build: Builder, node: Node) -> Node | None:
     if batched(width):
         return None
     (query, first), (key, second) = (without_scalar(build, x, may_round=True) for x in node.inputs[:2])
-    scale = (width**-0.5 if scale is None else scale) * first * second
-    scale = None if math.isclose(scale, width**-0.5, rel_tol=1e-5) else float(f"{scale:.6g}")
+    usual = width**-0.5
+    scale = (usual if scale is None else scale) * first * second
+    scale = None if math.isclose(scale, usual, rel_tol=1e-5) else float(f"{scale:.6g}")
     return build.replace(node, [query, key, *node.inputs[2:]], scale=scale)
-
-
-def plain_mask(build: Builder, node: Node) -> Node | None:
-    """A mask that adds 0 or the least number -> a Bool mask; the lower triangle -> causal; and all True -> no mask
-
-    A query that sees no key gets zeros under a Bool mask, but the mean of the values if the least number hides them.
-    Where that can happen beside queries that do see keys, the added mask stays.
-    """
-    if len(node.inputs) < 4:
-        return None
-    *operands, mask = node.inputs
-    queries, keys = operands[0].shape[-2], operands[1].shape[-2]
-    if mask.dtype == ops.FLOAT:
-        seen = _seen(build, mask, _MOST_STEPS)
-        if seen is None or (_is_finite_somewhere(mask) and _may_blind_a_query(_at_least_2d(build, seen))):
-            return None
-        return build.replace(node, [*operands, _at_least_2d(build, seen)])
-    if fill_of(mask) == 1:
-        return build.replace(node, operands)
-    is_matrix = is_table(mask) and math.prod(mask.shape) == queries * keys and mask.shape[-2:] == (queries, keys)
-    is_causal = is_matrix and np.array_equal(values_of(mask).reshape(queries, keys), np.tri(queries, keys))
-    return build.replace(node, operands, causal=True) if is_causal else None
-
-
-def _is_finite_somewhere(mask: Node) -> bool:
-    """Whether an added mask that only hides keys may do so with a finite number."""
-    mask = unmoved(mask)
-    if mask.op is ops.CONSTANT:
-        values = values_of(mask)
-        return bool((np.isfinite(values) & (values < 0)).any())
-    return any(_is_finite_somewhere(x) for x in mask.inputs if x.dtype == ops.FLOAT)
-
-
-def _may_blind_a_query(seen: Node) -> bool:
-    """Whether a Bool mask may hide all keys from some queries of a sample, and not from others."""
-    view = view_through(seen)
-    axes = view.by_axis()
-    if axes is None:
-        return True
-    if not any(stride for _, stride in axes[-2]):
-        return False
-    if view.base.op is not ops.CONSTANT:
-        return True
-    table = np.broadcast_to(values_of(view.base), view.base.shape).ravel()
-    rows = [piece for axis in axes[:-1] for piece in axis if piece[1]]
-    positions = np.add.outer(listed_positions(rows, view.offset), listed_positions(axes[-1], 0))
-    return not table[positions].any(axis=1).all()
-
-
-def _at_least_2d(build: Builder, node: Node) -> Node:
-    return reshaped(build, node, (1,) * (2 - len(node.shape)) + node.shape)
-
-
-def _seen(build: Builder, mask: Node, most: int) -> Node | None:
-    """The Bool mask of the keys that are seen, if an additive one only hides keys."""
-    if mask.op in MOVEMENT:
-        seen = _seen(build, unmoved(mask), most)
-        return seen and moved_alike(build, mask, seen)
-    if mask.op is ops.CONSTANT and not mask.attrs["exact"]:
-        values = values_of(mask)
-        return constant(build, values == 0, mask.shape) if ((values == 0) | (values <= -FLOAT32_MAX)).all() else None
-    if not most or mask.op not in (ops.WHERE, ops.ADD, ops.MUL) or mask.attrs.get("exact"):
-        return None
-    if mask.op is ops.MUL and (len(mask.inputs) > 1 or mask.attrs["scalar"] <= 0):
-        return None
-    parts = [_seen(build, x, most - 1) for x in mask.inputs[mask.op is ops.WHERE :][:4]]
-    found = [part for part in parts if part]
-    if len(found) < len(mask.inputs) - (mask.op is ops.WHERE) or (mask.op is ops.ADD and mask.attrs["scalar"]):
-        return None
-    if mask.op is ops.WHERE:
-        found = [build.make(ops.WHERE, mask.inputs[0], *found)]
-    while len(found) > 1:
-        found.append(build.make(ops.AND, found.pop(), found.pop()))
-    return build.make(ops.EXPAND, found[0], size=mask.shape)
-
-
-def plain_choice(build: Builder, node: Node) -> Node | None:
-    """where(c, True, False) -> c, where(c, False, b) -> ~c & b, and where(~c, a, b) -> where(c, b, a)"""
-    condition, first, second = node.inputs
-    if condition.op is ops.NOT:
-        return build.make(ops.WHERE, condition.inputs[0], second, first)
-    if node.dtype != ops.BOOL or (fill_of(first), fill_of(second)) == (None, None):
-        return None
-    fill, other = (fill_of(first), second) if fill_of(first) is not None else (fill_of(second), first)
-    if (fill_of(first) is not None) != bool(fill):
-        condition = build.make(ops.NOT, condition)
-    return build.make(ops.EXPAND, build.make(ops.OR if fill else ops.AND, condition, other), size=node.shape)
-
-
-def plain_logic(build: Builder, node: Node) -> Node | None:
-    """~~c -> c, c & True -> c, and c | False -> c"""
-    source = node.inputs[0]
-    if node.op is ops.NOT:
-        return source.inputs[0] if source.op is ops.NOT else None
-    return source if node.attrs["scalar"] == (node.op is ops.AND) else None

@@ -6,8 +6,8 @@ from arctext.graph.rewrite import Builder, Replacements
 from arctext.graph.weight_expressions import FoldedBias, FoldedWeight, Strided
 from arctext.ops import forms
 from arctext.rules.exact.constants import filled
-from arctext.rules.simplifying.linear_maps import along_features
-from arctext.rules.strided import View, coalesced, moved_alike, unmoved, view_through
+from arctext.rules.simplifying.scales_and_biases import along_features
+from arctext.rules.strided import REARRANGING, View, coalesced, moved_alike, unmoved, view_through
 
 
 def plain_result(build: Builder, node: Node) -> Node | None:
@@ -34,7 +34,9 @@ def without_own_gradient(build: Builder, node: Node) -> Node | None:
 
 def without_training_settings(build: Builder, node: Node) -> Node | None:
     """Embedding(x, padding_index) -> Embedding(x), and BatchNorm(x, frozen) -> BatchNorm(x)"""
-    return build.replace(node, padding_index=None) if node.op is ops.EMBEDDING else build.replace(node, frozen=False)
+    if node.op is ops.EMBEDDING:
+        return build.replace(node, padding_index=None)
+    return build.replace(node, frozen=False)
 
 
 def fold_batch_norms(build: Builder, nodes: list[Node]) -> Replacements:
@@ -44,7 +46,7 @@ def fold_batch_norms(build: Builder, nodes: list[Node]) -> Replacements:
         if node.op is not ops.BATCH_NORM or not node.owns_weights or not node.attrs["statistics"]:
             continue
         x = node.inputs[0]
-        view = view_through(x, (ops.RESHAPE, ops.PERMUTE), alone=True)
+        view = view_through(x, REARRANGING, alone=True)
         layer, is_transposed = view.base, view.base.op is ops.CONV_TRANSPOSE
         can_fold = layer.op in (ops.CONV, ops.LINEAR) or (is_transposed and layer.attrs["groups"] == 1)
         if not (can_fold and layer.owns_weights and len(layer.users) == 1 and layer is unmoved(x)):

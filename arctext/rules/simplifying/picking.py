@@ -58,9 +58,12 @@ def _first_samples(node: Node, rank: int, most: int) -> np.ndarray | None:
         return None
     if has_batch(node.shape) and len(shape) != rank:
         return None
-    if node.op is ops.CONSTANT or node.op is ops.POSITIONS:
-        return np.broadcast_to(values_of(node), shape) if node.op is ops.CONSTANT else np.arange(shape[0])
-    if node.op not in (ops.RESHAPE, ops.EXPAND, ops.ADD) and (node.op, len(node.inputs)) != (ops.MUL, 1):
+    if node.op is ops.CONSTANT:
+        return np.broadcast_to(values_of(node), shape)
+    if node.op is ops.POSITIONS:
+        return np.arange(shape[0])
+    is_scaled = node.op is ops.MUL and len(node.inputs) == 1
+    if not is_scaled and node.op not in (ops.RESHAPE, ops.EXPAND, ops.ADD):
         return None
     ranks = [len(x.shape) if node.op is ops.RESHAPE else len(shape) for x in node.inputs[:4]]
     found = [_first_samples(x, own, most - 1) for x, own in zip(node.inputs, ranks)]
@@ -70,4 +73,4 @@ def _first_samples(node: Node, rank: int, most: int) -> np.ndarray | None:
     if node.op is ops.RESHAPE:
         return parts[0].reshape(shape)
     number = int(node.attrs.get("scalar", 0))
-    return np.broadcast_to(parts[0] * number if node.op is ops.MUL else sum(parts) + number, shape)
+    return np.broadcast_to(parts[0] * number if is_scaled else sum(parts) + number, shape)

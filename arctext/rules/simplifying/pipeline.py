@@ -8,21 +8,23 @@ from arctext.graph.node import Node
 from arctext.graph.rewrite import RuleSet, Weights, rewrite
 from arctext.rules.apply import copied
 from arctext.rules.exact import EXACT
-from arctext.rules.simplifying import fixed_tensors, formulas, fused, fused_attention, inference, linear_maps, picking
+from arctext.rules.simplifying import (
+    fixed_tensors,
+    formulas,
+    fused,
+    fused_attention,
+    inference,
+    linear_maps,
+    masks,
+    picking,
+    scales_and_biases,
+)
 from arctext.rules.simplifying.failures import forgiving, or_nothing
 from arctext.rules.simplifying.layout import lay_out
 from arctext.rules.simplifying.values import Placer
 
 _MOST_ROUNDS = 12
-_WITH_WEIGHTS = [
-    ops.LINEAR,
-    ops.CONV,
-    ops.CONV_TRANSPOSE,
-    ops.LAYER_NORM,
-    ops.RMS_NORM,
-    ops.GROUP_NORM,
-    ops.INSTANCE_NORM,
-]
+_SEPARABLE_FROM_WEIGHTS = [op for op in ops.of_family("linear", "convolution", "norm") if op is not ops.BATCH_NORM]
 
 SPELLING = RuleSet.from_table(
     [
@@ -37,13 +39,13 @@ SPELLING = RuleSet.from_table(
         (linear_maps.einsum_as_product, [ops.EINSUM]),
         (linear_maps.product_as_linear, [ops.MATMUL]),
         (linear_maps.scale_after_product, [ops.MATMUL]),
-        (linear_maps.unbundle, _WITH_WEIGHTS),
+        (scales_and_biases.unbundle, _SEPARABLE_FROM_WEIGHTS),
         (linear_maps.consecutive_embeddings, [ops.EMBEDDING]),
         (fused_attention.attention_by_hand, [ops.MATMUL]),
         (fused_attention.scale_into_attention, [ops.ATTENTION]),
-        (fused_attention.plain_mask, [ops.ATTENTION]),
-        (fused_attention.plain_choice, [ops.WHERE]),
-        (fused_attention.plain_logic, [ops.NOT, ops.AND, ops.OR]),
+        (masks.plain_mask, [ops.ATTENTION]),
+        (masks.plain_choice, [ops.WHERE]),
+        (masks.plain_logic, [ops.NOT, ops.AND, ops.OR]),
         (formulas.repeated_factor, [ops.MUL]),
         (formulas.named_power, [ops.POW]),
         (formulas.inverse_root, [formulas.RECIPROCAL]),
@@ -60,12 +62,12 @@ SPELLING = RuleSet.from_table(
     stages=[
         [fused.move_parameters],
         [formulas.batch_norm_by_hand, formulas.negated_term],
-        [linear_maps.absorb_parameters],
+        [scales_and_biases.absorb_parameters],
         [fused.split_layers],
         [fused.slice_before_norm],
     ],
 )
-WITHOUT_DROPOUT = RuleSet.from_table([(inference.without_dropout, [ops.DROPOUT, ops.STOCHASTIC_DEPTH])])
+WITHOUT_DROPOUT = RuleSet.from_table([(inference.without_dropout, ops.of_family("dropout"))])
 WITHOUT_TRAINING = WITHOUT_DROPOUT + RuleSet.from_table(
     [
         (inference.without_detach, [ops.DETACH]),

@@ -1,20 +1,65 @@
-"""The layout of operations without weights. Each function takes the old node and its operands' values."""
+"""The layout of operations that work along some axes. Each function takes the old node and its operands' values."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 from arctext import ops
 from arctext.graph.node import Node
-from arctext.graph.op import Op
-from arctext.graph.shapes import Shape, broadcast
+from arctext.graph.op import Attrs, Op
+from arctext.graph.shapes import Shape
 from arctext.ops.movement import pad_amounts, pad_attrs
-from arctext.rules.simplifying.arrangement import Arrangement, Part, Roles, Run, interleaved, joined, shape_of
+from arctext.ops.wirings import own_axes, unordered_along_axes
+from arctext.rules.simplifying.arrangement import Arrangement, Roles, Run, count_of, interleaved, joined, shape_of
+from arctext.rules.simplifying.tiling import tiled_shape, tiles, window_over
 from arctext.rules.simplifying.values import Placer, Value, regrouped
-from arctext.rules.strided import View, boundaries, coalesced, cut_at_axes, whole
+from arctext.rules.strided import View, whole
 
 Placing = Callable[[Placer, Node, list[Value]], View]
 
 _POOL_OF = {ops.MEAN: ops.AVG_POOL, ops.MAX: ops.MAX_POOL}
+_REDUCTION_OF = {pool: reduction for reduction, pool in _POOL_OF.items()}
+# Each part has a stride for every operand, so a longer concatenation would take quadratic time.
+_MOST_PARTS = 256
+
+
+class _Own(NamedTuple):
+    """The role of an axis along which the operation works."""
+
+    axis: int
+    operand: int = 0
+
+
+def _others(axes: Sequence[int]) -> list[str]:
+    """The roles of the runs of other axes: before each of `axes`, and after the last."""
+    return [f"others {number}" for number in range(len(axes) + 1)]
+
+
+_BEFORE, _AFTER = _others([0])  # around one axis
+
+
+def _roles_around(shape: Shape, axes: Sequence[int], operand: int = 0) -> Roles:
+    others = _others(axes)
+    roles: list[tuple[Hashable, int]] = []
+    start = 0
+    for other, axis in zip(others, sorted(axes)):
+        roles += [(other, math.prod(shape[start:axis])), (_Own(axis, operand), shape[axis])]
+        start = axis + 1
+    return [*roles, (others[-1], math.prod(shape[start:]))]
+
+
+def _names(roles: Roles) -> list[Hashable]:
+    return [role for role, _ in roles]
+
+
+def _axis_of(run: Run, runs: Sequence[Run]) -> int:
+    """The run's first axis. Runs are told apart by identity, since empty ones are all equal."""
+    place = next(place for place, other in enumerate(runs) if other is run)
+    return len(shape_of(runs[:place]))
+
+
+def _replaced(runs: Sequence[Run], old: Run, new: Run) -> list[Run]:
+    return [new if run is old else run for run in runs]
 
 
 def spelt_operand(placer: Placer, value: Value) -> Node:
@@ -29,69 +74,25 @@ def as_spelt(placer: Placer, node: Node, operands: list[Value]) -> View:
     return whole(placer.learning(placer.weights.get(node), node.op, *inputs, **node.attrs))
 
 
-def roles_around(shape: Shape, axes: Sequence[int], prefix: Hashable = None) -> Roles:
-    """Each of `axes` has the role (prefix, axis). The runs of other axes have the roles -1, -2 and so on."""
-    roles: list[tuple[Hashable, int]] = []
-    start = 0
-    for count, axis in enumerate([*sorted(axes), len(shape)], 1):
-        roles.append((-count, math.prod(shape[start:axis])))
-        roles += [((prefix, axis), shape[axis])] if axis < len(shape) else []
-        start = axis + 1
-    return roles
-
-
-def _others(axes: Sequence[int]) -> range:
-    return range(-1, -len(axes) - 2, -1)
-
-
-def _names(roles: Roles) -> list[Hashable]:
-    return [role for role, _ in roles]
-
-
-def _axis_of(run: Run, runs: Sequence[Run]) -> int:
-    return len(shape_of(runs[: next(at for at, other in enumerate(runs) if other is run)]))
-
-
-def _with(runs: Sequence[Run], changes: Sequence[tuple[Run, Run]]) -> list[Run]:
-    by_id = {id(old): new for old, new in changes}
-    return [by_id.get(id(run), run) for run in runs]
-
-
-def window_over(view: View, parts: Sequence[Part], channels: bool) -> Shape | None:
-    """The kernel, if the parts are windows that tile a whole image, over all its channels or one at a time."""
-    shape = view.base.shape
-    if not 3 <= len(shape) <= 5 or view.offset or not view.distinct == math.prod(shape) == math.prod(view.shape):
-        return None
-    if coalesced(sorted(view.pieces, key=lambda piece: -piece[1])) != whole(view.base).pieces:
-        return None
-    pieces, strides = coalesced([(part.size, part.strides[0]) for part in parts]), boundaries(shape)
-    by_stride = {stride: size for size, stride in cut_at_axes(pieces, shape, 0)}
-    kernel = tuple([by_stride.get(stride, 1) if side > 1 else 1 for side, stride in zip(shape[2:], strides[2:])])
-    expected = coalesced([(shape[1] if channels else 1, strides[1]), *zip(kernel, strides[2:])])
-    is_partial = all(size == 1 or (size < side and side % size == 0) for size, side in zip(kernel, shape[2:]))
-    return kernel if expected == pieces and is_partial and max(kernel) > 1 else None
-
-
-def tiles(node: Node) -> bool:
-    """Whether a node's windows cover its input exactly once."""
-    attrs, sides = node.attrs, zip(node.inputs[0].shape[2:], node.shape[2:], node.attrs["kernel"], node.attrs["stride"])
-    is_exact = all(side == count * size and (count == 1 or size == stride) for side, count, size, stride in sides)
-    return is_exact and not any(attrs["padding"]) and max(attrs["dilation"]) == 1
-
-
 def _reduced(placer: Placer, node: Node, op: Op, value: Value, axes: Sequence[int]) -> View:
-    roles = roles_around(value.shape, axes)
-    plan = Arrangement(placer, [(value, roles)])
-    gone = plan.pooled([(None, axis) for axis in axes], repeats=True)
-    kept, reduced = plan.spread(plan.pooled(_others(axes))), plan.spread(gone) or [joined([])]
+    """A reduction that stands for the node. It is a pooling if it reduces the tiles of an image."""
+    plan = Arrangement(placer, [(value, _roles_around(value.shape, axes))])
+    gone = plan.pooled([_Own(axis) for axis in axes], repeats=True)
+    kept = plan.spread(plan.pooled(_others(axes)))
+
     can_pool = op in _POOL_OF and node.dtype == ops.FLOAT and isinstance(plan.values[0], View)
-    if can_pool and (kernel := window_over(plan.lead, gone, channels=False)):
+    kernel = can_pool and window_over(plan.lead, gone, channels=False)
+    if kernel:
         new = placer.make(_POOL_OF[op], plan.lead.base, kernel=kernel, stride=kernel)
     else:
+        reduced = plan.spread(gone) or [joined([])]
         runs = interleaved([*kept, *reduced])
-        new_axes = sorted(_axis_of(run, runs) + at for run in reduced for at in range(len(run.sizes)))
-        attrs = (node.attrs if op is node.op else {}) | {"axes": tuple(new_axes)}
-        new = placer.make(op, plan.operand(0, runs), **attrs)
+        new_axes: list[int] = []
+        for run in reduced:
+            first = _axis_of(run, runs)
+            new_axes += range(first, first + len(run.sizes))
+        attrs = node.attrs if op is node.op else {}
+        new = placer.make(op, plan.operand(0, runs), **attrs | {"axes": tuple(sorted(new_axes))})
     return plan.result(new, kept, _others(axes), node.shape)
 
 
@@ -101,155 +102,120 @@ def reduction(placer: Placer, node: Node, operands: list[Value]) -> View:
 
 def pooling(placer: Placer, node: Node, operands: list[Value]) -> View:
     """Windows that tile the input are a reduction. Otherwise the samples and the channels are treated alike."""
-    shape = operands[0].shape
-    if node.op in _POOL_OF.values() and tiles(node):
-        sides = [size for pair in zip(node.shape[2:], node.attrs["kernel"]) for size in pair]
-        op = ops.MEAN if node.op is ops.AVG_POOL else ops.MAX
-        return _reduced(placer, node, op, regrouped(operands[0], (*shape[:2], *sides)), range(3, len(sides) + 2, 2))
-    spatial = range(2, len(shape))
-    plan = Arrangement(
-        placer, [(operands[0], [("maps", shape[0] * shape[1]), *[(axis, shape[axis]) for axis in spatial]])]
-    )
+    [x] = operands
+    if node.op in _REDUCTION_OF and tiles(node):
+        shape = tiled_shape(node)
+        kernel_axes = range(3, len(shape), 2)
+        return _reduced(placer, node, _REDUCTION_OF[node.op], regrouped(x, shape), kernel_axes)
+
+    spatial = range(2, len(x.shape))
+    roles = [("maps", x.shape[0] * x.shape[1]), *[(axis, x.shape[axis]) for axis in spatial]]
+    plan = Arrangement(placer, [(x, roles)])
     parts = plan.pooled(["maps"])
-    total, first = math.prod([part.size for part in parts]), (*shape_of(plan.spread(parts)), 1)[0]
-    maps = Run(parts, (first, total // first))
-    new = placer.make(node.op, plan.operand(0, [maps, *[joined(plan.parts[axis]) for axis in spatial]]), **node.attrs)
+    samples = shape_of(plan.spread(parts))[0] if parts else 1
+    maps = Run(parts, (samples, count_of(parts) // samples))
+    sides = [joined(plan.parts[axis]) for axis in spatial]
+    new = placer.make(node.op, plan.operand(0, [maps, *sides]), **node.attrs)
     return plan.result(new, [maps, plan.fresh("image", math.prod(node.shape[2:]))], ["maps", "image"], node.shape)
 
 
 def along_axes(placer: Placer, node: Node, operands: list[Value]) -> View:
     """For an operation that works along some axes, and treats the others alike."""
-    op, attrs = node.op, node.attrs
-    if op is ops.PAD and attrs["mode"] != "Constant":
+    if node.op is ops.PAD and node.attrs["mode"] != "Constant":
         return as_spelt(placer, node, operands)
-    axes = attrs["axes"] if "axes" in attrs else (attrs["axis"],)
-    roles = roles_around(operands[0].shape, axes)
-    plan = Arrangement(placer, [(operands[0], roles)])
-    has_no_order = op is ops.SOFTMAX or op is ops.LOG_SOFTMAX
-    own = [joined(plan.pooled([(None, x)], repeats=True) if has_no_order else plan.parts[None, x]) for x in axes]
-    runs = interleaved([*plan.spread(plan.pooled(_others(axes))), *own])
-    operand, new_axes = plan.operand(0, runs), [_axis_of(run, runs) for run in own]
-    if op is ops.PAD:
-        old, amounts = pad_amounts(node), [0] * (2 * len(operand.shape))
-        for axis, new_axis in zip(axes, new_axes):
-            amounts[2 * new_axis : 2 * new_axis + 2] = old[2 * axis : 2 * axis + 2]
-        changes = pad_attrs(amounts)
+    [x], axes = operands, own_axes(node)
+    roles = _roles_around(x.shape, axes)
+    plan = Arrangement(placer, [(x, roles)])
+    is_ordered = node.op.wiring is not unordered_along_axes
+    if is_ordered:
+        own = [joined(plan.parts[_Own(axis)]) for axis in axes]
     else:
-        changes = {"axes": tuple(new_axes)} if "axes" in attrs else {"axis": new_axes[0]}
-    new = placer.make(op, operand, **attrs | changes)
-    if not has_no_order:
-        runs = _with(runs, [(run, plan.fresh((None, axis), node.shape[axis])) for run, axis in zip(own, axes)])
+        own = [joined(plan.pooled([_Own(axis)], repeats=True)) for axis in axes]
+
+    runs = interleaved([*plan.spread(plan.pooled(_others(axes))), *own])
+    operand = plan.operand(0, runs)
+    new_axes = [_axis_of(run, runs) for run in own]
+    new = placer.make(node.op, operand, **node.attrs | _attrs_along(node, new_axes, len(operand.shape)))
+    if is_ordered:
+        for run, axis in zip(own, axes):
+            runs = _replaced(runs, run, plan.fresh(_Own(axis), node.shape[axis]))
     return plan.result(new, runs, _names(roles), node.shape)
 
 
+def _attrs_along(node: Node, new_axes: list[int], rank: int) -> Attrs:
+    """The attributes that change when the node's own axes become these."""
+    if node.op is ops.PAD:
+        old, amounts = pad_amounts(node), [0] * (2 * rank)
+        for axis, new_axis in zip(node.attrs["axes"], new_axes):
+            amounts[2 * new_axis : 2 * new_axis + 2] = old[2 * axis : 2 * axis + 2]
+        return pad_attrs(amounts)
+    if "axes" in node.attrs:
+        return {"axes": tuple(new_axes)}
+    return {"axis": new_axes[0]}
+
+
 def concatenation(placer: Placer, node: Node, operands: list[Value]) -> View:
-    axis = node.attrs["axis"]
-    if len(operands) > 256:  # each part has a stride for every operand, so this would take quadratic time
+    if len(operands) > _MOST_PARTS:
         return as_spelt(placer, node, operands)
-    plan = Arrangement(placer, [(x, roles_around(x.shape, [axis], index)) for index, x in enumerate(operands)])
-    own = [joined(plan.parts[index, axis]) for index in range(len(operands))]
-    others = plan.spread(plan.pooled(_others([axis])))
-    runs = interleaved([*others, first := interleaved(own)[0]])
-    if any(not run.parts[0].strides[0] for run in others) or not (first.parts and first.parts[0].strides[0]):
-        runs = [*others, first]  # the leading operand does not say where the axis lies
-    parts = [plan.operand(index, _with(runs, [(first, run)])) for index, run in enumerate(own)]
-    new = placer.make(ops.CONCAT, *parts, axis=_axis_of(first, runs))
-    runs = _with(runs, [(first, plan.fresh("joined", node.shape[axis]))])
-    return plan.result(new, runs, [-1, "joined", -2], node.shape)
+    axis = node.attrs["axis"]
+    plan = Arrangement(placer, [(x, _roles_around(x.shape, [axis], index)) for index, x in enumerate(operands)])
+    own = [joined(plan.parts[_Own(axis, index)]) for index in range(len(operands))]
+    others = plan.spread(plan.pooled([_BEFORE, _AFTER]))
+
+    # The leading operand says where the axis lies, if it varies along every run. Otherwise the axis comes last.
+    leading = interleaved(own)[0]
+    runs = [*others, leading]
+    if all(run.parts and run.parts[0].strides[0] for run in runs):
+        runs = interleaved(runs)
+
+    parts = [plan.operand(index, _replaced(runs, leading, run)) for index, run in enumerate(own)]
+    new = placer.make(ops.CONCAT, *parts, axis=_axis_of(leading, runs))
+    runs = _replaced(runs, leading, plan.fresh("joined", node.shape[axis]))
+    return plan.result(new, runs, [_BEFORE, "joined", _AFTER], node.shape)
 
 
 def lookup(placer: Placer, node: Node, operands: list[Value]) -> View:
-    """Index with one tensor of positions: the table keeps its layout, and the positions become one axis."""
+    """Index with one tensor of positions: the table keeps its layout, and fixed positions become one axis."""
     if len(operands) > 2:
         return as_spelt(placer, node, operands)
-    axis, positions = node.attrs["axis"], Arrangement(placer, [(operands[1], [("at", math.prod(operands[1].shape))])])
-    plan = Arrangement(placer, [(operands[0], roles_around(operands[0].shape, [axis]))])
-    rows, picked = joined(plan.parts[None, axis]), positions.spread(positions.pooled(["at"]))
-    if placer.is_fixed(operands[1]) or not picked:
-        picked = [joined(positions.pooled(["at"]))]
-    runs = interleaved([*plan.spread(plan.pooled(_others([axis]))), rows])
-    new = placer.make(ops.INDEX, plan.operand(0, runs), positions.operand(0, picked), axis=_axis_of(rows, runs))
-    plan.parts["at"] = positions.parts["at"]
-    runs = _with(runs, [(rows, joined([part for run in picked for part in run.parts]))])
-    return plan.result(new, runs, [-1, "at", -2], node.shape)
+    table, positions = operands
+    axis = node.attrs["axis"]
 
+    positions_plan = Arrangement(placer, [(positions, [("picked", math.prod(positions.shape))])])
+    picked_parts = positions_plan.pooled(["picked"])
+    picked = positions_plan.spread(picked_parts)
+    if placer.is_fixed(positions) or not picked:
+        picked = [joined(picked_parts)]
 
-def _matrices(placer: Placer, batch: Shape, operands: Sequence[tuple[Value, Hashable, Hashable]]) -> Arrangement:
-    """For operands with these batch axes, each with the roles of its last two axes."""
-    listed = []
-    for value, rows, columns in operands:
-        roles = [("batch", math.prod(batch)), (rows, value.shape[-2]), (columns, value.shape[-1])]
-        listed.append((placer.expanded(value, (*batch, *value.shape[-2:])), roles))
-    return Arrangement(placer, listed)
+    plan = Arrangement(placer, [(table, _roles_around(table.shape, [axis]))])
+    rows = joined(plan.parts[_Own(axis)])
+    runs = interleaved([*plan.spread(plan.pooled([_BEFORE, _AFTER])), rows])
+    new = placer.make(ops.INDEX, plan.operand(0, runs), positions_plan.operand(0, picked), axis=_axis_of(rows, runs))
 
-
-def matrix_product(placer: Placer, node: Node, operands: list[Value]) -> View:
-    """a @ b and (b.T @ a.T).T are one product. The operand that leads comes first."""
-    plan = _matrices(placer, node.shape[:-2], [(operands[0], 0, "inner"), (operands[1], "inner", 1)])
-    batch, inner = plan.spread(plan.pooled(["batch"])), joined(plan.pooled(["inner"], repeats=True))
-    first = int(plan.leading_operand == 1)
-    rows, columns = joined(plan.pooled([first])), joined(plan.pooled([1 - first]))
-    left, right = (
-        plan.operand(first, [*batch, rows, inner], batch),
-        plan.operand(1 - first, [*batch, inner, columns], batch),
-    )
-    return plan.result(placer.make(ops.MATMUL, left, right), [*batch, rows, columns], ["batch", 0, 1], node.shape)
-
-
-def attention(placer: Placer, node: Node, operands: list[Value]) -> View:
-    query, key, value, *masks = operands
-    listed = [(query, "queries", "width"), (key, "keys", "width"), (value, "keys", "values")]
-    scores = (query.shape[-2], key.shape[-2])
-    listed += [(placer.expanded(mask, broadcast(mask.shape, scores)), "queries", "keys") for mask in masks]
-    plan = _matrices(placer, node.shape[:-2], listed)
-    batch = plan.spread(plan.pooled(["batch"]))
-    queries, keys = (
-        joined(plan.parts[role] if node.attrs["causal"] else plan.pooled([role], repeats=True))
-        for role in ("queries", "keys")
-    )
-    width, values = joined(plan.pooled(["width"], repeats=True)), joined(plan.pooled(["values"]))
-    inputs = [plan.operand(0, [*batch, queries, width])]
-    inputs += [plan.operand(1, [*batch, keys, width], batch), plan.operand(2, [*batch, keys, values], batch)]
-    inputs += [plan.operand(3, runs := [*batch, queries, keys], runs) for _ in masks]
-    new = placer.make(ops.ATTENTION, *inputs, **node.attrs)
-    return plan.result(new, [*batch, queries, values], ["batch", "queries", "values"], node.shape)
+    plan.parts["picked"] = positions_plan.parts["picked"]
+    runs = _replaced(runs, rows, joined(picked_parts))
+    return plan.result(new, runs, [_BEFORE, "picked", _AFTER], node.shape)
 
 
 def dropping(placer: Placer, node: Node, operands: list[Value]) -> View:
     """The leading axes on which it draws once keep their place."""
     leading = {"Samples": 1, "Channels": 2}.get(node.attrs["drops"], 0)
-    roles = [*enumerate(node.shape[:leading]), (-1, math.prod(node.shape[leading:]))]
+    roles = [*enumerate(node.shape[:leading]), ("rest", math.prod(node.shape[leading:]))]
     plan = Arrangement(placer, [(operands[0], roles)])
-    rest = plan.pooled([-1], repeats=True)
     runs = [joined(plan.pooled([axis], repeats=True)) for axis in range(leading)]
-    runs += plan.spread_at_most(rest, 3) if leading == 2 else plan.spread(rest)
+    rest = plan.pooled(["rest"], repeats=True)
+    if node.attrs["drops"] == "Channels":
+        runs += plan.spread_at_most(rest, 3)
+    else:
+        runs += plan.spread(rest)
     return plan.result(placer.make(node.op, plan.operand(0, runs), **node.attrs), runs, _names(roles), node.shape)
 
 
-_REDUCTIONS = (
-    ops.MEAN,
-    ops.SUM,
-    ops.PROD,
-    ops.MAX,
-    ops.MIN,
-    ops.ANY,
-    ops.ALL,
-    ops.LOG_SUM_EXP,
-    ops.VAR,
-    ops.STD,
-    ops.NORM,
-)
-_ALONG_AXES = (
-    ops.SOFTMAX, ops.LOG_SOFTMAX, ops.CUM_SUM, ops.CUM_PROD, ops.LOG_CUM_SUM_EXP, ops.ARG_MAX, ops.ARG_MIN,
-    ops.ARG_SORT, ops.ARG_TOP, ops.ARG_CUM_MAX, ops.ARG_CUM_MIN, ops.FLIP, ops.ROLL, ops.PAD,
-)  # fmt: skip
 PLACING: dict[Op, Placing] = {
-    **dict.fromkeys(_REDUCTIONS, reduction),
-    **dict.fromkeys(_ALONG_AXES, along_axes),
-    **dict.fromkeys((ops.AVG_POOL, ops.MAX_POOL, ops.ADAPTIVE_AVG_POOL, ops.ADAPTIVE_MAX_POOL, ops.RESIZE), pooling),
-    **dict.fromkeys((ops.DROPOUT, ops.STOCHASTIC_DEPTH), dropping),
+    **dict.fromkeys(ops.of_family("reduction"), reduction),
+    **dict.fromkeys([*ops.of_family("scan"), ops.FLIP, ops.ROLL, ops.PAD], along_axes),
+    **dict.fromkeys([*ops.of_family("pooling"), ops.RESIZE], pooling),
+    **dict.fromkeys(ops.of_family("dropout"), dropping),
     ops.CONCAT: concatenation,
     ops.INDEX: lookup,
-    ops.MATMUL: matrix_product,
-    ops.ATTENTION: attention,
 }
