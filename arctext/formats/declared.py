@@ -37,9 +37,11 @@ def by_input(inputs: Sequence[Declared], sizes: Sequence[GivenSize]) -> dict[str
     limits.check(len(inputs), limits.ARGUMENTS, "inputs")
     names = [x.name for x in inputs]
     found = {size.name: size.dims for size in sizes if size.name}
-    for name in found.keys() - set(names):
-        raise ArcTextError(f"the file's inputs are {', '.join(names)}, and not {name}{suggestion(name, names)}")
-    unnamed, left = [size.dims for size in sizes if not size.name], [name for name in names if name not in found]
+    for name in found:
+        if name not in names:
+            raise ArcTextError(f"the file's inputs are {', '.join(names)}, and not {name}{suggestion(name, names)}")
+    unnamed = [size.dims for size in sizes if not size.name]
+    left = [name for name in names if name not in found]
     if len(unnamed) > len(left):
         raise ArcTextError(f"{len(sizes)} sizes are given, but the file's inputs are {', '.join(names)}")
     return found | dict(zip(left, unnamed))
@@ -66,11 +68,21 @@ def completed(inputs: Sequence[Declared], given: dict[str, Dims]) -> list[Declar
         chosen[name] = dims
         if declared is None:
             continue
-        pairs = list(zip(declared, dims))
-        if len(dims) != len(declared) or any(old != new and (isinstance(old, int) or old == "B") for old, new in pairs):
+        if not _fits(declared, dims):
             raise ArcTextError(f"the file's input {name} is {dims_text(declared)}, and cannot be {dims_text(dims)}")
-        fixed |= dict(pairs)
-    return [x._replace(dims=chosen.get(x.name) or tuple(fixed.get(n, n) for n in x.dims or ())) for x in inputs]
+        fixed.update(zip(declared, dims))
+    results = []
+    for x in inputs:
+        dims = chosen.get(x.name) or tuple(fixed.get(size, size) for size in x.dims or ())
+        results.append(x._replace(dims=dims))
+    return results
+
+
+def _fits(declared: Dims, given: Dims) -> bool:
+    """Only an open size other than the batch may be given another value."""
+    if len(given) != len(declared):
+        return False
+    return all(old == new or (isinstance(old, str) and old != "B") for old, new in zip(declared, given))
 
 
 def examples(inputs: Sequence[Declared]) -> tuple[torch.Tensor, ...]:

@@ -43,7 +43,8 @@ def label(value: Any, name: str) -> None:
     pending = [value.contents.node] if isinstance(value, Traced) else []
     origin = Origin(printable(name) or "_")
     while pending:
-        if (node := pending.pop()).inputs and not node.origin.module:
+        node = pending.pop()
+        if node.inputs and not node.origin.module:
             node.origin = origin
             pending += node.inputs
 
@@ -53,8 +54,9 @@ def recorded(forward: Callable[..., Any], inputs: tuple[Tensor, ...], place: Cal
     try:
         return capture(forward, inputs)
     except ArcTextError as error:
-        cause = str(error.__cause__ if isinstance(error.__cause__, ArcTextError) else error).partition("\n")[0]
-        cause = re.sub(r"^(cannot describe [\w ]+|forward raised \w+): ", "", cause)
+        innermost = error.__cause__ if isinstance(error.__cause__, ArcTextError) else error
+        first_line = str(innermost).partition("\n")[0]
+        cause = re.sub(r"^(cannot describe [\w ]+|forward raised \w+): ", "", first_line)
         kind = LimitError if LimitError in (type(error), type(error.__cause__)) else UnsupportedError
         raise kind(f"{place()}: {cause}" if place() else cause) from None
 

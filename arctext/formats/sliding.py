@@ -18,8 +18,11 @@ def same_padding(window: Window, sizes: Sequence[int], extra_first: bool = False
     padding: list[int] = []
     for size, span, stride in zip(sizes, window.spans, window.stride, strict=True):
         total = span - 1 - (size - 1) % stride if span > 1 else 0
-        total = max(0, total) if span < stride else total
-        padding += (total - total // 2, total // 2) if extra_first else (total // 2, total - total // 2)
+        if span < stride:
+            total = max(0, total)
+        smaller = total // 2
+        larger = total - smaller
+        padding += (larger, smaller) if extra_first else (smaller, larger)
     return window._replace(padding=tuple(padding))
 
 
@@ -54,10 +57,14 @@ def transposed(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, g
     extra = [first - last for first, last in zip(before, window.padding[1::2])]
     if min(before) >= 0 and all(0 <= n < max(s, d) for n, s, d in zip(extra, window.stride, window.dilation)):
         return convolve(x, weight, bias, window.stride, before, extra, groups, window.dilation)
-    lengthens = min(window.padding) < 0
-    full = convolve(x, weight, None if lengthens else bias, window.stride, 0, 0, groups, window.dilation)
+    # Positions that lengthen the result get the bias too.
+    late_bias = bias if min(window.padding) < 0 else None
+    early_bias = bias if late_bias is None else None
+    full = convolve(x, weight, early_bias, window.stride, 0, 0, groups, window.dilation)
     result = padded(full, [-n for n in window.padding])
-    return result + bias.reshape(-1, *[1] * len(before)) if lengthens and bias is not None else result
+    if late_bias is None:
+        return result
+    return result + late_bias.reshape(-1, *[1] * len(before))
 
 
 def torch_pads(window: Window) -> bool:
@@ -69,7 +76,9 @@ def torch_pads(window: Window) -> bool:
 def _to_last_window(x: Tensor, window: Window, ceil_mode: bool) -> list[int]:
     """The padding, widened for the windows that `ceil_mode` adds."""
     amounts = list(window.padding)
-    for axis, count in enumerate(window_counts(window, tuple(x.shape), True) if ceil_mode else ()):
+    if not ceil_mode:
+        return amounts
+    for axis, count in enumerate(window_counts(window, tuple(x.shape), True)):
         end = (count - 1) * window.stride[axis] + window.spans[axis]
         amounts[2 * axis + 1] = max(0, end - x.shape[2 + axis] - amounts[2 * axis])
     return amounts

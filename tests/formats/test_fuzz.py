@@ -6,7 +6,7 @@ import runpy
 import pytest
 
 import arctext
-from arctext.formats.keras.apart import read_apart
+from arctext.formats.keras.in_subprocess import read_in_subprocess
 from tests.formats import fuzz
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -24,4 +24,4 @@ def test_keras_files(tmp_path):
 def test_a_reader_that_kills_its_process_gives_an_error(tmp_path):
     (path := tmp_path / "crash.py").write_text("import os; os._exit(139)")
     with pytest.raises(arctext.ArcTextError, match="crashed on it"):
-        read_apart(runpy.run_path, path)
+        read_in_subprocess(runpy.run_path, path)

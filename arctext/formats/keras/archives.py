@@ -15,7 +15,7 @@ import numpy as np
 from arctext import limits
 from arctext.errors import ArcTextError, UnsupportedError
 from arctext.files import StrPath
-from arctext.formats.keras.apart import read_apart
+from arctext.formats.keras.in_subprocess import read_in_subprocess
 from arctext.formats.keras.layer_tree import MODELS, Layer, class_name
 from arctext.formats.keras.weight_order import in_order
 
@@ -34,7 +34,7 @@ def read_archive(path: StrPath, kinds: set[str]) -> tuple[Layer, int]:
         is_zip = start.read(2) == b"PK"  # h5py also finds the weights inside a zip, if they start at a power of two
     if not is_zip and h5py.is_hdf5(path):
         # A zip's checksums find any damage before HDF5 meets it.
-        return read_apart(partial(_read_h5, kinds), path)
+        return read_in_subprocess(partial(_read_h5, kinds), path)
     reading = _Reading()
     try:
         with zipfile.ZipFile(path) as archive:
@@ -125,20 +125,25 @@ class _Reading:
         limits.check(self.layers, limits.UNITS, "layers")
         limits.check(depth, limits.NESTING, "levels of nested models")
         config = entry["config"] if isinstance(entry["config"], dict) else {"layers": entry["config"]}
-        layer = Layer(
-            class_name(entry), entry.get("name") or config.get("name", ""), config, entry.get("inbound_nodes", [])
-        )
+        name = entry.get("name") or config.get("name", "")
+        layer = Layer(class_name(entry), name, config, entry.get("inbound_nodes", []))
         if layer.kind in MODELS:
             if "layers" not in config:
                 raise UnsupportedError(f"its {layer.kind} is a subclass of Model, whose code the file does not hold")
             layer.layers = [self.layer(inner, depth + 1) for inner in config["layers"]]
         elif layer.kind == "TimeDistributed":
             layer.layers = [self.layer(config["layer"], depth + 1)]
-        if "shared_object_id" in entry and (first := self.shared.setdefault(entry["shared_object_id"], layer)) != layer:
-            if len(first.walk()) != len(layer.walk()):
-                raise ArcTextError(f"it is damaged: {layer} is shared with a model of other layers")
-            layer.tie_to(first)
+        if "shared_object_id" in entry:
+            self._share(layer, entry["shared_object_id"])
         return layer
+
+    def _share(self, layer: Layer, shared_id: int) -> None:
+        first = self.shared.setdefault(shared_id, layer)
+        if first is layer:
+            return
+        if len(first.walk()) != len(layer.walk()):
+            raise ArcTextError(f"it is damaged: {layer} is shared with a model of other layers")
+        layer.tie_to(first)
 
     def array(self, dataset: Any, layer: Layer) -> np.ndarray:
         if not isinstance(dataset, h5py.Dataset):
@@ -170,7 +175,7 @@ class _Reading:
         layers = _member(group, "layers") or _member(group, "_layer_checkpoint_dependencies")
         seen: Counter[str] = Counter()
         for layer in model.layers:
-            stem = re.sub("([a-z])([A-Z])", r"\1_\2", re.sub("(.)([A-Z][a-z]+)", r"\1_\2", layer.kind)).lower()
+            stem = _snake_case(layer.kind)
             own = _member(layers, f"{stem}_{seen[stem]}" if seen[stem] else stem)
             seen[stem] += 1
             while layer.kind == "TimeDistributed":
@@ -184,7 +189,10 @@ class _Reading:
         limits.check(depth, 3, "levels of layers within a layer")
         own = _member(group, "vars") or ()
         found = [self.array(_member(own, str(index)), layer) for index in range(len(own))]
-        for part in _PARTS if len(group) > int("vars" in group) else ():
+        has_parts = len(group) > int("vars" in group)
+        if not has_parts:
+            return found
+        for part in _PARTS:
             if inner := _member(group, part) or _member(group, f"_{part}"):
                 found += self._variables(inner, layer, depth + 1)
         return found
@@ -193,8 +201,7 @@ class _Reading:
         """A nested model's weights are in one list, where their paths tell the layers apart."""
         for outer in model.layers:
             own = _member(group, outer.name)
-            keys = sorted((key for key in own.attrs if key.startswith("weight_names")), key=_by_length) if own else []
-            paths = [_text(path) for key in keys for path in own.attrs[key]]
+            paths = _weight_paths(own) if own else []
             by_layer: dict[str, list[str]] = {}
             for path in paths:
                 for name in set(path.split("/")[:-1]) | {path.rpartition("/")[0]}:
@@ -213,6 +220,13 @@ class _Reading:
             layer.weights[:] = [self.array(_member(group, path), layer) for path in in_order(paths, layer)]
 
 
-def _by_length(key: str) -> tuple[int, str]:
-    """A long list is cut into weight_names0, weight_names1 and so on."""
-    return len(key), key
+def _snake_case(name: str) -> str:
+    words_apart = re.sub("(.)([A-Z][a-z]+)", r"\1_\2", name)
+    return re.sub("([a-z])([A-Z])", r"\1_\2", words_apart).lower()
+
+
+def _weight_paths(group: h5py.Group) -> list[str]:
+    """A long list is cut into the attributes weight_names0, weight_names1 and so on."""
+    keys = [key for key in group.attrs if key.startswith("weight_names")]
+    keys.sort(key=lambda key: (len(key), key))
+    return [_text(path) for key in keys for path in group.attrs[key]]

@@ -34,13 +34,17 @@ class Value(NamedTuple):
     @property
     def first(self) -> Tensor:
         """With Keras's last axis after the batch."""
-        return self.tensor if self.moved else self.plain.movedim(-1, 1) if self.tensor.dim() > 2 else self.plain
+        if self.moved:
+            return self.tensor
+        return self.plain.movedim(-1, 1) if self.tensor.dim() > 2 else self.plain
 
     def axis(self, in_keras: int) -> int:
         """Where one of Keras's axes is in `tensor`."""
         rank = self.tensor.dim()
         axis = range(rank)[in_keras]
-        return axis if not (self.moved and axis) else 1 if axis == rank - 1 else axis + 1
+        if not self.moved or axis == 0:
+            return axis
+        return 1 if axis == rank - 1 else axis + 1
 
     def holding(self, tensor: Tensor) -> "Value":
         return self._replace(tensor=tensor)
@@ -86,8 +90,10 @@ class Call:
 
     def expect_outputs(self, key: str) -> None:
         """The setting must agree with the kernel."""
-        if self[key] != (outputs := self.layer.weights[0].shape[-1]):
-            raise ArcTextError(f"it has {key}={self[key]!s:.20}, and its kernel has {outputs} outputs")
+        stated = self[key]
+        outputs = self.layer.weights[0].shape[-1]
+        if stated != outputs:
+            raise ArcTextError(f"it has {key}={stated!s:.20}, and its kernel has {outputs} outputs")
 
     def weight(self, index: int, change: Callable[[np.ndarray], np.ndarray] = np.asarray, key: Any = None) -> Tensor:
         """A learned weight, after `change`. `key` tells apart several that are made of one."""
@@ -115,9 +121,8 @@ class Call:
         if name == "hard_sigmoid" and self.version < 3:
             return x.holding((x.tensor * 0.2 + 0.5).clamp(0, 1))
         if not (isinstance(name, str) and name in _ACTIVATIONS):
-            raise UnsupportedError(
-                f"the activation {name.get('config') if isinstance(name, dict) else name!s:.80} is not described"
-            )
+            shown = name.get("config") if isinstance(name, dict) else name
+            raise UnsupportedError(f"the activation {shown!s:.80} is not described")
         return x.holding(_ACTIVATIONS[name](x.tensor))
 
 

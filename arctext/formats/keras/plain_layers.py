@@ -44,9 +44,10 @@ layer_kinds("StochasticDepth")(
 def _dropout(c: Call, x: Value) -> Value:
     """With one draw for each sample, it is stochastic depth."""
     draws = numbers(c.get("noise_shape", []))
-    if draws and draws[0] is None and set(draws[1:]) == {1}:
+    is_per_sample = draws[:1] == [None]
+    if is_per_sample and set(draws[1:]) == {1}:
         return x.holding(stochastic_depth(x.tensor, {"p": c["rate"]}, c.training))
-    if draws[:1] == [None] and set(draws[1:-1]) == {1} and draws[-1] != 1:
+    if is_per_sample and set(draws[1:-1]) == {1} and draws[-1] != 1:
         return Value(torch.feature_dropout(x.first, c["rate"], c.training), True)
     require(not draws, f"the noise_shape {draws} is not described")
     return x.holding(F.dropout(x.tensor, c["rate"], c.training))
@@ -86,21 +87,28 @@ def _pool(c: Call, x: Value) -> Value:
     """An average leaves the padding out."""
     image = c.image(x)
     window = window_of_layer(c, image, c["pool_size"])
-    return c.from_image(max_pooled(image, window) if c.layer.kind.startswith("Max") else averaged(image, window, False))
+    if c.layer.kind.startswith("Max"):
+        return c.from_image(max_pooled(image, window))
+    return c.from_image(averaged(image, window, counts_padding=False))
 
 
 @layer_kinds("GlobalMaxPooling{}D", "GlobalAveragePooling{}D")
 def _global_pool(c: Call, x: Value) -> Value:
-    image, reduce = c.image(x), torch.amax if "Max" in c.layer.kind else torch.mean
+    image = c.image(x)
+    reduce = torch.amax if "Max" in c.layer.kind else torch.mean
     return c.from_image(reduce(image, list(range(2, image.dim())), c.get("keepdims", False)))
 
 
 @layer_kinds("ZeroPadding{}D", "Cropping{}D")
 def _padding(c: Call, x: Value) -> Value:
-    image, crops = c.image(x), c.layer.kind.startswith("Cropping")
-    given = c["cropping" if crops else "padding"]
-    sides = [given] if image.dim() == 3 else per_axis(given, image.dim() - 2)
-    return c.from_image(padded(image, [-n if crops else n for side in sides for n in per_axis(side, 2)]))
+    image = c.image(x)
+    if c.layer.kind.startswith("Cropping"):
+        given, sign = c["cropping"], -1
+    else:
+        given, sign = c["padding"], 1
+    by_axis = [given] if image.dim() == 3 else per_axis(given, image.dim() - 2)
+    amounts = [sign * amount for both_ends in by_axis for amount in per_axis(both_ends, 2)]
+    return c.from_image(padded(image, amounts))
 
 
 @layer_kinds("UpSampling{}D", "Resizing")
@@ -121,8 +129,10 @@ def _resize(c: Call, x: Value) -> Value:
 def _flatten(c: Call, x: Value) -> Value:
     """Keras flattens with the channels last, whichever the `data_format`."""
     is_channels_first = c.get("data_format") == "channels_first"
-    if x.tensor.dim() < 3:
-        return x if x.tensor.dim() == 2 else Value(x.tensor[:, None])
+    if x.tensor.dim() < 2:
+        return Value(x.tensor[:, None])
+    if x.tensor.dim() == 2:
+        return x
     if not x.moved and not is_channels_first:
         return Value(x.tensor.flatten(1))
     image = c.image(x)
@@ -140,11 +150,17 @@ layer_kinds("RepeatVector")(lambda c, x: Value(x.plain[:, None].expand(-1, c["n"
 def _in_one_layout(values: list[Value]) -> list[Value]:
     """A merging layer gives an operand with fewer axes new ones after the batch."""
     rank = max(x.tensor.dim() for x in values)
-    values = [
-        x if x.tensor.dim() == rank else Value(x.plain[(slice(None), *[None] * (rank - x.tensor.dim()))])
-        for x in values
-    ]
-    return [Value(x.first, True) if any(y.moved for y in values) else Value(x.plain) for x in values]
+    values = [_with_rank(x, rank) for x in values]
+    if any(x.moved for x in values):
+        return [Value(x.first, moved=True) for x in values]
+    return [Value(x.plain) for x in values]
+
+
+def _with_rank(x: Value, rank: int) -> Value:
+    new_axes = [None] * (rank - x.tensor.dim())
+    if not new_axes:
+        return x
+    return Value(x.plain[(slice(None), *new_axes)])
 
 
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
@@ -166,12 +182,13 @@ def _arithmetic(c: Call, x: Any, y: Any = None) -> Value:
     require(y is None or len({value.tensor.dim() for value in values}) == 1, "its operands differ in their axes")
     values = _in_one_layout(values)
     remaining = iter(values)
-    tensors = [
-        next(remaining).tensor
-        if isinstance(operand, Value)
-        else torch.tensor(along(values[0], np.array(numbers(operand), "f4")))
-        for operand in operands
-    ]
+    tensors = []
+    for operand in operands:
+        if isinstance(operand, Value):
+            tensors.append(next(remaining).tensor)
+        else:
+            fixed = np.array(numbers(operand), np.float32)
+            tensors.append(torch.tensor(along(values[0], fixed)))
     result = functools.reduce(_ARITHMETIC[kind or ""], tensors)
     return values[0].holding(result / len(tensors) if kind == "Average" else result)
 

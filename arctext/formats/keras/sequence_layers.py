@@ -55,14 +55,23 @@ def _recurrent(c: Call, x: Any, initial_state: Any = None) -> Value | list[Value
     steps = _dropped_steps(c, x)
     if c.get("go_backwards"):
         steps = steps.flip(1)
-    given = [initial_state] if isinstance(initial_state, Value) else initial_state or []
-    states = [state.plain[None] for state in given] or [steps.new_zeros(1, steps.shape[0], c["units"])] * 2
+    states = [state.plain[None] for state in _listed(initial_state)]
+    if not states:
+        states = [steps.new_zeros(1, steps.shape[0], c["units"])] * 2
     run: Any = getattr(torch, f"rnn_{activation}" if kind == "SimpleRNN" else kind.lower())
-    sequence, *finals = run(
-        steps, states if kind == "LSTM" else states[0], weights, has_bias, 1, 0.0, False, False, True
-    )
+    initial = states if kind == "LSTM" else states[0]
+    # One layer, without dropout, in eval mode, in one direction, with the batch first.
+    sequence, *finals = run(steps, initial, weights, has_bias, 1, 0.0, False, False, True)
     result = Value(sequence if c.get("return_sequences") else finals[0][0])
-    return [result, *(Value(final[0]) for final in finals)] if c.get("return_state") else result
+    if c.get("return_state"):
+        return [result, *(Value(final[0]) for final in finals)]
+    return result
+
+
+def _listed(values: Value | list[Value] | None) -> list[Value]:
+    if isinstance(values, Value):
+        return [values]
+    return values or []
 
 
 def _half(c: Call, entry: dict[str, Any], index: int, **settings: Any) -> Call:
@@ -78,13 +87,20 @@ def _half(c: Call, entry: dict[str, Any], index: int, **settings: Any) -> Call:
 def _bidirectional(c: Call, x: Any, initial_state: Any = None) -> Any:
     if not isinstance(x, Value):  # Keras 2 lists the initial states after the input
         x, *initial_state = x
-    states, onward = initial_state or [], c["layer"]
-    settings = {} if c.get("backward_layer") else {"go_backwards": not onward["config"].get("go_backwards")}
-    ahead, back = _half(c, onward, 0), _half(c, c.get("backward_layer", onward), 1, **settings)
-    results = [ahead.run([x], x, states[: len(states) // 2]), back.run([x], x, states[len(states) // 2 :])]
-    c.expect_weights(ahead.weights_taken + back.weights_taken)
-    (first, *first_states), (second, *second_states) = ([y] if isinstance(y, Value) else y for y in results)
-    a, b = first.tensor, second.tensor.flip(1) if ahead.get("return_sequences") else second.tensor
+    states = initial_state or []
+    forward_entry = c["layer"]
+    forward = _half(c, forward_entry, 0)
+    if c.get("backward_layer"):
+        backward = _half(c, c["backward_layer"], 1)
+    else:
+        backward = _half(c, forward_entry, 1, go_backwards=not forward_entry["config"].get("go_backwards"))
+    middle = len(states) // 2
+    first, *first_states = _listed(forward.run([x], x, states[:middle]))
+    second, *second_states = _listed(backward.run([x], x, states[middle:]))
+    c.expect_weights(forward.weights_taken + backward.weights_taken)
+    a, b = first.tensor, second.tensor
+    if forward.get("return_sequences"):
+        b = b.flip(1)
     merges = {
         "concat": lambda: torch.cat([a, b], -1),
         "sum": lambda: a + b,
@@ -111,21 +127,23 @@ def _attention(
     use_causal_mask: bool = False,
 ) -> Value:
     """Its kernels are (features, heads, width), and the last is (heads, width, features)."""
-    each = 1 + c.get("use_bias", True)
-    c.expect_weights(4 * each)
-    is_plain = query.tensor.dim() == 3 and c.layer.weights[3 * each].ndim == 3 and not c.get("sliding_window")
+    weights_each = 1 + c.get("use_bias", True)  # of the four projections
+    c.expect_weights(4 * weights_each)
+    is_plain = query.tensor.dim() == 3 and c.layer.weights[3 * weights_each].ndim == 3 and not c.get("sliding_window")
     require(is_plain and numbers(c.get("attention_axes", [1])) in ([1], 1), "only attention along steps is described")
 
     def projected(x: Tensor, index: int) -> Tensor:
-        weight = c.weight(index * each, lambda kernel: kernel.reshape(x.shape[-1], -1).T)
-        return F.linear(x, weight, c.weight(index * each + 1, np.ravel) if each > 1 else None)
+        weight = c.weight(index * weights_each, lambda kernel: kernel.reshape(x.shape[-1], -1).T)
+        bias = c.weight(index * weights_each + 1, np.ravel) if weights_each > 1 else None
+        return F.linear(x, weight, bias)
 
-    sources = query, key or value, value
-    q, k, v = (
-        projected(x.plain, at).unflatten(2, (c["num_heads"], -1)).transpose(1, 2) for at, x in enumerate(sources)
-    )
+    def heads(x: Value, index: int) -> Tensor:
+        return projected(x.plain, index).unflatten(2, (c["num_heads"], -1)).transpose(1, 2)
+
+    q, k, v = heads(query, 0), heads(key or value, 1), heads(value, 2)
     mask = None if attention_mask is None else attention_mask.plain.bool().unsqueeze(-3)
-    return Value(projected(_attended(c, q, k, v, mask, use_causal_mask).transpose(1, 2).flatten(2), 3))
+    attended = _attended(c, q, k, v, mask, use_causal_mask)
+    return Value(projected(attended.transpose(1, 2).flatten(2), 3))
 
 
 def _attended(c: Call, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool) -> Tensor:

@@ -47,8 +47,12 @@ def _depthwise_kernel(kernel: np.ndarray) -> np.ndarray:
 
 def window_of_layer(c: Call, x: Tensor, size: Any) -> Window:
     axes, padding = x.dim() - 2, c["padding"]
-    settings = size, c.get("strides", size), (0,) * (2 * axes), c.get("dilation_rate", 1)
-    window = Window(*[per_axis(list(value) if isinstance(value, tuple) else value, axes) for value in settings])
+    window = Window(
+        kernel=per_axis(size, axes),
+        stride=per_axis(c.get("strides", size), axes),
+        padding=(0,) * (2 * axes),
+        dilation=per_axis(c.get("dilation_rate", 1), axes),
+    )
     require(padding in ("valid", "same", "causal"), f"the padding {padding!s:.20} is not described")
     if padding == "causal":
         return window._replace(padding=(window.spans[0] - 1, 0))
@@ -86,9 +90,8 @@ def _conv_transpose(c: Call, x: Value) -> Value:
             total = 2 * (span // 2) * is_same - extra
         before = max(0, total) // 2
         cuts += before, total - before
-    return c.activated(
-        c.from_image(transposed(image, c.weight(0, _kernel), bias, window._replace(padding=tuple(cuts))))
-    )
+    result = transposed(image, c.weight(0, _kernel), bias, window._replace(padding=tuple(cuts)))
+    return c.activated(c.from_image(result))
 
 
 @layer_kinds("Embedding")
@@ -102,9 +105,12 @@ def _embedding(c: Call, x: Value) -> Value:
 
 
 def _affine(c: Call, others: int = 0) -> tuple[Tensor | None, Tensor | None]:
+    """The norm's weight and bias, which come before `others` further weights."""
     scale, center = c.get("scale", True), c.get("center", True)
     c.expect_weights(scale + center + others)
-    return c.weight(0) if scale else None, c.weight(int(scale)) if center else None
+    weight = c.weight(0) if scale else None
+    bias = c.weight(int(scale)) if center else None
+    return weight, bias
 
 
 def _with_axis_first(x: Value, axis: Any) -> Value:
@@ -161,11 +167,19 @@ def _normalisation(c: Call, x: Value) -> Value:
         c.expect_weights(3)  # the last counts the samples that it has seen
     axes = [axis % rank for axis in per_axis(c.get("axis", []), 1)]
     shape = [x.tensor.shape[x.axis(axis)] if axis in axes else 1 for axis in range(1, rank)]
-    given = [numbers(c["mean"]), numbers(c["variance"])] if c.get("mean") is not None else c.layer.weights[:2]
-    mean, variance = (np.array(values, np.float32) for values in given)
-    spread = np.maximum(np.sqrt(variance), np.float32(1e-7))
-    shift, scale = (torch.tensor(along(x, a.reshape(shape if a.size > 1 else ()))) for a in (mean, spread))
-    return x.holding(x.tensor * scale + shift if c.get("invert") else (x.tensor - shift) / scale)
+    if c.get("mean") is None:
+        mean, variance = c.layer.weights[:2]
+    else:
+        mean, variance = numbers(c["mean"]), numbers(c["variance"])
+
+    def broadcasting(values: np.ndarray) -> Tensor:
+        return torch.tensor(along(x, values.reshape(shape if values.size > 1 else ())))
+
+    shift = broadcasting(np.array(mean, np.float32))
+    scale = broadcasting(np.maximum(np.sqrt(np.array(variance, np.float32)), np.float32(1e-7)))
+    if c.get("invert"):
+        return x.holding(x.tensor * scale + shift)
+    return x.holding((x.tensor - shift) / scale)
 
 
 @layer_kinds("LayerScale")

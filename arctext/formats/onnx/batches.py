@@ -44,7 +44,8 @@ class Batching:
     def shape(self, x: Tensor) -> list[int]:
         """The shape that the tensor has in the file."""
         shape = list(x.shape)
-        if (axis := self.axis(x)) is not None:
+        axis = self.axis(x)
+        if axis is not None:
             shape[axis] = shape[axis] // self.size * (self.baked or 1)
         return shape
 
@@ -60,7 +61,11 @@ class Batching:
 
     def follow(self, operands: Sequence[Any], results: Sequence[Any]) -> None:
         """Checks a step, and notes on its results where their batch is."""
-        holders = [(x.shape[axis], inner_of(x)) for x in operands if (axis := self.axis(x)) is not None]
+        holders = []  # for each operand with the batch, the size of that axis and its inner factor
+        for x in operands:
+            axis = self.axis(x)
+            if axis is not None:
+                holders.append((x.shape[axis], inner_of(x)))
         inners = dict(holders)
         require(len(set(holders)) == len(inners), _TIED)
         for result in filter(is_live, results):
@@ -72,7 +77,8 @@ class Batching:
 
     def reshaped(self, x: Tensor, in_file: Sequence[int]) -> Tensor:
         """Reshapes to the file's shape, with the batch where the samples' values now lie."""
-        if (source := self.axis(x)) is None or self.baked is None:
+        source = self.axis(x)
+        if source is None or self.baked is None:
             return x.reshape(in_file)
         shape = self.shape(x)
         require(math.prod(shape) == math.prod(in_file), f"{shape} cannot be reshaped to {list(in_file)}")
@@ -82,12 +88,17 @@ class Batching:
             inner, rest = divmod(after, math.prod(in_file[axis + 1 :]))
             if not rest and size % (inner * self.baked) == 0:
                 places.append((axis, inner))
+
         # At a batch of 1, the axes on both sides of a boundary could take it. An axis of its own is likeliest, then
         # the one that follows, unless that holds the features.
-        last = len(in_file) - 1
-        places.sort(
-            key=lambda at: (in_file[at[0]] > 1, at[0] == last, in_file[at[0]] > 1 and at[1] == 1, at[0] != source)
-        )
+        def unlikeliness(place: tuple[int, int]) -> tuple[bool, ...]:
+            axis, inner = place
+            is_shared = in_file[axis] > 1
+            holds_features = axis == len(in_file) - 1
+            comes_before = is_shared and inner == 1
+            return is_shared, holds_features, comes_before, axis != source
+
+        places.sort(key=unlikeliness)
         if self.baked == 1 and list(in_file[:1]) == [1] and (0, 1) not in places:
             places.append((None, 1))  # or else the samples are first put one after the other
         require(places, _TIED)
@@ -120,12 +131,13 @@ class Batching:
         if like is None:
             return list(operands)
         axis = (self.axis(like) or 0) - like.dim()
-        return [
-            x
-            if self.axis(x) is not None or x.dim() < -axis or (broadcasts and x.shape[axis] == 1)
-            else self.repeated(x, x.dim() + axis, like.shape[axis], inner_of(like))
-            for x in operands
-        ]
+        results = []
+        for x in operands:
+            fits = self.axis(x) is not None or x.dim() < -axis or (broadcasts and x.shape[axis] == 1)
+            if not fits:
+                x = self.repeated(x, x.dim() + axis, like.shape[axis], inner_of(like))
+            results.append(x)
+        return results
 
     def repeated(self, x: Tensor, axis: int, size: int, inner: int = 1) -> Tensor:
         """A tensor without the batch, with an axis grown from the file's batch size to `size`."""
@@ -151,7 +163,9 @@ class Batching:
 
     def indexed(self, x: Tensor, first: int, positions: Sequence[Tensor]) -> Tensor:
         """x[..., *positions] from axis `first` on. Positions on the batch axis find each sample's own values."""
-        positions, axis = self.fitted(*positions) if len(positions) > 1 else list(positions), self.axis(x)
+        if len(positions) > 1:
+            positions = self.fitted(*positions)
+        axis = self.axis(x)
         whole: list[Any] = [slice(None)] * first
         if axis is None or not first <= axis < first + len(positions) or self.baked is None:
             return x[(*whole, *positions)]
@@ -177,7 +191,9 @@ class Batching:
             axis = self.axis(positions)
             require(axis is None or positions.shape[axis] == self.size, _TIED)
             return self.shape(positions).index(1) if axis is None else axis
-        for axis, size in enumerate(() if is_live(positions) else positions.shape):
+        if is_live(positions):
+            raise UnsupportedError(_TIED)
+        for axis, size in enumerate(positions.shape):
             if size == self.baked and bool((positions.movedim(axis, -1) // inner == torch.arange(size)).all()):
                 return axis
         raise UnsupportedError(_TIED)

@@ -32,12 +32,7 @@ def runtime_error(path: StrPath, arch: Architecture, module: nn.Module) -> float
     """
     if any(node.op is NOISE or node.attrs.get("always") for node in arch.nodes):
         return None
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    try:
-        session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
-    except Exception as error:  # its exceptions share no class
-        raise ArcTextError(f"onnxruntime cannot open {path}: {error}") from None
+    session = _session(path)
     inputs, declared = arch.structure.inputs, session.get_inputs()
     axes = list(map(_batch_axis, inputs))
     sizes = [x.shape[axis] for x, axis in zip(declared, axes) if axis is not None and x.shape]
@@ -55,22 +50,41 @@ def runtime_error(path: StrPath, arch: Architecture, module: nn.Module) -> float
     for part in range(2 if baked else 1):
         feed = {}
         for node, axis, x in zip(inputs, axes, declared):
-            values = samples[node] if axis is None or not baked else samples[node].chunk(2, axis)[part]
+            values = samples[node]
+            if baked and axis is not None:
+                values = values.chunk(2, axis)[part]
             feed[x.name] = values.numpy().astype(_numpy_type(x.type))
         try:
             parts.append(session.run(None, feed))
         except Exception as error:
             raise ArcTextError(f"onnxruntime cannot run {path}: {error}") from None
-    expected = [
-        torch.from_numpy(arrays[0] if (axis := _batch_axis(node)) is None else np.concatenate(arrays, axis))
-        for node, *arrays in zip(arch.structure.output.inputs, *parts)
-    ]
+    outputs = arch.structure.output.inputs
+    expected = [_joined(node, arrays) for node, *arrays in zip(outputs, *parts)]
     dtype = next((x.dtype for x in module.parameters()), torch.float32)
     found = run(module, arguments.replace_tensors(lambda x, at: x.to(dtype) if x.is_floating_point() else x))
-    # onnxruntime's sigmoid is right to about 1e-7, which is no longer small beside a result that is all near 0.
-    floors = [_SIGMOID_FLOOR * (node.op is SIGMOID) for node in arch.structure.output.inputs]
-    expected, found = ([x + floor if floor else x for x, floor in zip(side, floors)] for side in (expected, found))
-    return relative_error(expected, found)
+    return relative_error(list(map(_off_zero, outputs, expected)), list(map(_off_zero, outputs, found)))
+
+
+def _session(path: StrPath) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    try:
+        return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    except Exception as error:  # its exceptions share no class
+        raise ArcTextError(f"onnxruntime cannot open {path}: {error}") from None
+
+
+def _joined(output: Node, arrays: list[np.ndarray]) -> Tensor:
+    """One output's values from each run, as one batch."""
+    axis = _batch_axis(output)
+    if axis is None:
+        return torch.from_numpy(arrays[0])
+    return torch.from_numpy(np.concatenate(arrays, axis))
+
+
+def _off_zero(output: Node, values: Tensor) -> Tensor:
+    """onnxruntime's sigmoid is right to about 1e-7, which is no longer small beside a result that is all near 0."""
+    return values + _SIGMOID_FLOOR if output.op is SIGMOID else values
 
 
 def _batch_axis(node: Node) -> int | None:

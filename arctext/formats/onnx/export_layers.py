@@ -17,7 +17,9 @@ from arctext.ops.windows import Window, window_of
 def _window_attributes(window: Window) -> dict[str, Any]:
     attrs = {"kernel_shape": window.kernel, "strides": window.stride, "pads": sides(window.padding)}
     require(all(is_fixed(n) for values in attrs.values() for n in values), "ONNX has no window that depends on a size")
-    return attrs | ({"dilations": window.dilation} if max(window.dilation) > 1 else {})
+    if max(window.dilation) > 1:
+        attrs["dilations"] = window.dilation
+    return attrs
 
 
 def _padded_first(w: Writer, x: str, window: Window, value: float) -> tuple[str, Window]:
@@ -30,10 +32,10 @@ def _conv(w: Writer, node: Node, x: str, *given: str) -> str:
     require(is_fixed(node.attrs["groups"]), "ONNX has no groups that depend on the batch size")
     if node.attrs.get("pad_value") or not all(map(is_fixed, window.padding)):
         x, window = _padded_first(w, x, window, node.attrs["pad_value"])
-    extra = {"output_padding": node.attrs["output_padding"]} if node.op is ops.CONV_TRANSPOSE else {}
-    return w.op(
-        node.op.name, x, *w.weights().values(), group=node.attrs["groups"], **_window_attributes(window), **extra
-    )
+    attrs = _window_attributes(window)
+    if node.op is ops.CONV_TRANSPOSE:
+        attrs["output_padding"] = node.attrs["output_padding"]
+    return w.op(node.op.name, x, *w.weights().values(), group=node.attrs["groups"], **attrs)
 
 
 @writes(ops.LINEAR)
@@ -69,7 +71,8 @@ def _attention(w: Writer, node: Node, *operands: str) -> str:
 
 def attended(w: Writer, node: Node, scale: float | None, query: str, key: str, value: str, mask: str = "") -> str:
     """In the form that torch exports, which runtimes know how to fuse. Without a scale, the width gives it."""
-    (*_, rows, width), (*leading, columns, _) = node.inputs[0].shape, node.inputs[1].shape
+    *_, rows, width = node.inputs[0].shape
+    *leading, columns, _ = node.inputs[1].shape
     key = w.op("Transpose", key, perm=[*range(len(leading)), len(leading) + 1, len(leading)])
     if scale is None:
         query = w.op("Div", query, w.op("Sqrt", w.size(width, FLOAT)))
@@ -82,7 +85,9 @@ def attended(w: Writer, node: Node, scale: float | None, query: str, key: str, v
         mask = w.op("GreaterOrEqual", w.op("Unsqueeze", w.positions(rows), w.sizes([1])), w.positions(columns))
     if mask and (node.attrs["causal"] or node.inputs[3].dtype == BOOL):
         mask = w.op("Where", mask, w.constant(0), w.constant(-math.inf))
-    weights = w.op("Softmax", w.op("Add", scores, mask) if mask else scores, axis=-1)
+    if mask:
+        scores = w.op("Add", scores, mask)
+    weights = w.op("Softmax", scores, axis=-1)
     if len(node.inputs) > 3:  # a wholly masked row gives zeros
         weights = w.op("Where", w.op("IsNaN", weights), w.constant(0), weights)
     return w.op("MatMul", weights, value)
@@ -92,19 +97,24 @@ def attended(w: Writer, node: Node, scale: float | None, query: str, key: str, v
 def _recurrent(w: Writer, node: Node, x: str, *operands: str) -> str:
     require(not node.attrs.get("projection"), "ONNX's LSTM has no projection")
     name, width = node.op.name, node.attrs["features"]
-    order = w.constant(np.arange(len(GATES[name]) * width).reshape(-1, width)[np.argsort(GATES[name])].ravel(), INT)
-    inner, hidden, *biases = (w.op("Gather", weight, order) for weight in w.weights().values())
-    parts = [inner, hidden, w.op("Concat", *biases, axis=0) if biases else "", "", *operands[: node.op.operands[0] - 1]]
-    options: dict[str, dict[str, Any]] = {
-        "GRU": {"linear_before_reset": 1},
-        "RNN": {"activations": [node.attrs.get("nonlinearity", "").title()]},
-    }
-    is_cell = node.attrs.get("returns") == "Cell"
-    one_way = [part and w.op("Unsqueeze", part, w.sizes([0])) for part in parts]
+    rows_by_gate = np.arange(len(GATES[name]) * width).reshape(-1, width)
+    order = w.constant(rows_by_gate[np.argsort(GATES[name])].ravel(), INT)
+    input_weight, hidden_weight, *biases = (w.op("Gather", weight, order) for weight in w.weights().values())
+    bias = w.op("Concat", *biases, axis=0) if biases else ""
+    lengths = ""  # left out: every sequence has all the steps
+    states = operands[: node.op.operands[0] - 1]
+    parts = [input_weight, hidden_weight, bias, lengths, *states]
+    parts = [part and w.op("Unsqueeze", part, w.sizes([0])) for part in parts]  # an axis for the one direction
+    attrs: dict[str, Any] = {"hidden_size": width}
+    if node.op is ops.GRU:
+        attrs["linear_before_reset"] = 1
+    elif node.op is ops.RNN:
+        attrs["activations"] = [node.attrs["nonlinearity"].title()]
     steps = w.op("Transpose", x, perm=[1, 0, 2])
-    result = w.op(name, steps, *one_way, result=2 * is_cell, hidden_size=width, **options.get(name, {}))
-    result = w.op("Squeeze", result, w.sizes([0 if is_cell else 1]))
-    return result if is_cell else w.op("Transpose", result, perm=[1, 0, 2])
+    if node.attrs.get("returns") == "Cell":
+        return w.op("Squeeze", w.op(name, steps, *parts, result=2, **attrs), w.sizes([0]))
+    sequence = w.op("Squeeze", w.op(name, steps, *parts, **attrs), w.sizes([1]))
+    return w.op("Transpose", sequence, perm=[1, 0, 2])
 
 
 # Norms
@@ -169,7 +179,9 @@ def _pool(w: Writer, node: Node, x: str) -> str:
     is_wide = any(not is_fixed(n) or n >= window.kernel[at // 2] for at, n in enumerate(window.padding))
     if is_wide and (node.op is ops.MAX_POOL or counts_padding):  # onnxruntime wants less padding than kernel
         x, window = _padded_first(w, x, window, 0 if counts_padding else -math.inf)
-    attrs = _window_attributes(window) | ({"ceil_mode": 1} if node.attrs["ceil_mode"] else {})
+    attrs = _window_attributes(window)
+    if node.attrs["ceil_mode"]:
+        attrs["ceil_mode"] = 1
     if node.op is ops.AVG_POOL:
         return w.op("AveragePool", x, count_include_pad=int(bool(counts_padding)), **attrs)
     if node.op is ops.MAX_POOL:
@@ -182,9 +194,11 @@ def _pool(w: Writer, node: Node, x: str) -> str:
 def _adaptive_pool(w: Writer, node: Node, x: str) -> str:
     """Axis by axis, window i is [floor(i * size / count), ceil((i + 1) * size / count))."""
     for axis, (size, count) in enumerate(zip(node.inputs[0].shape[2:], node.shape[2:]), 2):
-        index, n, m = w.op("Unsqueeze", w.positions(count), w.sizes([1])), w.size(size), w.size(count)
-        product = w.op("Mul", index, n)
-        starts, lasts = w.op("Div", product, m), w.op("Div", w.op("Add", product, w.size(size - 1)), m)
+        index = w.op("Unsqueeze", w.positions(count), w.sizes([1]))
+        input_size, output_size = w.size(size), w.size(count)
+        product = w.op("Mul", index, input_size)
+        starts = w.op("Div", product, output_size)
+        lasts = w.op("Div", w.op("Add", product, w.size(size - 1)), output_size)
         places = w.op("Add", starts, w.positions(size // count + 2))
         windows = w.op("Gather", x, w.op("Min", places, lasts), axis=axis)
         if node.op is ops.ADAPTIVE_MAX_POOL:

@@ -44,7 +44,9 @@ def _slice(w: Writer, node: Node, x: str) -> str:
 
 
 def flipped(w: Writer, x: str, axes: Sequence[int]) -> str:
-    return w.op("Slice", x, *map(w.sizes, ([-1] * len(axes), [-(2**62)] * len(axes), axes, [-1] * len(axes))))
+    starts = steps = [-1] * len(axes)
+    ends = [-(2**62)] * len(axes)
+    return w.op("Slice", x, w.sizes(starts), w.sizes(ends), w.sizes(axes), w.sizes(steps))
 
 
 writes(ops.FLIP)(lambda w, node, x: flipped(w, x, node.attrs["axes"]))
@@ -53,11 +55,9 @@ writes(ops.FLIP)(lambda w, node, x: flipped(w, x, node.attrs["axes"]))
 @writes(ops.ROLL)
 def _roll(w: Writer, node: Node, x: str) -> str:
     for axis, shift in zip(node.attrs["axes"], node.attrs["shifts"]):
-        cut = (
-            w.sizes([-shift])
-            if type(node.shape[axis]) is int
-            else w.op("Mod", w.sizes([-shift]), w.sizes([node.shape[axis]]))
-        )
+        cut = w.sizes([-shift])
+        if type(node.shape[axis]) is not int:  # a named size may be shorter than the shift
+            cut = w.op("Mod", cut, w.sizes([node.shape[axis]]))
         ends = (cut, w.sizes([2**62])), (w.sizes([0]), cut)
         x = w.op("Concat", *(w.op("Slice", x, start, stop, w.sizes([axis])) for start, stop in ends), axis=axis)
     return x
@@ -103,9 +103,8 @@ def _index(w: Writer, node: Node, x: str, *positions: str) -> str:
     sizes, flat = shape[axis : axis + len(positions)], w.size(0)
     for position, size in zip(positions, sizes):
         flat = w.op("Add", w.op("Mul", flat, w.size(size)), w.op("Mod", position, w.size(size)))
-    return w.op(
-        "Gather", w.reshaped(x, (*shape[:axis], math.prod(sizes), *shape[axis + len(sizes) :])), flat, axis=axis
-    )
+    merged = w.reshaped(x, (*shape[:axis], math.prod(sizes), *shape[axis + len(sizes) :]))
+    return w.op("Gather", merged, flat, axis=axis)
 
 
 def _written(w: Writer, node: Node, x: str, values: str, pick: Callable[[str], str]) -> str:

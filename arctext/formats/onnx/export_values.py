@@ -28,7 +28,8 @@ def _number(w: Writer, value: float, dtype: str = FLOAT) -> str:
 
 @writes(ops.CONSTANT)
 def _constant(w: Writer, node: Node) -> str:
-    if isinstance(values := node.attrs["values"], str):
+    values = node.attrs["values"]
+    if isinstance(values, str):
         return w.constant(fixed_values.expand(values).reshape(node.shape), node.dtype)
     fill = _number(w, values, node.dtype)
     return w.op("Expand", fill, w.sizes(node.shape)) if node.shape else fill
@@ -41,12 +42,8 @@ def _noise(w: Writer, node: Node) -> str:
 
 @writes(ops.DROPOUT, ops.STOCHASTIC_DEPTH)
 def _dropout(w: Writer, node: Node, x: str) -> str:
-    if (
-        node.op is ops.DROPOUT
-        and node.attrs["drops"] == "Values"
-        and not node.attrs["alpha"]
-        and node.attrs["rate"] < 1
-    ):
+    is_plain = node.op is ops.DROPOUT and node.attrs["drops"] == "Values" and not node.attrs["alpha"]
+    if is_plain and node.attrs["rate"] < 1:
         return w.op("Dropout", x, w.constant(node.attrs["rate"]), w.constant(node.attrs["always"], BOOL))
     require(not node.attrs["always"], "of the kinds of dropout that act at inference, ONNX has only the plain one")
     return x
@@ -132,11 +129,12 @@ def _threshold(w: Writer, node: Node, x: str) -> str:
 
 @writes(ops.CLAMP)
 def _clamp(w: Writer, node: Node, x: str) -> str:
-    bounds = node.attrs["min"], node.attrs["max"]
-    if all(map(math.isfinite, bounds)):
-        return w.op("Clip", x, *(_number(w, bound, node.dtype) for bound in bounds))
-    op, bound = ("Max", bounds[0]) if math.isfinite(bounds[0]) else ("Min", bounds[1])
-    return w.op(op, x, _number(w, bound, node.dtype))
+    low, high = node.attrs["min"], node.attrs["max"]
+    if math.isfinite(low) and math.isfinite(high):
+        return w.op("Clip", x, _number(w, low, node.dtype), _number(w, high, node.dtype))
+    if math.isfinite(low):
+        return w.op("Max", x, _number(w, low, node.dtype))
+    return w.op("Min", x, _number(w, high, node.dtype))
 
 
 # Several operands
@@ -144,12 +142,15 @@ def _clamp(w: Writer, node: Node, x: str) -> str:
 
 @writes(ops.ADD, ops.MUL)
 def _associative(w: Writer, node: Node, *operands: str) -> str:
-    result, scalar = functools.reduce(functools.partial(w.op, node.op.name), operands), node.attrs["scalar"]
-    if node.op is ops.MUL and not node.attrs["exact"] and (divisor := whole_divisor(scalar)):
-        return _with(w, "Div", result, divisor)
-    return (
-        result if scalar == node.op.defaults["scalar"] else w.op(node.op.name, result, _number(w, scalar, node.dtype))
-    )
+    result = functools.reduce(functools.partial(w.op, node.op.name), operands)
+    scalar = node.attrs["scalar"]
+    if node.op is ops.MUL and not node.attrs["exact"]:
+        divisor = whole_divisor(scalar)
+        if divisor:
+            return _with(w, "Div", result, divisor)
+    if scalar == node.op.defaults["scalar"]:
+        return result
+    return w.op(node.op.name, result, _number(w, scalar, node.dtype))
 
 
 _PAIR_NAMES = {"Maximum": "Max", "Minimum": "Min", "LessEqual": "LessOrEqual", "GreaterEqual": "GreaterOrEqual"}
@@ -170,7 +171,9 @@ def _pair(w: Writer, node: Node, a: str, b: str = "") -> str:
     if op is ops.FLOOR_DIV:
         quotient = w.op("Div", w.op("Sub", a, _remainder(w, a, b, dtype)), b)
         return quotient if dtype == INT else w.op("Round", quotient)
-    return _angle(w, a, b) if op is ops.ATAN2 else w.op(_PAIR_NAMES.get(op.name, op.name), a, b)
+    if op is ops.ATAN2:
+        return _angle(w, a, b)
+    return w.op(_PAIR_NAMES.get(op.name, op.name), a, b)
 
 
 def _remainder(w: Writer, a: str, b: str, dtype: str) -> str:
@@ -233,9 +236,8 @@ def _reduction(w: Writer, node: Node, x: str) -> str:
 
 @writes(ops.ANY, ops.ALL)
 def _any(w: Writer, node: Node, x: str) -> str:
-    return w.cast(
-        w.op("ReduceMax" if node.op is ops.ANY else "ReduceMin", w.cast(x, INT), w.sizes(node.attrs["axes"])), BOOL
-    )
+    reduction = "ReduceMax" if node.op is ops.ANY else "ReduceMin"
+    return w.cast(w.op(reduction, w.cast(x, INT), w.sizes(node.attrs["axes"])), BOOL)
 
 
 @writes(ops.VAR, ops.STD)

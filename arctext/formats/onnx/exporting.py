@@ -30,11 +30,15 @@ _LARGEST_INLINE = limits.ONNX_BYTES - 2**28
 
 
 def _value(name: str, node: Node) -> onnx.ValueInfoProto:
-    dims = [
-        size if is_fixed(size) else "batch" if type(size) is int and size == BATCH else axis_text(size)
-        for size in node.shape
-    ]
-    return helper.make_tensor_value_info(name, TYPES[node.dtype], dims)
+    return helper.make_tensor_value_info(name, TYPES[node.dtype], list(map(_dim, node.shape)))
+
+
+def _dim(size: int) -> int | str:
+    if is_fixed(size):
+        return size
+    if type(size) is int and size == BATCH:
+        return "batch"
+    return axis_text(size)
 
 
 def _input_names(arch: Architecture, taken: set[str]) -> dict[Node, str]:
@@ -43,7 +47,12 @@ def _input_names(arch: Architecture, taken: set[str]) -> dict[Node, str]:
     for index, node in enumerate(inputs):
         key = node.attrs["at"][-1]
         is_usable = isinstance(key, str) and key.isidentifier() and not re.fullmatch(r"(in|out)put(_\d+)?", key)
-        name = key if is_usable else "input" if len(inputs) == 1 else f"input_{index}"
+        if is_usable:
+            name = key
+        elif len(inputs) == 1:
+            name = "input"
+        else:
+            name = f"input_{index}"
         names[node] = name if name not in taken else f"input_{index}"
         taken.add(names[node])
     return names
@@ -98,9 +107,11 @@ def write_onnx(arch: Architecture, path: StrPath, weights: Mapping[str, torch.Te
     model.metadata_props.add(key=TEXT_KEY, value=arch.text)
 
     with ExitStack() as files:
-        scratch, beside = files.enter_context(replacing(path)), None
+        scratch = files.enter_context(replacing(path))
+        beside = None
         if 4 * sum(value.numel() for value in weights.values()) > _LARGEST_INLINE:
-            beside = files.enter_context(files.enter_context(replacing(f"{path}.data")).open("wb"))
+            data_scratch = files.enter_context(replacing(f"{path}.data"))
+            beside = files.enter_context(data_scratch.open("wb"))
         graph: list[Bytes] = [model.graph.SerializeToString()]
         for key, shape in shapes.items():
             tensor = TensorProto(name=key, dims=shape, data_type=TensorProto.FLOAT)

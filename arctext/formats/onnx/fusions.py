@@ -16,23 +16,30 @@ class _Graph:
 
     def number(self, name: str) -> float | None:
         array = self.program.stored.get(name)
-        is_number = array is not None and array.size == 1 and array.ndim < 2 and name not in self.program.learned
-        return array.item() if array is not None and is_number else None
+        if array is None or array.size != 1 or array.ndim > 1 or name in self.program.learned:
+            return None
+        return array.item()
 
     def learned_shape(self, name: str) -> tuple[int, ...] | None:
+        """Of a learned tensor, or of a learned matrix that was transposed."""
         if name in self.program.learned:
             return self.program.stored[name].shape
         step = self.maker(name, "Transpose", 1)
-        is_matrix = step and step.inputs[0] in self.program.learned and step.attrs.get("perm", [1, 0]) == [1, 0]
-        return self.program.stored[step.inputs[0]].shape[::-1] if step and is_matrix else None
+        if step is None or step.inputs[0] not in self.program.learned or step.attrs.get("perm", [1, 0]) != [1, 0]:
+            return None
+        return self.program.stored[step.inputs[0]].shape[::-1]
 
 
 def fuse(program: Program) -> None:
-    """Each rule rewrites a step in place, and leaves the steps that it took in for the last line to drop."""
+    """Each rule rewrites a step in place, and the steps that it took in are dropped at the end."""
     graph = _Graph(program)
     for step in program.steps:
-        if (rule := _RULES.get(step.op)) and len(step.inputs) == 2 and not step.attrs:
-            rule(graph, step)
+        if step.op in _RULES and len(step.inputs) == 2 and not step.attrs:
+            _RULES[step.op](graph, step)
+    _drop_unused_steps(program)
+
+
+def _drop_unused_steps(program: Program) -> None:
     needed, steps = set(program.outputs), []
     for step in reversed(program.steps):
         if not needed.isdisjoint(step.outputs):
@@ -52,7 +59,8 @@ def _product(graph: _Graph, step: Step) -> None:
 def _bias(graph: _Graph, step: Step) -> None:
     """linear(x, W) + b -> linear(x, W, b)"""
     for product, bias in step.inputs, step.inputs[::-1]:
-        if (layer := graph.maker(product, "linear")) and len(graph.users[product]) == 1:
+        layer = graph.maker(product, "linear")
+        if layer and len(graph.users[product]) == 1:
             matrix = graph.learned_shape(layer.inputs[1])
             if matrix and bias in graph.program.learned and graph.learned_shape(bias) == matrix[1:]:
                 step.op, step.name, step.inputs = "linear", layer.name, [*layer.inputs, bias]
@@ -67,13 +75,16 @@ def _attention(graph: _Graph, step: Step) -> None:
     weights, values = step.inputs
     if guard := graph.maker(weights, "Where", 3):
         test, zero, weights = guard.inputs
-        if not ((is_nan := graph.maker(test, "IsNaN", 1)) and is_nan.inputs == [weights] and graph.number(zero) == 0):
+        is_nan = graph.maker(test, "IsNaN", 1)
+        if not (is_nan and is_nan.inputs == [weights] and graph.number(zero) == 0):
             return
-    if not ((softmax := graph.maker(weights, "Softmax", 1)) and softmax.attrs == {"axis": -1}):
+    softmax = graph.maker(weights, "Softmax", 1)
+    if softmax is None or softmax.attrs != {"axis": -1}:
         return
     masked = graph.maker(softmax.inputs[0], "Add")
     scores, *mask = (masked or softmax).inputs
-    if not (product := graph.maker(scores, "MatMul")):
+    product = graph.maker(scores, "MatMul")
+    if product is None:
         return
     query, key = (graph.maker(name, "Mul") for name in product.inputs)
     if not (query and key and _is_same_root(graph, query.inputs[1], key.inputs[1])):
@@ -85,7 +96,8 @@ def _attention(graph: _Graph, step: Step) -> None:
 
 
 def _is_same_root(graph: _Graph, first: str, second: str) -> bool:
-    if (number := graph.number(first)) is not None:
+    number = graph.number(first)
+    if number is not None:
         return number == graph.number(second)
     one, other = graph.maker(first, "Sqrt", 1), graph.maker(second, "Sqrt", 1)
     return bool(one and other and one.inputs == other.inputs)

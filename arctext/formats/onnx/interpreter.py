@@ -46,26 +46,32 @@ class Interpreter:
             return self._attempt()
         except UnsupportedError as error:
             failure = error
-        batching, furthest = self.batching, self.reached
-        kept: dict[Hashable, int] = {}
+        furthest = self.reached
+        kept: dict[Hashable, int] = {}  # the choices that got furthest
         trials = self._other_choices()
         for _ in range(_MOST_RETRIES):
             if not trials:
                 break
-            batching.choices = kept | trials.pop()
+            self.batching.choices = kept | trials.pop()
             try:
                 return self._attempt()
             except UnsupportedError as error:
                 if self.reached > furthest:
-                    failure, furthest, kept, trials = error, self.reached, batching.choices, self._other_choices()
+                    failure = error
+                    furthest = self.reached
+                    kept = self.batching.choices
+                    trials = self._other_choices()
         raise failure
 
     def _other_choices(self) -> list[dict[Hashable, int]]:
         """The likeliest comes last."""
         asked = list(self.batching.asked.items())
         questions = dict(asked[: len(self.inputs)] + asked[-_RECENT_QUESTIONS:])
-        taken = self.batching.choices
-        return [{q: n} for q, count in questions.items() for n in reversed(range(count)) if n != taken.get(q, 0)]
+        others = []
+        for question, count in questions.items():
+            taken = self.batching.choices.get(question, 0)
+            others += [{question: answer} for answer in reversed(range(count)) if answer != taken]
+        return others
 
     def _attempt(self) -> Captured:
         self.batching.asked, self.reached = {}, 0
@@ -77,7 +83,7 @@ class Interpreter:
         axes = [axis for axis, size in enumerate(dims) if size == self.batching.baked]
         if "B" in dims or not axes:
             return declared
-        usual = next(((x.dims or ()).index("B") for x in self.inputs if "B" in (x.dims or ())), 0)
+        usual = next((x.dims.index("B") for x in self.inputs if x.dims and "B" in x.dims), 0)
         axis = self.batching.choose(declared.name, sorted(axes, key=lambda axis: axis != usual))
         return declared._replace(dims=(*dims[:axis], "B", *dims[axis + 1 :]))
 
@@ -104,7 +110,8 @@ class Interpreter:
             return values[name]
 
         fixed_values = 0
-        for self.reached, step in enumerate(self.program.steps):  # noqa: B020
+        for number, step in enumerate(self.program.steps):
+            self.reached = number
             results = self._run(context, step, list(map(value, step.inputs)))
             values.update((name, result) for name, result in zip(step.outputs, results) if name)
             if unmade := [name for name in step.outputs[len(results) :] if name and name in self.users]:
@@ -130,17 +137,22 @@ class Interpreter:
         return parameter_of(array)
 
     def _run(self, context: Context, step: Step, operands: list[Any]) -> list[Any]:
-        if (sizes := computed(step, operands)) is not None:
+        sizes = computed(step, operands)
+        if sizes is not None:
             return [sizes]
-        reader, context.step, context.operands = READERS[step.op], step, operands
+        reader = READERS[step.op]
+        context.step = step
+        context.operands = operands
         # Elsewhere, the batch size may still be on its way to a shape.
         meets_data = step.op in COMPARING or (step.op != "CastLike" and any(map(is_live, operands)))
         arguments = []
         for position, operand in enumerate(operands):
-            if position in reader.plain and is_live(operand):
+            if position not in reader.plain or operand is None:
+                arguments.append(_tensor(operand, meets_data))
+            elif is_live(operand):
                 raise UnsupportedError(f"its operand {reader.names[position]} depends on a tensor's values")
-            is_plain = position in reader.plain and operand is not None
-            arguments.append(operand.tolist() if is_plain else _tensor(operand, meets_data))
+            else:
+                arguments.append(operand.tolist())
         result = reader.function(context, *arguments, **step.attrs)
         results: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
         if context.batching.baked:

@@ -24,7 +24,8 @@ from arctext.ops import Op
 
 
 def read_own_file(model: onnx.ModelProto, path: StrPath, report: Callable[[str], None]) -> Captured | None:
-    if not (text := next((entry.value for entry in model.metadata_props if entry.key == TEXT_KEY), None)):
+    text = next((entry.value for entry in model.metadata_props if entry.key == TEXT_KEY), None)
+    if not text:
         return None
     try:
         arch = parse(text)

@@ -124,7 +124,9 @@ def _external_array(tensor: TensorProto, path: StrPath) -> np.ndarray:
         raise ValueError(f"its length in {file.name} does not fit its sizes")
     if not 0 <= offset <= file.stat().st_size - count * dtype.itemsize:
         raise ValueError(f"{file.name} is too short to hold it")
-    return np.memmap(file, dtype, "r", offset, (count,)).reshape(tensor.dims) if count else np.zeros(tensor.dims, dtype)
+    if not count:
+        return np.zeros(tensor.dims, dtype)
+    return np.memmap(file, dtype, "r", offset, (count,)).reshape(tensor.dims)
 
 
 def _attribute(attribute: AttributeProto, path: StrPath) -> Any:
@@ -157,7 +159,8 @@ def program_of(model: onnx.ModelProto, nodes: list[onnx.NodeProto], path: StrPat
     outputs = [output.name for output in graph.output]
     read = {name for node in nodes for name in node.input}.union(outputs)
     stored = {tensor.name: array_of(tensor, path) for tensor in graph.initializer if tensor.name in read}
-    known, steps = {"", *stored, *(value.name for value in graph.input)}, []
+    known = {"", *stored, *(value.name for value in graph.input)}
+    steps = []
     for node in nodes:
         attrs = {attribute.name: _attribute(attribute, path) for attribute in node.attribute}
         step = Step(node.op_type, node.name or node.output[0], list(node.input), list(node.output), attrs)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from arctext import limits
-from arctext.formats.onnx.table import Context, axis_in, reads
+from arctext.formats.onnx.table import Context, axis_in, reads, scalar
 from arctext.formats.recording import is_live
 from arctext.graph.shapes import broadcast, is_one, require
 
@@ -86,18 +86,25 @@ def _shrink(c: Context, x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> 
 @reads("IsInf")
 def _is_infinite(c: Context, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     require(detect_negative or detect_positive, "it detects nothing")
-    return x.isinf() if detect_negative and detect_positive else x == (math.inf if detect_positive else -math.inf)
+    if detect_negative and detect_positive:
+        return x.isinf()
+    return x == (math.inf if detect_positive else -math.inf)
 
 
 @reads("Clip")
 def _clip(c: Context, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
-    low, high = (bound.item() if isinstance(bound, Tensor) and not is_live(bound) else bound for bound in (min, max))
-    if is_live(low) or is_live(high):
+    if is_live(min) or is_live(max):
         return x.clamp(min, max)
+    low, high = (bound.item() if isinstance(bound, Tensor) else bound for bound in (min, max))
     # Exporters write the end of the type's range for a bound that is left out.
     largest = 3.4e38 if x.is_floating_point() else 2**62
-    low, high = None if low is None or low <= -largest else low, None if high is None or high >= largest else high
-    return x if low is None and high is None else x.clamp(low, high)
+    if low is not None and low <= -largest:
+        low = None
+    if high is not None and high >= largest:
+        high = None
+    if low is None and high is None:
+        return x
+    return x.clamp(low, high)
 
 
 @reads("Cast")
@@ -119,7 +126,9 @@ def _dropout(c: Context, x: Tensor, ratio: float | None = None, training_mode: A
 
 
 def _product(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
-    return functools.reduce(lambda y, axis: y.prod(axis, keepdim), sorted(axes, reverse=True), x)
+    for axis in sorted(axes, reverse=True):
+        x = x.prod(axis, keepdim)
+    return x
 
 
 _REDUCTIONS: dict[str, Callable[[Tensor, list[int], bool], Tensor]] = {
@@ -164,17 +173,25 @@ def _position(c: Context, x: Tensor, *, axis: int = 0, keepdims: int = 1, select
 def _softmax(c: Context, x: Tensor, *, axis: int | None = None) -> Tensor:
     """Before opset 13, it works on all the axes from `axis` on, as one."""
     function = torch.softmax if c.step.op == "Softmax" else torch.log_softmax
-    axis = axis_in((-1 if c.opset >= 13 else 1) if axis is None else axis, x.dim())
-    axes = [axis] if c.opset >= 13 else [at for at in range(axis, x.dim()) if not is_one(x.shape[at])] or [axis]
+    if axis is None:
+        axis = -1 if c.opset >= 13 else 1
+    axis = axis_in(axis, x.dim())
+    axes = [axis]
+    if c.opset < 13:
+        axes = [later for later in range(axis, x.dim()) if not is_one(x.shape[later])] or axes
     c.batching.check_apart(x, *axes)
-    return function(x, axes[0]) if len(axes) == 1 else function(x.flatten(axis), axis).reshape(x.shape)
+    if len(axes) == 1:
+        return function(x, axes[0])
+    return function(x.flatten(axis), axis).reshape(x.shape)
 
 
 @reads("CumSum", "CumProd", plain="axis")
 def _running(c: Context, x: Tensor, axis: Any, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    axis, is_sum = axis_in(axis[0] if isinstance(axis, list) else axis, x.dim()), c.step.op == "CumSum"
+    axis = axis_in(scalar(axis), x.dim())
+    is_sum = c.step.op == "CumSum"
     c.batching.check_apart(x, axis)
-    x = x.flip(axis) if reverse else x
+    if reverse:
+        x = x.flip(axis)
     if exclusive:
         x = F.pad(x, [0, 0] * (x.dim() - 1 - axis) + [1, -1], value=0 if is_sum else 1)
     x = x.cumsum(axis) if is_sum else x.cumprod(axis)
@@ -185,7 +202,6 @@ def _running(c: Context, x: Tensor, axis: Any, *, exclusive: int = 0, reverse: i
 def _top(c: Context, x: Tensor, k: Any, *, axis: int = -1, largest: int = 1) -> list[Tensor]:
     """Of equal values ONNX takes the first, which torch promises only of a stable sort."""
     c.batching.check_apart(x, axis)
-    positions = x.argsort(dim=axis, descending=bool(largest), stable=True).narrow(
-        axis, 0, k[0] if isinstance(k, list) else k
-    )
+    order = x.argsort(dim=axis, descending=bool(largest), stable=True)
+    positions = order.narrow(axis, 0, scalar(k))
     return [x.gather(axis, positions), positions]

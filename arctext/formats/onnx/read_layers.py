@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from arctext import limits
+from arctext import limits, ops
 from arctext.formats.onnx.read_elementwise import aligned
-from arctext.formats.onnx.table import Context, axis_in, reads
+from arctext.formats.onnx.table import Context, axis_in, reads, scalar
 from arctext.formats.recording import is_live
 from arctext.formats.sliding import averaged, convolved, max_pooled, same_padding, torch_pads, transposed
 from arctext.graph.shapes import require
@@ -22,13 +22,16 @@ _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 def _unless_filled(x: Tensor | None, value: float) -> Tensor | None:
     """ONNX wants a scale or a bias where a layer has none, so exporters write fixed ones or zeros."""
-    return None if x is not None and not is_live(x) and bool((x == value).all()) else x
+    if x is None or is_live(x):
+        return x
+    return None if bool((x == value).all()) else x
 
 
 def _window(x: Tensor, kernel: Sequence[int], strides: Any, pads: Any, dilations: Any, auto_pad: str) -> Window:
     """ONNX lists all the paddings before the input, then all those after it."""
     axes = len(kernel)
-    pads = pads if pads and auto_pad == "NOTSET" else [0] * (2 * axes)
+    if not pads or auto_pad != "NOTSET":
+        pads = [0] * (2 * axes)
     padding = tuple(n for pair in zip(pads[:axes], pads[axes:], strict=True) for n in pair)
     window = Window(tuple(kernel), tuple(strides or [1] * axes), padding, tuple(dilations or [1] * axes))
     require(auto_pad in _AUTO_PADS, f"auto_pad cannot be {auto_pad[:20]!r}")
@@ -114,7 +117,10 @@ def _pool(
     if c.step.op == "AveragePool":
         return averaged(x, window, bool(count_include_pad), rounds_up)
     maxima = max_pooled(x, window, rounds_up)
-    if storage_order or not any(c.step.outputs[1:]) or not torch_pads(window) or (c.batching.baked or 1) > 1:
+    if not any(c.step.outputs[1:]):
+        return maxima
+    can_give_positions = not storage_order and torch_pads(window) and (c.batching.baked or 1) == 1
+    if not can_give_positions:
         return maxima  # and a step that reads the positions is refused
     return [maxima, _positions_of_maxima(c, x, window, rounds_up)]
 
@@ -162,7 +168,10 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    a, weight, bias = a.t() if transA else a, b if transB else b.t(), _unless_filled(bias, 0) if beta else None
+    if transA:
+        a = a.t()
+    weight = b if transB else b.t()
+    bias = _unless_filled(bias, 0) if beta else None
     if not _is_weight(weight):
         result = _matmul(c, a, weight.t()) * alpha
     elif alpha == beta == 1 and bias is not None and bias.shape in (weight.shape[:1], (1, weight.shape[0])):
@@ -179,15 +188,19 @@ def _is_weight(x: Tensor) -> bool:
     node = x.contents.node
     while len(node.inputs) == 1:
         node = node.inputs[0]
-    return node.op.name == "Parameter"
+    return node.op is ops.PARAMETER
 
 
 @reads("MatMul")
 def _matmul(c: Context, a: Tensor, b: Tensor) -> Tensor:
-    require(
-        is_live(a) or is_live(b) or a.numel() * b.numel() < 2**28, "a product of such large fixed values is not read"
-    )
-    if all(c.batching.axis(x) is None or (c.batching.axis(x) or 0) < x.dim() - 2 for x in (a, b)):
+    is_affordable = is_live(a) or is_live(b) or a.numel() * b.numel() < 2**28
+    require(is_affordable, "a product of such large fixed values is not read")
+
+    def has_batch_in_matrix(x: Tensor) -> bool:
+        axis = c.batching.axis(x)
+        return axis is not None and axis >= x.dim() - 2
+
+    if not (has_batch_in_matrix(a) or has_batch_in_matrix(b)):
         a, b = c.batching.fitted(a, b)
     return a @ b
 
@@ -197,16 +210,17 @@ reads("Einsum")(lambda c, *operands, equation: torch.einsum(equation, *operands)
 
 def _attend(c: Context, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
     c.batching.check_apart(k, -2, -1)
-    q, k, v, *masks = c.batching.fitted(q, k, v, *([] if mask is None else [mask]))
+    if mask is None:
+        q, k, v = c.batching.fitted(q, k, v)
+    else:
+        q, k, v, mask = c.batching.fitted(q, k, v, mask)
     is_usual = math.isclose(scale, q.shape[-1] ** -0.5, rel_tol=1e-6)
-    return F.scaled_dot_product_attention(
-        q, k, v, masks[0] if masks else None, is_causal=causal, scale=None if is_usual else scale
-    )
+    return F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=None if is_usual else scale)
 
 
 @reads("attention", plain="root")
 def _exported_attention(c: Context, q: Tensor, keys: Tensor, v: Tensor, root: Any, mask: Any = None) -> Tensor:
-    return _attend(c, q, keys.transpose(-2, -1), v, mask, (root[0] if isinstance(root, list) else root) ** 2, False)
+    return _attend(c, q, keys.transpose(-2, -1), v, mask, scalar(root) ** 2, causal=False)
 
 
 @reads("Attention")
@@ -224,7 +238,8 @@ def _attention(
     softcap: float = 0,
 ) -> Tensor:
     require(all(x is None for x in cache) and not softcap, "a cache of keys and a softcap are not described")
-    if is_flat := q.dim() == 3:
+    is_flat = q.dim() == 3
+    if is_flat:
         heads = q_num_heads, kv_num_heads, kv_num_heads
         q, k, v = (x.unflatten(2, (count, -1)).transpose(1, 2) for x, count in zip((q, k, v), heads))
     k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
@@ -233,9 +248,9 @@ def _attention(
         if is_causal:
             earlier = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).tril()
             mask = torch.where(earlier, mask, -math.inf) if mask.is_floating_point() else mask & earlier
-    result = _attend(
-        c, q, k, v, mask, q.shape[-1] ** -0.5 if scale is None else scale, bool(is_causal) and mask is None
-    )
+    if scale is None:
+        scale = q.shape[-1] ** -0.5
+    result = _attend(c, q, k, v, mask, scale, causal=bool(is_causal) and mask is None)
     return result.transpose(1, 2).flatten(2) if is_flat else result
 
 
@@ -251,9 +266,14 @@ def _rotary(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
-    heads = x.unflatten(2, (num_heads, -1)) if x.dim() == 3 else x
+    if x.dim() == 3:
+        heads, heads_axis = x.unflatten(2, (num_heads, -1)), 2
+    else:
+        heads, heads_axis = x, 1
     half = (rotary_embedding_dim or heads.shape[-1]) // 2
-    cos, sin = ((t if positions is None else t[positions]).unsqueeze(2 if x.dim() == 3 else 1) for t in (cos, sin))
+    if positions is not None:
+        cos, sin = cos[positions], sin[positions]
+    cos, sin = cos.unsqueeze(heads_axis), sin.unsqueeze(heads_axis)
     turned, kept = heads[..., : 2 * half], heads[..., 2 * half :]
     a, b = (turned[..., ::2], turned[..., 1::2]) if interleaved else turned.chunk(2, -1)
     a, b, cos, sin = aligned(c, a, b, cos[..., :half], sin[..., :half])
@@ -315,11 +335,17 @@ def _trailing_norm(
     axis = axis_in(axis, x.dim())
     c.batching.check_apart(x, *range(axis, x.dim()))
     sizes = x.shape[axis:]
-    weights = [_unless_filled(scale, 1), _unless_filled(bias, 0)]
-    weights = [w if w is None or w.shape == sizes else w.expand(sizes) for w in weights]
+
+    def full_size(values: Tensor | None) -> Tensor | None:
+        if values is None or values.shape == sizes:
+            return values
+        return values.expand(sizes)
+
+    weight = full_size(_unless_filled(scale, 1))
+    bias = full_size(_unless_filled(bias, 0))
     if c.step.op == "RMSNormalization":
-        return F.rms_norm(x, sizes, weights[0], epsilon)
-    return F.layer_norm(x, sizes, weights[0], weights[1], epsilon)
+        return F.rms_norm(x, sizes, weight, epsilon)
+    return F.layer_norm(x, sizes, weight, bias, epsilon)
 
 
 @reads("LRN")

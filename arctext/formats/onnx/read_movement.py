@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from arctext import limits
 from arctext.formats.onnx.batches import repeats_along
 from arctext.formats.onnx.size_arithmetic import counted, sizes_of
-from arctext.formats.onnx.table import Context, axis_in, reads
+from arctext.formats.onnx.table import Context, axis_in, reads, scalar
 from arctext.formats.recording import is_live, tensor_of
 from arctext.formats.sliding import padded
 from arctext.graph.shapes import batched, broadcast, is_free, require
@@ -54,7 +54,9 @@ def _flatten(c: Context, x: Tensor, *, axis: int = 1) -> Tensor:
 @reads("Squeeze", plain="axes")
 def _squeeze(c: Context, x: Tensor, axes: list[int] | None = None) -> Tensor:
     shape = c.batching.shape(x)
-    axes = [axis_in(axis, x.dim()) for axis in axes] if axes else [at for at, size in enumerate(shape) if size == 1]
+    if not axes:
+        axes = [axis for axis, size in enumerate(shape) if size == 1]
+    axes = [axis_in(axis, x.dim()) for axis in axes]
     require(all(shape[axis] == 1 for axis in axes), "it drops an axis that is longer than 1")
     if c.batching.axis(x) not in axes:
         return x.reshape([size for axis, size in enumerate(x.shape) if axis not in axes])
@@ -63,7 +65,9 @@ def _squeeze(c: Context, x: Tensor, axes: list[int] | None = None) -> Tensor:
 
 @reads("Unsqueeze", plain="axes")
 def _unsqueeze(c: Context, x: Tensor, axes: Any) -> Tensor:
-    axes, shape = axes if isinstance(axes, list) else [axes], list(x.shape)
+    if not isinstance(axes, list):
+        axes = [axes]
+    shape = list(x.shape)
     for axis in sorted(axis_in(axis, x.dim() + len(axes)) for axis in axes):
         shape.insert(axis, 1)
     return x.reshape(shape)
@@ -81,9 +85,16 @@ def _expand(c: Context, x: Tensor, shape: list[int]) -> Tensor:
             copies = x.unsqueeze(axis).expand(*shape[:axis], x.shape[axis], *shape[axis:])
             return batching.reshaped(copies, shape)
         shape[axis] = x.shape[axis]
-    elif is_live(x) and shape[:1] == [batching.baked] != [1] and (len(own) < len(shape) or own[0] == 1):
-        shape[0] = batching.choose(("Expand", *shape), [batching.size, shape[0]])  # a class token, for each sample
+    elif is_live(x) and _may_expand_to_batch(own, shape, batching.baked):  # a class token, for each sample
+        shape[0] = batching.choose(("Expand", *shape), [batching.size, shape[0]])
     return x.expand(shape)
+
+
+def _may_expand_to_batch(before: list[int], after: list[int], baked_batch: int | None) -> bool:
+    """Whether the first axis is new or grows from 1, and gets the file's batch size."""
+    if baked_batch == 1 or after[:1] != [baked_batch]:
+        return False
+    return len(before) < len(after) or before[0] == 1
 
 
 @reads("Tile", plain="repeats")
@@ -107,7 +118,8 @@ def _split(c: Context, x: Tensor, split: list[int] | None = None, *, axis: int =
     if split:
         ends = list(itertools.accumulate(split))
     else:
-        ends = [*(min(total, -(-total // count) * part) for part in range(1, count)), total]
+        length = -(-total // count)  # rounded up, so that the last part is the shortest
+        ends = [min(total, length * part) for part in range(1, count)] + [total]
     require(ends[-1] == total, f"the parts do not add up to {total}")
     cuts = [c.batching.position(x, axis, end) for end in (0, *ends)]
     return [x.narrow(axis, start, stop - start) for start, stop in itertools.pairwise(cuts)]
@@ -116,9 +128,9 @@ def _split(c: Context, x: Tensor, split: list[int] | None = None, *, axis: int =
 @reads("Slice", plain="starts ends axes steps")
 def _slice(c: Context, x: Tensor, starts: list[int], ends: list[int], axes: Any = None, steps: Any = None) -> Tensor:
     shape, ranges = c.batching.shape(x), [slice(None)] * x.dim()
-    for start, end, axis, step in zip(
-        starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
-    ):
+    axes = axes or range(len(starts))
+    steps = steps or [1] * len(starts)
+    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
         axis = axis_in(axis, x.dim())
         size = shape[axis]
         if step < 0:  # the same slice of the flipped axis
@@ -127,7 +139,8 @@ def _slice(c: Context, x: Tensor, starts: list[int], ends: list[int], axes: Any 
         if axis == c.batching.axis(x):
             require(step == 1, "it takes every few samples of a batch")
             start, end = (c.batching.position(x, axis, n) for n in slice(start, end).indices(size)[:2])
-        ranges[axis] = slice(start, None if type(end) is int and end >= 2**31 - 1 else end, step)
+        is_open_ended = type(end) is int and end >= 2**31 - 1
+        ranges[axis] = slice(start, None if is_open_ended else end, step)
     return x[tuple(ranges)]
 
 
@@ -142,9 +155,11 @@ def _pad(c: Context, x: Tensor, pads: list[int], value: Any = None, axes: Any = 
         amounts[2 * axis : 2 * axis + 2] = before, after
     _check_room([size + amounts[2 * axis] + amounts[2 * axis + 1] for axis, size in enumerate(x.shape)], x)
     if mode == "constant":
-        return padded(x, amounts, value=(value[0] if isinstance(value, list) else value) or 0)
-    first = next((at // 2 for at, amount in enumerate(amounts) if amount), x.dim())
-    return padded(x, amounts[2 * min(first, 2, x.dim() - 1) :], _PAD_MODES[mode])
+        return padded(x, amounts, value=scalar(value) or 0)
+    # In the other modes, torch takes amounts only for the axes after the batch and the channels.
+    first_padded = next((at // 2 for at, amount in enumerate(amounts) if amount), x.dim())
+    first_listed = min(first_padded, 2, x.dim() - 1)
+    return padded(x, amounts[2 * first_listed :], _PAD_MODES[mode])
 
 
 @reads("DepthToSpace")
@@ -183,7 +198,9 @@ def _gather(c: Context, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 def _from_start(indices: Tensor, size: int) -> Tensor:
     """ONNX counts a negative position from the end, and torch's `gather` and `scatter` do not."""
     is_found = isinstance(indices, Traced) and indices.contents.node.op.name.startswith("Arg")
-    return indices if is_found else indices % (counted(size) if batched(size) else size)
+    if is_found:  # by ArgMax or the like, so it is not negative
+        return indices
+    return indices % (counted(size) if batched(size) else size)
 
 
 @reads("GatherElements")
@@ -225,11 +242,13 @@ def _scatter_nd(c: Context, x: Tensor, indices: Tensor, updates: Tensor, *, redu
 
 @reads("OneHot", plain="depth values")
 def _one_hot(c: Context, indices: Tensor, depth: Any, values: list[Any], *, axis: int = -1) -> Tensor:
-    depth, indices = int(depth[0] if isinstance(depth, list) else depth), indices.long()
+    depth = int(scalar(depth))
+    indices = indices.long()
     limits.check(depth * (1 if is_live(indices) else indices.numel()), limits.FIXED_VALUES, "fixed values")
     axis = axis_in(axis, indices.dim() + 1)
     classes = torch.arange(depth).reshape(-1, *[1] * (indices.dim() - axis))
-    indices = torch.where(indices < 0, indices + depth, indices) if c.opset >= 11 else indices
+    if c.opset >= 11:
+        indices = torch.where(indices < 0, indices + depth, indices)
     return torch.where(indices.unsqueeze(axis) == classes, values[1], values[0])
 
 
@@ -245,11 +264,13 @@ def _filled(c: Context, shape: list[int], *, value: np.ndarray | None = None) ->
 
 @reads("Range", plain="start limit delta")
 def _range(c: Context, start: Any, limit: Any, delta: Any) -> Tensor:
-    start, limit, delta = (x[0] if isinstance(x, list) else x for x in (start, limit, delta))
+    start, limit, delta = map(scalar, (start, limit, delta))
     if isinstance(delta, float):
         count = max(0, math.ceil((limit - start) / delta))
+    elif delta == 1:
+        count = limit - start
     else:
-        count = limit - start if delta == 1 else -((start - limit) // delta)
+        count = -((start - limit) // delta)
     _check_room([count])
     steps = torch.arange(max(count, 0))
     if isinstance(delta, float):

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from arctext import ops
 from arctext.formats.onnx.table import Context, reads
 from arctext.formats.recording import is_live
 from arctext.graph.shapes import batched, require
@@ -12,6 +13,7 @@ from arctext.pytorch.recording.traced import Traced
 
 # For each of torch's gates, its place among ONNX's: i, o, f, c for an LSTM, and z, r, h for a GRU.
 GATES = {"LSTM": (0, 2, 3, 1), "GRU": (1, 0, 2), "RNN": (0,)}
+_TORCH_NAMES = {"LSTM": "lstm", "GRU": "gru", "RNN": "rnn_tanh"}
 _ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 
 
@@ -20,12 +22,16 @@ def _in_torch_layout(c: Context, weight: Tensor, position: int, parts: int) -> l
 
     def rearranged() -> list[list[Tensor]]:
         gates = GATES[c.step.op]
-        blocks = [[part.chunk(len(gates)) for part in one_way.chunk(parts)] for one_way in weight.unbind(0)]
-        return [[torch.cat([part[gate] for gate in gates]) for part in one_way] for one_way in blocks]
+        directions = []
+        for one_way in weight.unbind(0):
+            by_gate = [part.chunk(len(gates)) for part in one_way.chunk(parts)]
+            directions.append([torch.cat([blocks[gate] for gate in gates]) for blocks in by_gate])
+        return directions
 
     if not isinstance(weight, nn.Parameter):
         return rearranged()
-    if (key := (c.step.op, c.step.inputs[position])) not in c.made:
+    key = c.step.op, c.step.inputs[position]
+    if key not in c.made:
         with torch._C.DisableTorchFunction(), torch.no_grad():
             c.made[key] = [list(map(nn.Parameter, one_way)) for one_way in rearranged()]
     return c.made[key]
@@ -60,33 +66,46 @@ def _recurrent(
     require(direction in ("forward", "reverse", "bidirectional"), f"its direction cannot be {direction[:20]!r}")
     require(hidden_size in (0, r.shape[-1]), "its weights do not fit its hidden_size")
     require(ways == 1 + (direction == "bidirectional"), "its weights do not fit its direction")
-    x = x if layout else x.transpose(0, 1)
+    is_batch_first = bool(layout)
+    if not is_batch_first:
+        x = x.transpose(0, 1)
     if batched(x.shape[1]):  # most likely, the steps were taken for the batch
         has_no_other = not c.batching.baked and type(x.shape[0]) is int and x.shape[0] > 1
         require(has_no_other, "it runs along the batch axis. Name that axis with a B, as in --input 5xBx6")
     require(lengths is None or _is_whole_length(lengths, x.shape[1]), "sequences of unequal length are not described")
 
-    states = []
-    for state in (hidden, cell)[: 1 + (op == "LSTM")]:
-        state = (
-            x.new_zeros(ways, x.shape[0], r.shape[-1]) if state is None else state.transpose(0, 1) if layout else state
-        )
-        states.append(c.batching.fitted(state, x.transpose(0, 1), broadcasts=False)[0])
-    b = None if b is not None and not is_live(b) and not b.any() else b
-    weights = [_in_torch_layout(c, w, 1, 1), _in_torch_layout(c, r, 2, 1)]
-    weights += [] if b is None else [_in_torch_layout(c, b, 3, 2)]
-    layer: Any = getattr(torch, op.lower() if op != "RNN" else "rnn_relu" if is_relu else "rnn_tanh")
-    flat = [part for way in range(ways) for weight in weights for part in weight[way]]
-    x = x.flip(1) if direction == "reverse" else x
-    y, *finals = layer(x, states if op == "LSTM" else states[0], flat, b is not None, 1, 0.0, False, ways == 2, True)
-    y = (y.flip(1) if direction == "reverse" else y).unflatten(2, (ways, -1))
-    return [y, *(final.transpose(0, 1) for final in finals)] if layout else [y.permute(1, 2, 0, 3), *finals]
+    def initial(state: Tensor | None) -> Tensor:
+        if state is None:
+            state = x.new_zeros(ways, x.shape[0], r.shape[-1])
+        elif is_batch_first:
+            state = state.transpose(0, 1)
+        return c.batching.fitted(state, x.transpose(0, 1), broadcasts=False)[0]
+
+    states = [initial(hidden), initial(cell)] if op == "LSTM" else initial(hidden)
+    weights = [_in_torch_layout(c, w, position=1, parts=1), _in_torch_layout(c, r, position=2, parts=1)]
+    has_bias = False
+    if b is not None and (is_live(b) or b.any()):
+        has_bias = True
+        weights.append(_in_torch_layout(c, b, position=3, parts=2))
+    flat_weights = [part for way in range(ways) for weight in weights for part in weight[way]]
+
+    layer: Any = torch.rnn_relu if is_relu else getattr(torch, _TORCH_NAMES[op])
+    if direction == "reverse":
+        x = x.flip(1)
+    # One layer, without dropout, in eval mode, with the batch first.
+    y, *finals = layer(x, states, flat_weights, has_bias, 1, 0.0, False, ways == 2, True)
+    if direction == "reverse":
+        y = y.flip(1)
+    y = y.unflatten(2, (ways, -1))
+    if is_batch_first:
+        return [y, *(final.transpose(0, 1) for final in finals)]
+    return [y.permute(1, 2, 0, 3), *finals]
 
 
 def _is_whole_length(lengths: Tensor, steps: int) -> bool:
     if not isinstance(lengths, Traced):
         return bool((lengths == steps).all())
     node = lengths.contents.node
-    while node.op.name in ("Expand", "Reshape", "Cast"):
+    while node.op in (ops.EXPAND, ops.RESHAPE, ops.CAST):
         node = node.inputs[0]
-    return node.op.name == "Constant" and node.attrs["values"] == steps
+    return node.op is ops.CONSTANT and node.attrs["values"] == steps

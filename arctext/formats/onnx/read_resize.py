@@ -95,9 +95,9 @@ def _largest_size_by_ratio(factor: float, ratio: Fraction) -> int:
     """Up to which size a product with the factor, in float32, has the whole part of a product with the ratio."""
     for start in range(0, limits.NAMED_SIZE, 2**18):
         sizes = np.arange(start, start + 2**18)
-        differs = (
-            np.floor(sizes.astype(np.float32) * np.float32(factor)) != sizes * ratio.numerator // ratio.denominator
-        )
+        by_factor = np.floor(sizes.astype(np.float32) * np.float32(factor))
+        by_ratio = sizes * ratio.numerator // ratio.denominator
+        differs = by_factor != by_ratio
         if differs.any():
             return start + int(differs.argmax()) - 1
     return limits.NAMED_SIZE
@@ -113,8 +113,10 @@ def _resized(x: Tensor, sides: list[Side], method: Method) -> Tensor:
     if not (is_live(x) or any(side.is_named for side in sides)):
         limits.check(math.prod(max(side.size, side.count) for side in sides), limits.FIXED_VALUES, "fixed values")
     is_image = x.dim() in _LINEAR and sides[0].is_idle and sides[1].is_idle
-    if is_image and (result := _interpolated(x, sides[2:], method)) is not None:
-        return result
+    if is_image:
+        result = _interpolated(x, sides[2:], method)
+        if result is not None:
+            return result
     for axis, side in enumerate(sides):
         if not side.is_idle:
             # onnxruntime copies the whole if every size stays. When it antialiases, it copies each axis that stays.

@@ -21,6 +21,7 @@ _WEIGHTS = {
     "LayerNormalization": (1, 2), "RMSNormalization": (1,), "LSTM": (1, 2, 3), "GRU": (1, 2, 3), "RNN": (1, 2, 3),
 }  # fmt: skip
 _MOVING = {"Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "Slice", "Split", "Expand", "Tile"}
+_WITHIN_LINEAR = (("Add", "MatMul"), ("MatMul", "Transpose"))  # a step of one linear layer, and the step before it
 # The operators whose later operands are settings, and those that read no value that training could move.
 _WITH_SETTINGS = {"Clip", "Resize", "Upsample", "Pad", "Dropout", "OneHot"}
 _WITHOUT_GRADIENT = {"Range", "Shape", "Size", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
@@ -63,6 +64,10 @@ def settle_roles(program: Program, model: onnx.ModelProto, report: Callable[[str
         if learned:
             program.learned.add(name)
     limits.check(sum(program.stored[name].size for name in program.learned), limits.BUILT_VALUES, "learned values")
+    _report_guesses(guessed, report)
+
+
+def _report_guesses(guessed: list[tuple[str, bool]], report: Callable[[str], None]) -> None:
     for verdict, word in (True, "learned"), (False, "fixed"):
         if names := list(dict.fromkeys(name for name, learned in guessed if learned == verdict)):
             more = f" and {len(names) - 1} more" if len(names) > 1 else ""
@@ -132,7 +137,8 @@ def _store_filled_weights(program: Program, stores_all_weights: bool) -> None:
     steps = []
     for step in program.steps:
         is_filled = step.op == "ConstantOfShape" and len(step.inputs) == 1 and not stores_all_weights
-        shape, value = program.stored.get(step.inputs[0]) if is_filled else None, step.attrs.get("value")
+        shape = program.stored.get(step.inputs[0]) if is_filled else None
+        value = step.attrs.get("value")
         if shape is not None and isinstance(value, np.ndarray) and value.dtype.kind == "f":
             limits.check(math.prod(shape.tolist()), limits.BUILT_VALUES, "learned values")
             program.stored[step.outputs[0]] = np.broadcast_to(value.reshape(()), shape.tolist())
@@ -144,13 +150,10 @@ def _store_filled_weights(program: Program, stores_all_weights: bool) -> None:
 def _tie_transposed_tables(program: Program) -> None:
     """A language model's last layer often shares the embedding's table, which an exporter stores again, transposed."""
     stored = program.stored
-    tables = {
-        stored[name].shape: name
-        for step in program.steps
-        if step.op == "Gather"
-        for name in step.inputs[:1]
-        if name in stored
-    }
+    tables = {}  # by shape
+    for step in program.steps:
+        if step.op == "Gather" and step.inputs and step.inputs[0] in stored:
+            tables[stored[step.inputs[0]].shape] = step.inputs[0]
     matrices = [name for step in program.steps if step.op == "MatMul" for name in step.inputs[1:] if name in stored]
     for name in dict.fromkeys(matrices):
         table = tables.get(stored[name].shape[::-1], name)
@@ -175,17 +178,20 @@ def _separate_uniform(program: Program) -> dict[str, str]:
         for name in step.inputs:
             if name in floats and name not in uniform and floats[name].ndim:
                 yield name
-            elif (
-                depth and name in makers and (step.op, makers[name].op) in (("Add", "MatMul"), ("MatMul", "Transpose"))
-            ):
+            elif depth and name in makers and (step.op, makers[name].op) in _WITHIN_LINEAR:
                 yield from other_weights(makers[name], depth - 1)
 
     for name, uses in program.users().items():
-        if name not in uniform or len(uses) < 2 or (floats[name].size == 1 and floats[name].item() not in (0, 1)):
+        if name not in uniform or len(uses) < 2:
+            continue
+        is_other_number = floats[name].size == 1 and floats[name].item() not in (0, 1)
+        if is_other_number:
             continue
         for step, position in uses:
             copy = f"{name}\0{position}\0{next(other_weights(step, 2), id(step))}"
-            step.inputs[position], program.stored[copy], originals[copy] = copy, floats[name], name
+            step.inputs[position] = copy
+            program.stored[copy] = floats[name]
+            originals[copy] = name
         del program.stored[name]
     return originals
 

@@ -46,7 +46,12 @@ def tensor_of_sizes(array: np.ndarray, counts_batch: bool = False) -> torch.Tens
     if not any(_is_named(n) or (counts_batch and _is_batch(n)) for n in array.flat):
         return torch.tensor(array.tolist(), dtype=None if array.size else torch.int64)
     dtype = torch.float32 if any(map(_is_fraction, array.flat)) else torch.int64
-    parts = [counted(n).to(dtype) if _is_batch(n) and n > 0 else torch.full((), n, dtype=dtype) for n in array.flat]
+    parts = []
+    for size in array.flat:
+        if _is_batch(size) and size > 0:
+            parts.append(counted(size).to(dtype))
+        else:
+            parts.append(torch.full((), size, dtype=dtype))
     return torch.stack(parts).reshape(array.shape)
 
 
@@ -78,7 +83,9 @@ def computed(step: Step, operands: list[Any]) -> np.ndarray | torch.Tensor | Non
 def _cast(x: np.ndarray, to: int) -> Any:
     if to in (TensorProto.INT64, TensorProto.INT32):
         return np.frompyfunc(math.trunc, 1, 1)(x)
-    return x * 1.0 if to in FLOATS and any(map(_is_named, x.flat)) else None
+    if to in FLOATS and any(map(_is_named, x.flat)):
+        return x * 1.0
+    return None
 
 
 def _each(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -92,7 +99,9 @@ def _whole(values: Any) -> tuple[int, ...]:
 def _slice(x: np.ndarray, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> np.ndarray:
     ranges = [slice(None)] * x.ndim
     for at, (start, end) in enumerate(zip(_whole(starts), _whole(ends), strict=True)):
-        ranges[at if axes is None else int(axes[at])] = slice(start, end, 1 if steps is None else int(steps[at]))
+        axis = at if axes is None else int(axes[at])
+        step = 1 if steps is None else int(steps[at])
+        ranges[axis] = slice(start, end, step)
     return x[tuple(ranges)]
 
 
@@ -109,6 +118,7 @@ def _quotient(a: Any, b: Any) -> Any:
     return a // b if (a >= 0) == (b > 0) else -(-a // b)
 
 
+# A function that gives None leaves the step to its ordinary reader.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Add": _each(operator.add),
     "Sub": _each(operator.sub),

@@ -53,10 +53,16 @@ READERS: dict[str, Reader] = {}
 def reads(*ops: str, plain: str = "") -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         names = tuple(inspect.signature(function).parameters)[1:]
-        READERS.update(dict.fromkeys(ops, Reader(function, names, tuple(map(names.index, plain.split())))))
+        plain_positions = tuple(names.index(name) for name in plain.split())
+        READERS.update(dict.fromkeys(ops, Reader(function, names, plain_positions)))
         return function
 
     return register
+
+
+def scalar(value: Any) -> Any:
+    """A plain operand that holds one number. Files give it alone, or as a list of one."""
+    return value[0] if isinstance(value, list) else value
 
 
 def axis_in(axis: int, rank: int) -> int:

@@ -35,14 +35,16 @@ class Writer:
     def op(self, op_type: str, *inputs: str, result: int = 0, **attrs: Any) -> str:
         """Adds a node, and returns the name of one of its outputs."""
         name = f"/{self.node.name}/{op_type}_{len(self.nodes)}"
-        outputs = [f"{name}:{index}" for index in range(max(result + 1, 2 if op_type == "TopK" else 1))]
+        required_outputs = 2 if op_type == "TopK" else 1
+        outputs = [f"{name}:{index}" for index in range(max(result + 1, required_outputs))]
         self.nodes.append(helper.make_node(op_type, inputs, outputs, name, **attrs))
         return outputs[result]
 
     def constant(self, values: Any, dtype: str = FLOAT) -> str:
         with np.errstate(over="ignore"):
             array: np.ndarray = np.asarray(values).astype(_NUMPY[dtype])
-        if (key := (dtype, array.shape, array.tobytes())) not in self._made:
+        key = dtype, array.shape, array.tobytes()
+        if key not in self._made:
             self._made[key] = f"{CONSTANT_PREFIX}{len(self.constants)}"
             self.constants.append(onnx.numpy_helper.from_array(array, self._made[key]))
         return self._made[key]
@@ -54,7 +56,8 @@ class Writer:
         """A list of integers, which is computed from the inputs' shapes if any is free."""
         if all(map(is_fixed, sizes)):
             return self.constant(sizes, INT)
-        if (key := tuple(map(terms_of, sizes))) not in self._made:
+        key = tuple(map(terms_of, sizes))
+        if key not in self._made:
             parts = [self._size(size) for size in sizes]
             self._made[key] = self.op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
         return self._made[key]
@@ -69,7 +72,8 @@ class Writer:
     def _size(self, size: int) -> str:
         if is_fixed(size):
             return self.sizes([size])
-        if (key := ("size", terms_of(size))) not in self._made:
+        key = "size", terms_of(size)
+        if key not in self._made:
             self._made[key] = self._free_size(size)
         return self._made[key]
 
@@ -87,7 +91,8 @@ class Writer:
         total = []
         for product, coefficient in terms:
             factors = [self._factor(factor, domain) for factor in product]
-            factors += [] if factors and coefficient == 1 else [self._size(abs(coefficient))]
+            if not factors or coefficient != 1:
+                factors.append(self._size(abs(coefficient)))
             term = functools.reduce(functools.partial(self.op, "Mul"), factors)
             total.append(self.op("Neg", term) if coefficient < 0 else term)
         return functools.reduce(functools.partial(self.op, "Add"), total)

@@ -1,4 +1,4 @@
-"""Calls a reader in a process of its own. HDF5's library can crash on a damaged file, or never return."""
+"""Calls a reader in a subprocess. HDF5's library can crash on a damaged file, or never return."""
 
 import json
 import os
@@ -18,7 +18,7 @@ _LEAST_SECONDS = 20
 _BYTES_A_SECOND = 1e6  # slower than any disk
 
 
-def read_apart(reader: Callable[[str], Result], path: StrPath) -> Result:
+def read_in_subprocess(reader: Callable[[str], Result], path: StrPath) -> Result:
     """What `reader(path)` gives or raises. The two processes unpickle only what the other has pickled."""
     command = [sys.executable, "-P", "-c", _START, json.dumps(list(map(str, sys.path)))]
     seconds = _LEAST_SECONDS + os.path.getsize(path) / _BYTES_A_SECOND
@@ -36,7 +36,7 @@ def read_apart(reader: Callable[[str], Result], path: StrPath) -> Result:
 
 
 def answer() -> None:
-    """The other process's part."""
+    """The subprocess's part."""
     reader, path = pickle.load(sys.stdin.buffer)
     result, fault = None, None
     try:
