@@ -52,6 +52,12 @@ class Block(NamedTuple):
                 read.add(edge.source)
         return Block(tuple(edge for edge in edges if edge.target in read), self.concat)
 
+    def is_in_pairs(self) -> bool:
+        """Whether each node has two edges, so that the usual notation can leave out their targets."""
+        if len(self.edges) % 2 or max(self.concat) >= 2 + len(self.edges) // 2:
+            return False
+        return all(edge.target == 2 + index // 2 for index, edge in enumerate(self.edges))
+
     def nodes(self) -> list[int]:
         return sorted({*self.concat, *(node for edge in self.edges for node in edge[1:])} - {0, 1})
 
@@ -103,12 +109,7 @@ class DartsCell(Cell):
 
     def __str__(self) -> str:
         blocks = self.normal, self.reduce
-        paired = all(
-            len(block.edges) % 2 == 0
-            and all(edge.target == 2 + index // 2 for index, edge in enumerate(block.edges))
-            and max(block.concat) < 2 + len(block.edges) // 2
-            for block in blocks
-        )
+        paired = all(block.is_in_pairs() for block in blocks)
         parts = []
         for kind, block in zip(KINDS, blocks):
             edges = [(edge.operation, edge.source) if paired else tuple(edge) for edge in block.edges]
@@ -160,9 +161,14 @@ def _block(kind: str, entries: Any, concat: Any, operations: list[str]) -> Block
             raise ArcTextError(f"{kind} has an edge from node {edge.source} to node {edge.target}, not to a later sum")
     # Triples may leave a node without edges; the other forms list every node.
     triples = all(map(_is_edge, entries)) and all(len(entry) == 3 for entry in entries)
-    end = 2 + len(entries) // (2 if any(map(_is_edge, entries)) else 1)
+    if triples:
+        end = max((edge.target for edge in edges), default=1) + 1
+    elif any(map(_is_edge, entries)):  # one flat list, with two edges for each node
+        end = 2 + len(entries) // 2
+    else:
+        end = 2 + len(entries)
     if concat is None:
-        concat = range(2, max((edge.target for edge in edges), default=1) + 1 if triples else end)
+        concat = range(2, end)
     if not isinstance(concat, list | tuple | range) or not concat:
         raise ArcTextError(f"{kind}_concat must list at least one node")
     limits.check(len(concat[: MAX_VERTICES + 1]), MAX_VERTICES, "concatenated nodes")
@@ -186,8 +192,11 @@ def _edges(kind: str, entries: Any, operations: list[str]) -> Iterator[Edge]:
         return
     if flat and len(entries) % 2:
         raise ArcTextError(f"{kind} has {len(entries)} edges, but each node takes two")
-    for node, pairs in enumerate(zip(entries[::2], entries[1::2]) if flat else entries, 2):
-        for pair in pairs if isinstance(pairs, list | tuple) else [pairs]:
+    by_node = zip(entries[::2], entries[1::2]) if flat else entries
+    for node, pairs in enumerate(by_node, 2):
+        if not isinstance(pairs, list | tuple):
+            pairs = [pairs]
+        for pair in pairs:
             if not _is_edge(pair) or len(pair) != 2:
                 raise ArcTextError(f"{kind} has {reprlib.repr(pair)} where an edge such as ('sep_conv_3x3', 0) belongs")
             name, source = pair if isinstance(pair[0], str) else pair[::-1]

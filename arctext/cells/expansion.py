@@ -26,7 +26,9 @@ class Setting(NamedTuple):
         self, channels: int | None, depth: int | None, classes: int | None, size: InputSize | None
     ) -> "Setting":
         """The published setting with a caller's changes, checked."""
-        sides = self.input_size if size is None else size if isinstance(size, Sequence) else (size, size)
+        if size is None:
+            size = self.input_size
+        sides = size if isinstance(size, Sequence) else (size, size)
         if len(sides) not in (2, 3):
             raise ArcTextError(f"input_size must be a side, (height, width) or (channels, height, width), not {size!r}")
         return Setting(
@@ -72,15 +74,23 @@ def apply(chain: Chain, x: Node, width: int, stride: int = 1) -> Node:
             case Pool():
                 x = make(ops.AVG_POOL, x, kernel=3, stride=stride, padding=1, count_include_pad=False)
             case Halve():
-                shifted = make(ops.PAD, x, axes=(2, 3), before=(0, 0), after=(1, 1)) if 1 in x.shape[2:] else x
-                shifted = make(ops.SLICE, shifted, axes=(2, 3), start=(1, 1), stop=shifted.shape[2:])
-                spare = tuple(map(operator.sub, x.shape[2:], shifted.shape[2:]))
-                shifted = make(ops.PAD, shifted, axes=(2, 3), before=(0, 0), after=spare)
-                halves = (x, width // 2), (shifted, width - width // 2)
-                x = make(ops.CONCAT, *(_convolve(Conv(1, 1), part, share, 2) for part, share in halves))
+                x = _factorised_reduction(x, width)
             case Zero():
                 x = zeros(x, stride)
     return x
+
+
+def _factorised_reduction(x: Node, width: int) -> Node:
+    """Two strided 1x1 convolutions, of which the second reads the image shifted by one pixel."""
+    shifted = x
+    if 1 in x.shape[2:]:  # nothing would be left of such a side
+        shifted = make(ops.PAD, x, axes=(2, 3), before=(0, 0), after=(1, 1))
+    shifted = make(ops.SLICE, shifted, axes=(2, 3), start=(1, 1), stop=shifted.shape[2:])
+    lost = tuple(map(operator.sub, x.shape[2:], shifted.shape[2:]))
+    shifted = make(ops.PAD, shifted, axes=(2, 3), before=(0, 0), after=lost)
+    first = _convolve(Conv(1, 1), x, width // 2, 2)
+    second = _convolve(Conv(1, 1), shifted, width - width // 2, 2)
+    return make(ops.CONCAT, first, second)
 
 
 def zeros(like: Node, stride: int = 1) -> Node:

@@ -101,15 +101,31 @@ class Graph(NamedTuple):
 
 def _read_line(line: str) -> tuple[int, str, list[tuple[int, str]]]:
     line = line.strip().rstrip("; ")
-    if not (start := _LINE_START.match(line)):
+    start = _LINE_START.match(line)
+    if not start:
         raise ValueError
     name, at = _read_json(line, start.end())
-    if not (rest := _LINKS_START.match(line, at)):
+    links_start = _LINKS_START.match(line, at)
+    if not links_start:
         raise ValueError
-    links, at = [], rest.end()
-    while not rest[1] and (link := _LINK.match(line, at)):
-        edge, at = _read_json(line, link.end()) if link[2] else (None, link.end())
-        links.append((int(link[1]), label(edge)))
-    if at < len(line) or not (links or rest[1]):
+    at = links_start.end()
+    links: list[tuple[int, str]] = []
+    is_null = bool(links_start[1])
+    if not is_null:
+        links, at = _read_links(line, at)
+    if at < len(line):
         raise ValueError
     return int(start[1]), label(name), links
+
+
+def _read_links(line: str, at: int) -> tuple[list[tuple[int, str]], int]:
+    """One or more of `ID` and `ID=LABEL`, and where they end."""
+    links = []
+    while link := _LINK.match(line, at):
+        edge_label, at = None, link.end()
+        if link[2]:
+            edge_label, at = _read_json(line, at)
+        links.append((int(link[1]), label(edge_label)))
+    if not links:
+        raise ValueError
+    return links, at

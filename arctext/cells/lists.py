@@ -20,6 +20,7 @@ HEADER_NAMES = (*CELL_COLUMNS, *MATRIX_FIELDS)
 _NEW_CELL = re.compile(
     r"([\w.\-]+\s*=\s*)?((\w+\.)*(Genotype|ModelSpec)\s*\(|\|)|\{\s*['\"](normal|matrix|nodes|edges)", re.I
 )
+_LOOKS_LIKE_CELL = re.compile(r"[|({\[\n]|^\s*[01][01\s/,;]+input")
 _PYTHON_ONLY = re.compile(r"^(import \w|from [\w.]+ import |\w+ *= *(\w+\.)?namedtuple\(|\w*PRIMITIVES *=)", re.M)
 _CELL_FIELD = re.compile(r"""(^|[,;\t])[ "']*((Genotype|ModelSpec) *\(|\|\w+~0\|)""", re.I)
 _UNQUOTED_GENOTYPE = re.compile(r'(^|[,;\t]) *(Genotype *\([^"\r\n]*\))(?= *([,;\t\r]|$))', re.I | re.M)
@@ -51,24 +52,43 @@ def read_cells(
 ) -> CellTable:
     """The cells of a file, of stdin for `-`, or of the argument itself. `form` overrides the file's suffix."""
     if argument == "-" or os.path.exists(argument):
-        source, text = "<stdin>" if argument == "-" else argument, _read(argument)
+        source = "<stdin>" if argument == "-" else argument
+        text = _read(argument)
         form = form or form_of(argument)
-    elif re.search(r"[|({\[\n]|^\s*[01][01\s/,;]+input", argument):
+    elif _LOOKS_LIKE_CELL.search(argument):
         source, text = "<argument>", argument
     else:
         raise ArcTextError(f"{argument} is neither a file nor a cell")
     if form in READERS or columns:
-        form = form if form in READERS else "jsonl" if text.lstrip().startswith("{") else "csv"
-        is_csv = READERS[form] is read_csv
-        table = read_table(untitled(text, columns or HEADER_NAMES) if is_csv else text, source, form)
-        found = CellTable(table, [table.column(name) for name in columns] or cell_columns(table), False, operations)
-    elif (form == "py" or _PYTHON_ONLY.search(text)) and (python := read_python(text)):
-        found = CellTable(Table(source, ["cell"], python.rows, None), ["cell"], True, [*operations, *python.operations])
+        found = _table_of_cells(text, source, form, columns, operations)
     else:
-        found = CellTable(Table(source, ["cell"], list(_list_rows(text)), None), ["cell"], True, operations)
+        found = _list_of_cells(text, source, form, operations)
     if not found.table.rows:
         raise ArcTextError(f"{source} holds no cell")
     return found
+
+
+def _table_of_cells(
+    text: str, source: str, form: str | None, columns: Sequence[str], operations: Sequence[str]
+) -> CellTable:
+    if form is None or form not in READERS:
+        form = "jsonl" if text.lstrip().startswith("{") else "csv"
+    if READERS[form] is read_csv:
+        text = untitled(text, columns or HEADER_NAMES)
+    table = read_table(text, source, form)
+    columns = [table.column(name) for name in columns] or cell_columns(table)
+    return CellTable(table, columns, is_list=False, operations=operations)
+
+
+def _list_of_cells(text: str, source: str, form: str | None, operations: Sequence[str]) -> CellTable:
+    """The genotypes that a Python file assigns, or else one cell a line."""
+    may_be_python = form == "py" or _PYTHON_ONLY.search(text)
+    python = read_python(text) if may_be_python else None
+    if python:
+        rows, operations = python.rows, [*operations, *python.operations]
+    else:
+        rows = list(_list_rows(text))
+    return CellTable(Table(source, ["cell"], rows, None), ["cell"], is_list=True, operations=operations)
 
 
 def is_row_of_cells(line: str) -> bool:
@@ -80,7 +100,8 @@ def read_table(text: str, source: str, form: str) -> Table:
     """A CSV may lack its header, and a genotype in one its quotes."""
     if READERS[form] is not read_csv:
         return READERS[form](text, source)
-    text = _UNQUOTED_GENOTYPE.sub(r'\1"\2"', text) if "enotype(" in text else text
+    if "enotype(" in text:
+        text = _UNQUOTED_GENOTYPE.sub(r'\1"\2"', text)
     return read_csv(text, source, lambda field: "cell" if is_row_of_cells(field) else None)
 
 
@@ -92,9 +113,10 @@ def _read(path: str) -> str:
 
 
 def cell_columns(table: Table) -> list[str]:
-    single, matrix, operations = (
-        [found for name in names if (found := table.find(name))] for names in (CELL_COLUMNS, MATRIX_FIELDS, OPS_FIELDS)
-    )
+    def present(names: Sequence[str]) -> list[str]:
+        return [column for column in map(table.find, names) if column]
+
+    single, matrix, operations = present(CELL_COLUMNS), present(MATRIX_FIELDS), present(OPS_FIELDS)
     if len(single) == 1:
         return single
     if not single and matrix and operations:
@@ -112,7 +134,8 @@ def _list_rows(text: str) -> Iterator[Row]:
     held: list[str] = []
     start = depth = 0
     for number, raw in enumerate(re.split(r"\r\n?|\n", text), 1):
-        if not (line := uncommented(raw)):
+        line = uncommented(raw)
+        if not line:
             continue
         in_text = held and TEXT_START.match(held[0]) and re.match(r"id\s*:", line, re.I)
         if held and not in_text and (depth <= 0 or _NEW_CELL.match(line)):

@@ -146,7 +146,8 @@ def _read_matrix(text: str) -> list[list[int]]:
         raise ArcTextError(f"the matrix has {stray[0]!r}: write it as rows of 0 and 1, such as 011/001/000")
     digits = [int(digit) for digit in text if digit in "01"]
     size = round(len(digits) ** 0.5)
-    rows = [row for part in re.split(r"[;/\])]", text) if (row := re.findall("[01]", part))]
+    parts = re.split(r"[;/\])]", text)
+    rows = list(filter(None, (re.findall("[01]", part) for part in parts)))
     if size * size != len(digits) or (len(rows) > 1 and any(len(row) != size for row in rows)):
         raise ArcTextError(f"the matrix {text[:80]!r} is not square")
     return [digits[row * size : (row + 1) * size] for row in range(size)]

@@ -49,7 +49,8 @@ class NasBench201Cell(Cell):
         operations = []
         for target, node in zip(NODES, nodes):
             by_source = {source: name for name, _, source in (edge.partition("~") for edge in node)}
-            if by_source.keys() != set(sources := list(map(str, range(target)))):
+            sources = [str(source) for source in range(target)]
+            if by_source.keys() != set(sources):
                 raise ArcTextError(f"node {target} needs one edge from each of ~{', ~'.join(sources)}")
             operations += [known(by_source[source], NASBENCH201, "NAS-Bench-201") for source in sources]
         return cls(operations)
@@ -110,7 +111,12 @@ class NasBench201Cell(Cell):
                 for name, (source, target) in zip(self.ops, EDGES)
                 if target == node and name != NONE
             ]
-            states.append(ops.make(ops.ADD, *terms) if terms[1:] else terms[0] if terms else zeros(x))
+            if not terms:
+                states.append(zeros(x))
+            elif len(terms) == 1:
+                states.append(terms[0])
+            else:
+                states.append(ops.make(ops.ADD, *terms))
         return states[-1]
 
 

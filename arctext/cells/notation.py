@@ -57,7 +57,8 @@ def _unknown(notation: Any) -> ArcTextError:
 
 def _parse_string(notation: str, operations: Collection[str]) -> Cell:
     limits.check(len(notation), MAX_CHARACTERS, "characters in a cell")
-    lines = [line for raw in re.split(r"[\r\n]+", notation.lstrip("\ufeff")) if (line := uncommented(raw))]
+    raw_lines = re.split(r"[\r\n]+", notation.lstrip("\ufeff"))
+    lines = [line for line in map(uncommented, raw_lines) if line]
     if lines and (header := TEXT_START.match(lines[0])):
         return _parse_text(header[1].lower(), lines[1:])
     text = "\n".join(lines)
@@ -74,10 +75,11 @@ def _parse_string(notation: str, operations: Collection[str]) -> Cell:
 
 def uncommented(line: str) -> str:
     """A line without its `#` comment. A `#` with a quotation mark after it may lie in a string, and stays."""
-    before, mark, after = line.rpartition("#")
     if line.lstrip().startswith("#"):
         return ""
-    return (before if mark and not re.search("[\"']", after) else line).strip()
+    before, mark, after = line.rpartition("#")
+    has_comment = mark and not re.search("[\"']", after)
+    return before.strip() if has_comment else line.strip()
 
 
 def _parse_text(space: str, lines: list[str]) -> Cell:
@@ -93,7 +95,8 @@ def _parse_text(space: str, lines: list[str]) -> Cell:
 
 
 def _parse_fields(fields: dict[str, Any], operations: Collection[str]) -> Cell:
-    matrix, labels = ([name for name in names if name in fields] for names in (MATRIX_FIELDS, OPS_FIELDS))
+    matrix = [name for name in MATRIX_FIELDS if name in fields]
+    labels = [name for name in OPS_FIELDS if name in fields]
     if matrix and labels:
         return nasbench101(fields[matrix[0]], fields[labels[0]])
     if "edges" in fields:

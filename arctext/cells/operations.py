@@ -117,7 +117,8 @@ def darts_chain(operation: str, stride: int) -> Chain:
 def known(name: object, operations: Collection[str], space: str, remedy: str = "") -> str:
     """An operation's name as the space spells it."""
     plain = name.strip().lower() if isinstance(name, str) else ""
-    if (plain := _ALIASES.get(plain, plain)) in operations:
+    plain = _ALIASES.get(plain, plain)
+    if plain in operations:
         return plain
     hint = suggestion(plain, operations) or f"; it has {', '.join(operations)}"
     raise ArcTextError(f"{reprlib.repr(name)} is not an operation of {space}{hint}{remedy}")

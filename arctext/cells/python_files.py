@@ -17,29 +17,37 @@ class PythonFile(NamedTuple):
 
 def read_python(text: str) -> PythonFile | None:
     """The cells that the file assigns to names, or None if the text is not Python."""
+    if len(text) > MAX_CHARACTERS:
+        return None
     try:
         with warnings.catch_warnings(action="ignore"):
-            statements = ast.parse(text).body if len(text) <= MAX_CHARACTERS else None
+            statements = ast.parse(text).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
-    if statements is None:
-        return None
-    found, literals = PythonFile([], []), dict[str, ast.expr]()
+    found = PythonFile([], [])
+    literals: dict[str, ast.expr] = {}
     for statement in statements:
         if not isinstance(statement, ast.Assign | ast.AnnAssign | ast.Expr) or statement.value is None:
             continue
-        targets = getattr(statement, "targets", [getattr(statement, "target", None)])
-        name, value = getattr(targets[0], "id", ""), statement.value
+        name, value = _assigned_name(statement), statement.value
         if _is_cell(value):
             if isinstance(value, ast.Call):  # as in `normal_concat=CONCAT`
                 for keyword in value.keywords:
                     keyword.value = literals.get(getattr(keyword.value, "id", ""), keyword.value)
-            found.rows.append(Row(statement.lineno, {"cell": f"{name} = " * bool(name) + ast.unparse(value)}))
+            notation = f"{name} = {ast.unparse(value)}" if name else ast.unparse(value)
+            found.rows.append(Row(statement.lineno, {"cell": notation}))
         elif name:
             literals[name] = value
             if "primitives" in name.lower() and isinstance(value, ast.List | ast.Tuple):
                 found.operations.extend(str(item.value) for item in value.elts if isinstance(item, ast.Constant))
     return found
+
+
+def _assigned_name(statement: ast.stmt) -> str:
+    match statement:
+        case ast.Assign([ast.Name(name), *_]) | ast.AnnAssign(ast.Name(name)):
+            return name
+    return ""
 
 
 def _is_cell(value: ast.expr) -> bool:

@@ -35,7 +35,8 @@ class Card(BaseModel):
 def image_size(architecture: Architecture, classes: int) -> Size:
     """The size of the images that a network takes. It must give a score for each class; spare scores are ignored."""
     inputs, outputs = architecture.structure.inputs, architecture.structure.output
-    shape = inputs[0].shape if len(inputs) == 1 and inputs[0].attrs["at"] == (0,) and inputs[0].dtype == FLOAT else ()
+    takes_one_tensor = len(inputs) == 1 and inputs[0].attrs["at"] == (0,) and inputs[0].dtype == FLOAT
+    shape = inputs[0].shape if takes_one_tensor else ()
     if len(shape) != 4 or not batch_first(shape) or shape[1] not in (1, 3):
         taken = ", ".join(size_text(node.shape) for node in inputs)
         raise ArcTextError(f"the network must take one image of 1 or 3 channels, but it takes {taken}")

@@ -52,7 +52,8 @@ def evaluate(folder: Path, data: Path | None, output: Path | None, device_name: 
     output.mkdir(parents=True, exist_ok=True)
     write_text(output / "report.json", json.dumps(report) + "\n")
     pictures.draw_confusion(confusion, card.classes, output / "confusion.png")
-    shown = [*{sample.label: index for index, sample in enumerate(samples)}.values()][:MOST_MAPS]
+    last_of_class = {sample.label: index for index, sample in enumerate(samples)}
+    shown = list(last_of_class.values())[:MOST_MAPS]
     maps = activation_maps(model, normalise(pixels[shown].to(device)))
     if maps is not None:
         photographs = dataset.source.decode([samples[index].name for index in shown], SHOWN_SIZE)

@@ -42,8 +42,10 @@ class ImageSource:
         if self.zipped:
             with self._open_zip() as archive:
                 found = {name.replace("\\", "/"): name for name in archive.namelist() if not name.endswith("/")}
+        elif self.single:
+            found = {path.name: ""}
         else:
-            found = {path.name: ""} if self.single else {name: name for name in _walk(path)}
+            found = {name: name for name in _walk(path)}
         self._members = {name: member for name, member in found.items() if self.single or _is_image(name)}
         self.names = sorted(self._members)
         if not self.names:

@@ -32,7 +32,10 @@ class Optimisers:
         kernels: list[Tensor] = []
         others: list[Tensor] = []
         for weight in weights:
-            (kernels if weight.dim() == 4 and weight.shape[1] > 1 else others).append(weight)
+            if weight.dim() == 4 and weight.shape[1] > 1:
+                kernels.append(weight)
+            else:
+                others.append(weight)
         members: list[Optimizer] = []
         if others:
             rate, decay = _rate(settings.rate, others), settings.decay

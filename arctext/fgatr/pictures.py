@@ -44,7 +44,10 @@ def _draw_block(axes: Axes, block: Block) -> None:
 
     for node in nodes:
         x, y = place[node]
-        name, colour = (("block k-2", "block k-1")[node], "#cfe8cf") if node < 2 else (f"node {node}", "#cfe0f5")
+        if node < 2:
+            name, colour = f"block k-{2 - node}", "#cfe8cf"
+        else:
+            name, colour = f"node {node}", "#cfe0f5"
         axes.text(x, y, name, ha="center", va="center", bbox={"boxstyle": "round,pad=0.7", "fc": colour, "ec": "grey"})
         entering = sorted((edge for edge in block.edges if edge.target == node), key=lambda edge: -edge.source)
         for lane, edge in zip((0.17, -0.17), entering):

@@ -65,7 +65,8 @@ def produce(
                 pictures.draw_cells(finding.cell, folder / "cells.png")
                 pictures.draw_operation_weights(procedure.searcher.history, folder / "operations.png")
             metrics = {"accuracy": finding.accuracy, "parameters": found.parameters}
-            metrics |= {"loss": finding.loss} if math.isfinite(finding.loss) else {}
+            if math.isfinite(finding.loss):
+                metrics["loss"] = finding.loss
             yield Record(found, str(finding.cell), metrics, finding.provenance)
 
 

@@ -26,10 +26,11 @@ def prune(alpha: Tensor, alive: Tensor, count: int, epsilon: float = 0.0, seed: 
     for strengths, survivors in zip(alpha.flatten(0, 1).tolist(), alive.flatten(0, 1)):
         for _ in range(count):
             left = survivors.nonzero().flatten().tolist()
-            explores = chance.random() < epsilon
-            survivors[left[int(chance.random() * len(left))] if explores else min(left, key=strengths.__getitem__)] = (
-                False
-            )
+            if chance.random() < epsilon:
+                removed = left[int(chance.random() * len(left))]
+            else:
+                removed = min(left, key=strengths.__getitem__)
+            survivors[removed] = False
     return alive
 
 

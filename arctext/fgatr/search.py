@@ -93,10 +93,8 @@ class Searcher:
 
     def _judge(self, phase: int, alpha: Tensor, alive: Tensor) -> Generator[Finding, None, tuple[str, Tensor]]:
         """The potentiality judgment: heats both pruned supernets alike, and keeps the more accurate."""
-        count, epsilon = (
-            self.settings.pruned[phase - 1],
-            self.settings.epsilon * self.settings.epsilon_decay ** (phase - 1),
-        )
+        count = self.settings.pruned[phase - 1]
+        epsilon = self.settings.epsilon * self.settings.epsilon_decay ** (phase - 1)
         candidates = {
             GREEDY: prune(alpha, alive, count),
             EXPLORING: prune(alpha, alive, count, epsilon, seed_for(self.seed, "prune", phase)),
@@ -180,7 +178,8 @@ class Searcher:
 
     def _cost(self, stage: Stage, epoch: int) -> int:
         """A step's rough cost, for the time remaining."""
-        candidates = SHAPE[-1] - sum(self.settings.pruned[: stage.phase - (stage.name == "search")])
+        prunings = stage.phase - 1 if stage.name == "search" else stage.phase
+        candidates = SHAPE[-1] - sum(self.settings.pruned[:prunings])
         return self.settings.blocks[stage.phase - 1] * (candidates + 2) * (3 if epoch >= stage.weight_epochs else 2)
 
     def _work(self) -> int:

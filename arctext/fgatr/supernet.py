@@ -55,7 +55,11 @@ class Stack(nn.Module):
     def shifts(self) -> range:
         """Of the subgrids that the first step reads instead of its input."""
         first = self.chain[0]
-        return range(2 if first == Halve() else isinstance(first, Conv) and first.dilation == self.stride == 2)
+        if isinstance(first, Halve):
+            return range(2)
+        if isinstance(first, Conv) and first.dilation == self.stride == 2:
+            return range(1)
+        return range(0)
 
     def forward(self, x: Tensor, scale: Tensor | None = None, grids: Sequence[Tensor] = ()) -> Tensor:
         """`grids` are the subgrids of `x` at `shifts`, if the caller has them."""
@@ -157,10 +161,26 @@ class MixedCell(nn.Module):
         by_channel = mixture.flatten().index_select(0, self.bundled_places)[:, None].repeat(1, width).flatten()
         scales = by_channel.split([len(bundle.edges) * width for bundle in bundles])
         shares = iter(mixture.flatten().index_select(0, self.fixed_places).to(states[0].dtype))
-        relu = cache(lambda source: states[source].relu())
-        rectified = cache(lambda sources: torch.cat([*map(relu, sources)], 1) if sources[1:] else relu(*sources))
-        grid = cache(lambda sources, shift: _subgrid(rectified(sources), shift))
-        pooled = cache(lambda source, operation: self.pools[source, operation](states[source]))
+
+        # Each of these is computed once, for all the edges that need it.
+        @cache
+        def relu(source: int) -> Tensor:
+            return states[source].relu()
+
+        @cache
+        def rectified(sources: tuple[int, ...]) -> Tensor:
+            if len(sources) == 1:
+                return relu(sources[0])
+            return torch.cat([relu(source) for source in sources], 1)
+
+        @cache
+        def grid(sources: tuple[int, ...], shift: int) -> Tensor:
+            return _subgrid(rectified(sources), shift)
+
+        @cache
+        def pooled(source: int, operation: int) -> Tensor:
+            return self.pools[source, operation](states[source])
+
         for node in range(2, 2 + NODES):
             lanes, terms = Lanes(mixture.device), []
             for bundle, scale in zip(bundles, scales):
@@ -172,14 +192,23 @@ class MixedCell(nn.Module):
             for edge, operation in self.fixed[node]:
                 total = total.addcmul_(pooled(EDGES[edge][0], operation), next(shares))
             lanes.join()
-            wide: dict[int, Tensor] = {}  # bundles of as many edges are added up before their edges are
-            for count, term in terms:
-                wide[count] = wide[count].add_(term) if count in wide else term
-            for count, term in wide.items():
-                for part in term.chunk(count, 1) if count > 1 else [term]:
-                    total.add_(part)
+            _add_bundles(total, terms)
             states.append(total)
         return torch.cat(states[2:], 1)
+
+
+def _add_bundles(total: Tensor, terms: Sequence[tuple[int, Tensor]]) -> None:
+    """Adds in place. Each term is a number of edges, and their results side by side in the channels."""
+    by_count: dict[int, Tensor] = {}  # bundles of as many edges are added up before their edges are
+    for count, term in terms:
+        if count in by_count:
+            by_count[count].add_(term)
+        else:
+            by_count[count] = term
+    for count, term in by_count.items():
+        parts = term.chunk(count, 1) if count > 1 else [term]
+        for part in parts:
+            total.add_(part)
 
 
 class Supernet(nn.Module):

@@ -55,9 +55,8 @@ def train(
         if workers.rank > 0:
             return None
         paths = [sample.path for sample in parts[1]]
-        model.save(
-            folder, Card(classes=dataset.classes, fingerprint=dataset.fingerprint, test=paths, losses=checkpoint["log"])
-        )
+        card = Card(classes=dataset.classes, fingerprint=dataset.fingerprint, test=paths, losses=checkpoint["log"])
+        model.save(folder, card)
         return model.score(test, workers.device)[0]
 
 
@@ -113,7 +112,8 @@ def train_together(
     """Trains each model with its seed, without checkpoints. One GPU trains those of small batches at once."""
     pairs, epochs = list(zip(models, seeds, strict=True)), range(settings.epochs)
     at_once = workers.replays and settings.batch * images.pixels[0].numel() <= LARGE_BATCH
-    for together in [pairs] if at_once else [[pair] for pair in pairs]:
+    groups = [pairs] if at_once else [[pair] for pair in pairs]
+    for together in groups:
         trainers = [Trainer(model, images, settings, seed, workers) for model, seed in together]
         interleave([chain.from_iterable(map(trainer.run_epoch, epochs)) for trainer in trainers], workers.device)
 

@@ -104,7 +104,9 @@ class Team:
     def read(self, folder: Path) -> dict[str, Any] | None:
         """The last checkpoint, if any. The first process reads it, so machines need no shared disk."""
         path = folder / CHECKPOINT
-        if (content := self.agreed(path.read_bytes() if self.rank == 0 and path.exists() else None)) is None:
+        is_readable = self.rank == 0 and path.exists()
+        content = self.agreed(path.read_bytes() if is_readable else None)
+        if content is None:
             return None
         try:
             state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)

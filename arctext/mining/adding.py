@@ -51,10 +51,12 @@ def add_sources(
         jobs: joblib's n_jobs. `joblib.parallel_config` chooses the backend.
         progress: Is called with the report and the new faults after each commit.
     """
-    finder, report, shared = Finder(corpus, settings or Settings()), Report(), checked_metrics(metrics or {})
-    names = dict.fromkeys(
-        os.fspath(name) for name in ([sources] if isinstance(sources, str | os.PathLike) else sources)
-    )
+    finder = Finder(corpus, settings or Settings())
+    report = Report()
+    shared_metrics = checked_metrics(metrics or {})
+    if isinstance(sources, str | os.PathLike):
+        sources = [sources]
+    names = dict.fromkeys(os.fspath(name) for name in sources)
     found = (item for name in names for item in finder.items(name))
     for wave in _waves(corpus, found, TASKS_PER_WORKER * effective_n_jobs(jobs)):
         items = [item for item in wave if isinstance(item, Item)]
@@ -63,10 +65,12 @@ def add_sources(
         for item in wave:
             if isinstance(item, Fault):
                 faults.append(item)
-            elif isinstance(result := next(made) if callable(item.make) else item.make, Fault):
+                continue
+            result = next(made) if callable(item.make) else item.make
+            if isinstance(result, Fault):
                 faults.append(result._replace(place=item.place))
             else:
-                item.entry.metrics |= shared
+                item.entry.metrics |= shared_metrics
                 additions.append(Addition(result, item.entry, item.recipe))
         report.new += corpus.store(additions)
         report.added += len(additions)
@@ -82,9 +86,11 @@ def _waves(corpus: Corpus, found: Iterable[Item | Fault], most_work: int) -> Ite
     try:
         for item in found:
             if isinstance(item, Item):
-                if item.recipe and (digest := corpus.made_by(item.recipe)):
-                    item = item._replace(make=digest, recipe=None)
-                work += item.work * callable(item.make)
+                made_before = item.recipe and corpus.made_by(item.recipe)
+                if made_before:
+                    item = item._replace(make=made_before, recipe=None)
+                if callable(item.make):
+                    work += item.work
             wave.append(item)
             if work >= most_work or len(wave) >= MOST_ITEMS_IN_A_WAVE:
                 yield wave
@@ -102,9 +108,11 @@ def _made(items: list[Item], jobs: int | None) -> Iterator[Packed | Fault]:
         if work >= 1:
             tasks.append([])
             work = 0
-        tasks[-1] += [item.make] if callable(item.make) else []
+        assert callable(item.make)
+        tasks[-1].append(item.make)
         work += item.work
-    results = _run(tasks, jobs) if len(tasks) > 1 or (tasks and work >= 1) else map(_make, tasks)
+    is_worth_a_worker = len(tasks) > 1 or (tasks and work >= 1)
+    results = _run(tasks, jobs) if is_worth_a_worker else map(_make, tasks)
     return (result for task in results for result in task)
 
 

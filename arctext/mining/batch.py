@@ -63,9 +63,10 @@ class Batch(LayerArrays):
 def _depths(graph: LayerGraph) -> list[int]:
     depths: list[int] = []
     for sources in graph.sources:
-        depths.append(
-            depths[sources[0]] + 1 if len(sources) == 1 else 1 + max([depths[x] for x in sources], default=-1)
-        )
+        if len(sources) == 1:  # most vertices, and much quicker
+            depths.append(depths[sources[0]] + 1)
+        else:
+            depths.append(1 + max([depths[source] for source in sources], default=-1))
     return depths
 
 

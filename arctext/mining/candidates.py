@@ -106,7 +106,8 @@ class Space:
             wanted = f"a {self.name} cell" if self.name else "an Architecture or a cell"
             given = f"a {candidate.space} cell" if isinstance(candidate, Cell) else type(candidate).__name__
             raise ArcTextError(f"expected {wanted}, not {given}")
-        if (notation := str(candidate)) not in self._keys:
+        notation = str(candidate)
+        if notation not in self._keys:
             self._keys[notation] = candidate.hash
         return self._keys[notation]
 
@@ -117,7 +118,8 @@ class Space:
 
     def facts(self, candidate: Candidate) -> Facts:
         # Equal NAS-Bench-101 cells can give different networks, so a cell is remembered by its notation.
-        if (name := candidate.hash if isinstance(candidate, Architecture) else str(candidate)) not in self._facts:
+        name = candidate.hash if isinstance(candidate, Architecture) else str(candidate)
+        if name not in self._facts:
             network = self.network(candidate)
             graph = layer_graph(network.text)
             self._facts[name] = Facts(network.hash, graph.parameters, graph.macs)

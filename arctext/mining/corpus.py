@@ -58,9 +58,11 @@ class Addition(NamedTuple):
 
 
 def pack(architectures: Sequence[Architecture]) -> list[Packed]:
+    if not architectures:
+        return []
     graphs = [layer_graph(architecture.text) for architecture in architectures]
     packed = []
-    for architecture, graph, sketch in zip(architectures, graphs, sketches(graphs) if graphs else ()):
+    for architecture, graph, sketch in zip(architectures, graphs, sketches(graphs)):
         # Lines read one by one would count twice what a layer computes once for two results.
         shares_work = "returns:Cell" in architecture.text or (
             "name:Attention" in architecture.text and "name:Softmax" in architecture.text
@@ -118,7 +120,8 @@ class Corpus:
             text = zlib.decompressobj().decompress(deflated, limits.TEXT_BYTES).decode()
         except (zlib.error, TypeError, UnicodeDecodeError):
             text = ""
-        if (architecture := Architecture.from_canonical(text)).hash != digest:
+        architecture = Architecture.from_canonical(text)
+        if architecture.hash != digest:
             raise ArcTextError(f"{self.path} is damaged: the text of {digest} does not have that hash")
         return architecture
 
@@ -131,7 +134,8 @@ class Corpus:
 
     def resolve(self, prefix: str) -> str:
         """The whole hash that starts with `prefix`, which has six digits or more."""
-        if not HASH_PREFIX.fullmatch(prefix := prefix.strip().lower()):
+        prefix = prefix.strip().lower()
+        if not HASH_PREFIX.fullmatch(prefix):
             raise ArcTextError(f"a hash is 6 to 56 hexadecimal digits, not {prefix[:60]!r}")
         found = self.database.read(
             "SELECT hash FROM networks WHERE hash >= ?1 AND hash < ?2 LIMIT 2", [prefix, prefix + "g"]
@@ -240,8 +244,10 @@ class Corpus:
 
 
 def _store_entry(connection: sqlite3.Connection, network: int, entry: Entry) -> None:
-    key, same = [network, storable(entry.name), storable(entry.source)], "network = ? AND name = ? AND source = ?"
-    if (repeat := entry.repeat) is None:
+    key = [network, storable(entry.name), storable(entry.source)]
+    same = "network = ? AND name = ? AND source = ?"
+    repeat = entry.repeat
+    if repeat is None:
         (repeat,) = connection.execute(f"SELECT count(*) FROM entries WHERE {same}", key).fetchone()
     connection.execute(
         """INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?)

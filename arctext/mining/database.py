@@ -82,10 +82,10 @@ class Database:
 
     def _check_format(self) -> None:
         if self.value("PRAGMA application_id") != APPLICATION:
-            raise ArcTextError(
-                f"{self.path} is not a corpus: it is {'empty' if self._is_blank() else 'another database'}"
-            )
-        if (found := self.value("PRAGMA user_version")) != FORMAT:
+            what = "empty" if self._is_blank() else "another database"
+            raise ArcTextError(f"{self.path} is not a corpus: it is {what}")
+        found = self.value("PRAGMA user_version")
+        if found != FORMAT:
             raise ArcTextError(f"{self.path} has format {found}, and this release reads {FORMAT}: upgrade arctext")
 
     @contextmanager

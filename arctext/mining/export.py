@@ -20,12 +20,13 @@ _ROW_GROUP = 2_000
 
 def export(corpus: Corpus, path: StrPath, hashes: Sequence[str] | None = None, text: bool = True) -> None:
     """The suffix chooses the format. The file appears whole or not at all."""
-    if (form := Path(path).suffix[1:].lower()) not in FORMATS:
+    form = Path(path).suffix[1:].lower()
+    if form not in FORMATS:
         raise ArcTextError(f"cannot tell a format from {path}: the name must end in .{', .'.join(FORMATS)}")
     check_output(path, corpus.path)
     hashes = list(corpus) if hashes is None else hashes
     metrics = corpus.metric_names()
-    rows = (network_record(corpus, x, metrics) | ({"text": corpus[x].text} if text else {}) for x in hashes)
+    rows = _rows(corpus, hashes, metrics, text)
     with replacing(path) as scratch:
         if form == "parquet":
             _write_parquet(scratch, rows, metrics, text)
@@ -35,6 +36,14 @@ def export(corpus: Corpus, path: StrPath, hashes: Sequence[str] | None = None, t
                 _write_csv(file, rows, ["hash", "names", "sources", *SIZES, *metrics, *["text"] * text])
             else:
                 file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def _rows(corpus: Corpus, hashes: Sequence[str], metrics: Sequence[str], text: bool) -> Iterator[dict[str, Any]]:
+    for digest in hashes:
+        row = network_record(corpus, digest, metrics)
+        if text:
+            row["text"] = corpus[digest].text
+        yield row
 
 
 def network_record(corpus: Corpus, digest: str, metrics: Sequence[str] | None = None) -> dict[str, Any]:

@@ -97,7 +97,9 @@ class GaussianProcess:
         self.scales = np.sqrt(np.exp(settings[2] + by_family[self._families] + by_feature) / self._count)
 
     def _placed(self, X: np.ndarray) -> np.ndarray:
-        return (X if len(self.columns) == X.shape[1] else X.take(self.columns, 1)) * self.scales.astype(X.dtype)
+        if len(self.columns) != X.shape[1]:
+            X = X.take(self.columns, 1)
+        return X * self.scales.astype(X.dtype)
 
     def _correlations(self, points: np.ndarray) -> np.ndarray:
         squared = (-2 * points) @ self._points.T

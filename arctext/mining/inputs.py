@@ -27,7 +27,8 @@ def checked_scores(scores: Iterable[float], count: int) -> np.ndarray:
         raise ArcTextError(f"the scores must be numbers: {error}") from None
     if values.shape != (count,):
         raise ArcTextError(f"{count} networks need one score each, not scores of shape {values.shape}")
-    if len(faulty := np.flatnonzero(~np.isfinite(values))):
+    faulty = np.flatnonzero(~np.isfinite(values))
+    if len(faulty):
         raise ArcTextError(f"score {faulty[0]} is {values[faulty[0]]}: leave out the networks that have no score")
     if len(set(values)) < 2:
         raise ArcTextError("at least two different scores are needed")

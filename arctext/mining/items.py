@@ -60,7 +60,9 @@ class Finder:
     def items(self, source: str) -> Iterator[Item | Fault]:
         try:
             for item in self._items(source):
-                yield self._simplified(item) if self.settings.options.simplify and isinstance(item, Item) else item
+                if self.settings.options.simplify and isinstance(item, Item):
+                    item = self._simplified(item)
+                yield item
         except ArcTextError as error:
             yield Fault(source, str(error))
 
@@ -73,9 +75,8 @@ class Finder:
     def _items(self, source: str) -> Iterator[Item | Fault]:
         zoo, _, pattern = source.lower().partition(":")
         if source == "-":
-            yield Item(
-                "<stdin>", Entry("<stdin>", "<stdin>"), partial(parse, decode(read_stdin(), "<stdin>"), "<stdin>")
-            )
+            text = decode(read_stdin(), "<stdin>")
+            yield Item("<stdin>", Entry("<stdin>", "<stdin>"), partial(parse, text, "<stdin>"))
         elif os.path.isdir(source):
             yield from self._folder(Path(source))
         elif zoo in ZOOS and not os.path.exists(source):
@@ -127,7 +128,8 @@ class Finder:
             return
         from arctext.loading.zoos import model_names
 
-        if not (names := [f"{zoo}:{name}" for name in model_names(zoo) if fnmatchcase(name, pattern)]):
+        names = [f"{zoo}:{name}" for name in model_names(zoo) if fnmatchcase(name, pattern)]
+        if not names:
             raise ArcTextError(f"no model of {zoo} matches")
         yield from (self._zoo_item(name, Entry(name, zoo)) for name in names)
 
@@ -173,7 +175,8 @@ class Finder:
 
 def _is_text(path: str) -> bool:
     """By its suffix; a JSON file or one of no known suffix, by how it starts."""
-    if (form := form_of(path)) not in ("json", "txt", "") or not os.path.isfile(path):
+    form = form_of(path)
+    if form not in ("json", "txt", "") or not os.path.isfile(path):
         return form == "arc"
     start = b"".join(_content(path, 200).lower().split()).removeprefix(b"\xef\xbb\xbf")
     return start.startswith((b'{"units":', b"id:"))
@@ -218,7 +221,8 @@ def _as_asked(make: Callable[[], Architecture], options: Options) -> Architectur
 
 
 def _recorded(path: str, digest: str) -> Architecture:
-    if (architecture := load(path)).hash != digest:
+    architecture = load(path)
+    if architecture.hash != digest:
         raise ArcTextError("the file is not the network that the run recorded")
     return architecture
 

@@ -12,17 +12,14 @@ from arctext import ops
 from arctext.architecture import mac_count, parameter_count
 from arctext.canon.fold import ADDITION, CONCATENATION, MF_UNIT, NULL
 from arctext.graph.shapes import at_batch, batched
-from arctext.ops import Node, Shape
+from arctext.ops import Node, Op, Shape
 from arctext.text.read import Body
 from arctext.text.skim import read_line, skim, without_sizes
 
 INPUT, OUTPUT, ADD, CONCAT = (op.name for op in (ops.INPUT, ops.OUTPUT, ops.ADD, ops.CONCAT))
 
-_NORMS = {ops.BATCH_NORM, ops.GROUP_NORM, ops.INSTANCE_NORM, ops.LAYER_NORM, ops.RMS_NORM}
-_ADJUSTING = _NORMS | {
-    ops.CAST, ops.DETACH, ops.DROPOUT, ops.EXPAND, ops.FLIP, ops.PAD, ops.PERMUTE, ops.RESHAPE, ops.ROLL, ops.SLICE,
-    ops.STOCHASTIC_DEPTH,
-}  # fmt: skip
+# Corpora store sketches of these graphs, so an operation cannot change sides. Other movements have a vertex.
+_RIDING_MOVEMENTS = {ops.EXPAND, ops.FLIP, ops.PAD, ops.PERMUTE, ops.RESHAPE, ops.ROLL, ops.SLICE}
 
 
 class Layer(NamedTuple):
@@ -76,7 +73,8 @@ def layer_graph(text: str) -> LayerGraph:
         merge, layer, shapes[unit] = layer_of(lines[unit], tuple([shapes[operand] for operand in ids]))
         sources = tuple([vertex_of[operand] for operand in ids if operand in vertex_of])
         if merge and (len(sources) > 1 or not ids):
-            if (key := (merge, tuple(ids))) not in merges:
+            key = merge, tuple(ids)
+            if key not in merges:
                 merges[key] = vertex(merge, sources, unit)
             sources = (merges[key],)
         if len(sources) == 1 and layer.adjusts:
@@ -95,27 +93,48 @@ def layer_of(line: str, operands: tuple[Shape, ...]) -> tuple[Layer | None, Laye
     body, in_size, out_size = read_line(line)
     before = in_size or ()
     result = out_size or before
-    implied = {ADDITION: ADD, CONCATENATION: CONCAT, NULL: body.kind is not MF_UNIT and INPUT}.get(body.mode)
-    nodes = _nodes(body, (before,) if implied or body.kind is not MF_UNIT else operands, result)
+    implied = _implied_kind(body)
+    reads_one_tensor = implied or body.kind is not MF_UNIT
+    nodes = _nodes(body, (before,) if reads_one_tensor else operands, result)
     main = next((node for node in nodes if "kernel" in node.attrs), nodes[0])
     if main.op in (ops.ADD, ops.CONCAT) and len(operands) > 1 and not implied:
         return None, _plain(main.op.name, result)._replace(adjusts=True), result
-    used = {node.op for node in nodes}
+    families = {node.op.family for node in nodes}
     kernel = main.attrs.get("kernel", (1,))
+    channels, positions = _extent(result)
     layer = Layer(
-        _kind(main),
-        without_sizes(line),
-        tuple(node.op.name for node in nodes),
-        *_extent(result),
-        sum(map(parameter_count, nodes)),
-        sum(map(mac_count, nodes)),
-        (max(kernel) - 1) * max(main.attrs.get("dilation", (1,))),
-        max(main.attrs.get("stride", (1,))) > 1,
-        not used.isdisjoint(_NORMS),
-        any(op.activation for op in used),
-        main.op.pointwise or main.op.activation or main.op in _ADJUSTING or main.op is ops.OUTPUT,
+        kind=_kind(main),
+        variant=without_sizes(line),
+        operations=tuple(node.op.name for node in nodes),
+        channels=channels,
+        positions=positions,
+        parameters=sum(map(parameter_count, nodes)),
+        macs=sum(map(mac_count, nodes)),
+        reach=(max(kernel) - 1) * max(main.attrs.get("dilation", (1,))),
+        strided=max(main.attrs.get("stride", (1,))) > 1,
+        normalises="norm" in families,
+        activates="activation" in families,
+        adjusts=_only_adjusts(main.op),
     )
-    return _plain(implied, before) if implied else None, layer, result
+    merge = _plain(implied, before) if implied else None
+    return merge, layer, result
+
+
+def _implied_kind(body: Body) -> str | None:
+    """The vertex that a line's input_mode stands for."""
+    if body.mode == ADDITION:
+        return ADD
+    if body.mode == CONCATENATION:
+        return CONCAT
+    if body.mode == NULL and body.kind is not MF_UNIT:
+        return INPUT
+    return None
+
+
+def _only_adjusts(op: Op) -> bool:
+    if op.pointwise or op.family in ("norm", "activation", "dropout", "output"):
+        return True
+    return op is ops.DETACH or op in _RIDING_MOVEMENTS
 
 
 def _nodes(body: Body, operands: tuple[Shape, ...], result: Shape) -> list[Node]:
@@ -127,9 +146,8 @@ def _nodes(body: Body, operands: tuple[Shape, ...], result: Shape) -> list[Node]
             operands = (result,)
         is_bias = op is ops.PARAMETER and body.kind is not MF_UNIT
         implied = {name: read(result) for name, read in op.implied.items()}
-        nodes.append(
-            Node(op, op.defaults | attrs | implied, inputs, result[1:2] if is_bias else operands[0], ops.FLOAT)
-        )
+        shape = result[1:2] if is_bias else operands[0]
+        nodes.append(Node(op, op.defaults | attrs | implied, inputs, shape, ops.FLOAT))
     return nodes
 
 
@@ -151,7 +169,8 @@ def _kind(node: Node) -> str:
     if not node.op.slots and set(node.shape[2:]) == {1}:
         return f"Global{words[0]}"
     words.append("x".join(map(str, attrs["kernel"])))
-    if (groups := attrs.get("groups", 1)) > 1:
+    groups = attrs.get("groups", 1)
+    if groups > 1:
         words.append("depthwise" if groups == node.inputs[0].shape[1] else "grouped")
     if max(attrs.get("dilation", (1,))) > 1:
         words.append("dilated")

@@ -27,11 +27,14 @@ class Level(NamedTuple):
     @property
     def with_several(self) -> int:
         """How many of the vertices have several operands."""
-        return self.operands[1].stop - self.operands[1].start if self.operands[1:] else 0
+        if len(self.operands) < 2:
+            return 0
+        return self.operands[1].stop - self.operands[1].start
 
     def merging(self) -> "Level | None":
         """Those vertices alone, if there are any."""
-        if not (count := self.with_several):
+        count = self.with_several
+        if not count:
             return None
         vertices, firsts = (slice(part.start, part.start + count) for part in (self.vertices, self.operands[0]))
         return Level(vertices, [firsts, *self.operands[1:]])
@@ -138,12 +141,11 @@ def _vertices(
     units: SkimmedMany, table: list[Layer], unit_layer: np.ndarray, merge_layer: np.ndarray, operands_key: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, slice]:
     """Each vertex's layer and network; the edges, in the order of their targets; and which vertices are merges."""
-    count, has_operands = len(unit_layer), np.bincount(units.target, minlength=len(unit_layer)) > 0
-    reads_input = np.array([layer.kind == INPUT for layer in table])[unit_layer] | (merge_layer >= 0) & ~has_operands
-    varies, settled = has_operands | reads_input, False
-    while not settled:  # a unit whose operands are all constant is constant too, and has no vertex
-        sources = np.bincount(units.target[varies[units.source]], minlength=count)
-        settled = np.array_equal(varies, varies := (sources > 0) | reads_input)
+    count = len(unit_layer)
+    has_operands = np.bincount(units.target, minlength=count) > 0
+    is_input = np.array([layer.kind == INPUT for layer in table])[unit_layer]
+    implies_input = (merge_layer >= 0) & ~has_operands
+    varies, sources = _varying(units, has_operands, is_input | implies_input)
     source, target = (ends[varies[units.source]] for ends in (units.source, units.target))
 
     merged = np.flatnonzero((merge_layer >= 0) & ((sources > 1) | ~has_operands))
@@ -157,11 +159,11 @@ def _vertices(
     owners = np.flatnonzero(varies & ~rides)
     vertex_of = merge_of.copy()
     vertex_of[owners] = len(mergers) + np.arange(len(owners))
-    carrier, follows = np.arange(count), vertex_of[target] < 0
+    # A unit without a vertex rides on its source's.
+    carrier = np.arange(count)
+    follows = vertex_of[target] < 0
     carrier[target[follows]] = source[follows]
-    while not np.array_equal(carrier, carrier := carrier[carrier]):
-        pass
-    vertex_of = vertex_of[carrier]
+    vertex_of = vertex_of[_roots(carrier)]
 
     into_merges, direct = np.isin(target, mergers), (merge_of[target] < 0) & ~rides[target]
     after_merges = owners[merge_of[owners] >= 0]
@@ -170,6 +172,26 @@ def _vertices(
     order = np.argsort(targets, kind="stable")
     rows, network = np.r_[merge_layer[mergers], unit_layer[owners]], units.text[np.r_[mergers, owners]]
     return rows, network, sources[order], targets[order], slice(len(mergers))
+
+
+def _varying(units: SkimmedMany, has_operands: np.ndarray, reads_input: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which units depend on the sample, and how many of each one's operands do. The others have no vertex."""
+    varies = has_operands | reads_input
+    while True:
+        sources = np.bincount(units.target[varies[units.source]], minlength=len(varies))
+        still_varies = (sources > 0) | reads_input
+        if np.array_equal(varies, still_varies):
+            return varies, sources
+        varies = still_varies
+
+
+def _roots(parent: np.ndarray) -> np.ndarray:
+    """Where each chain of parents ends, by pointer jumping. A root is its own parent."""
+    while True:
+        grandparent = parent[parent]
+        if np.array_equal(parent, grandparent):
+            return parent
+        parent = grandparent
 
 
 def _depths(source: np.ndarray, target: np.ndarray, fan_in: np.ndarray) -> np.ndarray:

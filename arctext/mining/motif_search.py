@@ -103,7 +103,10 @@ def _search(matcher: Matcher, ranks: np.ndarray | None, size: int, least: float)
         grown = []
         for parent in beam:
             for motif, matches in _children(matcher, parent, size, least):
-                if motif.text not in seen and (child := _grown(matcher, motif, matches)).present.sum() >= least:
+                if motif.text in seen:
+                    continue
+                child = _grown(matcher, motif, matches)
+                if child.present.sum() >= least:
                     seen.add(motif.text)
                     met[motif] = child.present
                     grown.append(child)
@@ -133,13 +136,18 @@ def _children(matcher: Matcher, parent: _Grown, size: int, least: float) -> Iter
                 closed = matches[matcher.feeds(matches[:, source], matches[:, target])]
                 if len(closed) >= least:
                     yield Motif(motif.kinds, (*motif.edges, (source, target))), closed
-        if new == size or not len(wider := matcher.widened(matches, target)):
+        if new == size:
+            continue
+        # An edge from a new vertex.
+        wider = matcher.widened(matches, target)
+        if not len(wider):
             continue
         edges, kinds = (*motif.edges, (new, target)), matcher.kind[wider[:, new]]
         for kind in np.flatnonzero(np.bincount(kinds) >= least):
             yield Motif((*motif.kinds, matcher.kinds[kind]), edges), wider[kinds == kind]
         for other in open_ends[: open_ends.index(target)]:
-            if len(forked := wider[matcher.feeds(wider[:, new], wider[:, other])]) >= least:
+            forked = wider[matcher.feeds(wider[:, new], wider[:, other])]
+            if len(forked) >= least:
                 yield Motif((*motif.kinds, ANY), (*edges, (new, other))), forked
 
 
@@ -153,25 +161,33 @@ def _promising(grown: list[_Grown], ranks: np.ndarray | None) -> list[_Grown]:
     if ranks is None:
         chosen = [*by_support[is_chain][: 2 * BEAM], *by_support[~is_chain][:BEAM]]
     else:
-        chosen = [
-            *by_support[: BEAM // 2],
-            *np.argsort(-abs(_standardised(present) @ ranks), kind="stable")[: BEAM // 2],
-        ]
+        by_association = np.argsort(-abs(_standardised(present) @ ranks), kind="stable")
+        chosen = [*by_support[: BEAM // 2], *by_association[: BEAM // 2]]
     return [grown[index] for index in sorted(set(chosen))]
 
 
 def _best(motifs: Sequence[Motif], present: np.ndarray, ranks: np.ndarray | None, top: int) -> list[Motif]:
     """`present` has a row for each motif."""
-    if ranks is not None:
-        rows = _standardised(present)
-        strength = abs(rows @ ranks).round(9)
-        chosen: list[int] = []
-        for index in sorted(
-            np.flatnonzero(strength).tolist(), key=lambda i: (-strength[i], len(motifs[i].edges), motifs[i].text)
-        ):
-            if len(chosen) < top and (abs(rows[chosen] @ rows[index]) <= _NOVELTY).all():
-                chosen.append(index)
-        return [motifs[index] for index in chosen]
+    if ranks is None:
+        return _most_frequent(motifs, present, top)
+    return _best_associated(motifs, present, ranks, top)
+
+
+def _best_associated(motifs: Sequence[Motif], present: np.ndarray, ranks: np.ndarray, top: int) -> list[Motif]:
+    rows = _standardised(present)
+    strength = abs(rows @ ranks).round(9)
+    ranked = sorted(
+        np.flatnonzero(strength).tolist(), key=lambda i: (-strength[i], len(motifs[i].edges), motifs[i].text)
+    )
+    chosen: list[int] = []
+    for index in ranked:
+        if len(chosen) < top and (abs(rows[chosen] @ rows[index]) <= _NOVELTY).all():
+            chosen.append(index)
+    return [motifs[index] for index in chosen]
+
+
+def _most_frequent(motifs: Sequence[Motif], present: np.ndarray, top: int) -> list[Motif]:
+    """Up to `top` blocks, and then as many other motifs."""
     support = present.sum(1)
     ranked = sorted(range(len(motifs)), key=lambda i: (-support[i], -len(motifs[i].edges), motifs[i].text))
     blocks = sorted((i for i in ranked if motifs[i].is_block), key=lambda i: (-support[i], len(motifs[i].edges)))

@@ -30,11 +30,17 @@ def read_number(value: Any, mark: str) -> float | None:
     if not isinstance(value, str):
         return float(str(value)) if type(value) in (int, float) else None
     dressed = _DRESSED.fullmatch(value.strip())
-    digits = dressed and _DIGITS[mark].fullmatch(dressed[2])
-    if not (dressed and digits and (digits[1] or digits[2])):
+    if dressed is None:
         return None
-    number = float(f"{re.sub(r'[^0-9]', '', digits[1])}.{digits[2] or 0}{dressed[3] or ''}")
-    return -number if dressed[1] in ("-", "\u2212") else number
+    sign, body, exponent = dressed.groups("")
+    digits = _DIGITS[mark].fullmatch(body)
+    if digits is None:
+        return None
+    whole, fraction = digits.groups("")
+    if not (whole or fraction):
+        return None
+    number = float(f"{re.sub(r'[^0-9]', '', whole)}.{fraction or 0}{exponent}")
+    return -number if sign in ("-", "\u2212") else number
 
 
 def decimal_mark(values: Iterable[tuple[int, Any]], source: str, delimiter: str | None) -> str:

@@ -26,7 +26,8 @@ MOST_FOR_TSNE = 3_000
 
 
 def format_of(path: StrPath) -> str:
-    if (form := Path(path).suffix[1:].lower()) not in FORMATS:
+    form = Path(path).suffix[1:].lower()
+    if form not in FORMATS:
         raise ArcTextError(f"cannot tell a format from {path}: a plot's name must end in .{', .'.join(FORMATS)}")
     return form
 
@@ -54,13 +55,9 @@ def plot_map(
     scores = corpus.scores(metric)
     if len(hashes) < 3:
         raise ArcTextError(f"a map needs at least 3 networks, not {len(hashes)}")
-    wanted = set(np.random.default_rng(0).permutation(sorted(hashes))[: MOST_FOR_TSNE if tsne else None].tolist())
-    found = {
-        digest: vector
-        for numbers, page in stored_sketches(corpus)
-        for number, vector in zip(numbers, page)
-        if (digest := hash_at(corpus, number)) in wanted
-    }
+    if tsne:
+        hashes = np.random.default_rng(0).permutation(sorted(hashes))[:MOST_FOR_TSNE].tolist()
+    found = _sketches_of(corpus, set(hashes))
     vectors = np.array(list(found.values()))
     if not vectors.std(0).any():
         raise ArcTextError("the networks are too alike to map: all have the same sketch")
@@ -76,15 +73,27 @@ def plot_map(
         axes.scatter(x[~known], y[~known], area, "#d5d9de", linewidths=0, rasterized=not named)
         if known.any():
             # A few failed runs would otherwise take up the whole scale.
-            scale = Normalize(*np.percentile(values[known], [10, 100] if known.sum() > 100 else [0, 100]))
-            area *= 1 if known.mean() > 0.5 else 3
+            clips_lowest = known.sum() > 100
+            scale = Normalize(*np.percentile(values[known], [10 if clips_lowest else 0, 100]))
+            if known.mean() <= 0.5:  # so that they stand out from the grey
+                area *= 3
             dots = axes.scatter(x[known], y[known], area, values[known], norm=scale, linewidths=0, rasterized=not named)
-            axes.figure.colorbar(dots, ax=axes, label=label, extend="min" if known.sum() > 100 else "neither")
+            axes.figure.colorbar(dots, ax=axes, label=label, extend="min" if clips_lowest else "neither")
         if named:
             axes.margins(x=0.1)
             _name_points(axes, [(summary(corpus, digest).names or [digest[:8]])[0] for digest in found], x, y)
         grey = "" if known.all() else f"; {(~known).sum():,} in grey have no {label}"
         axes.set(xticks=[], yticks=[], title=f"{len(found):,} networks by {'t-SNE' if tsne else 'PCA'}{grey}")
+
+
+def _sketches_of(corpus: Corpus, hashes: set[str]) -> dict[str, np.ndarray]:
+    found = {}
+    for numbers, page in stored_sketches(corpus):
+        for number, sketch in zip(numbers, page):
+            digest = hash_at(corpus, number)
+            if digest in hashes:
+                found[digest] = sketch
+    return found
 
 
 def _name_points(axes: Axes, names: list[str], x: np.ndarray, y: np.ndarray) -> None:
@@ -123,9 +132,11 @@ def plot_progress(path: StrPath, scores: Sequence[float | None], minimise: bool)
         axes.margins(y=0.08)
         axes.plot(trials, best, drawstyle="steps-post", scaley=False, label="the best so far")
         axes.set_ylim(axes.get_ylim())
-        if (failed := np.isnan(values)).any():
+        failed = np.isnan(values)
+        if failed.any():
             axes.plot(trials[failed], 0 * trials[failed], "rx", transform=axes.get_xaxis_transform(), label="failed")
-        hidden = f" (too poor to show: {count})" if (count := (~shown & ~failed).sum()) else ""
+        too_poor = (~shown & ~failed).sum()
+        hidden = f" (too poor to show: {too_poor})" if too_poor else ""
         axes.set(xlabel=f"trial{hidden}", ylabel="score", title=f"best score {best[-1]:.6g}")
         axes.locator_params("x", integer=True)
         axes.legend()

@@ -90,25 +90,11 @@ class Predictor(RegressorMixin, BaseEstimator):
         few = len(targets) <= _FEW_LABELS
         trust = np.array([1 / (process.error + 1e-4) if few else 1 for process in self.processes_])
         self.tree_columns_ = np.argsort(-relevance, kind="stable")[:_TREE_FEATURES]
-        self.trees_ = [
-            trees.fit(features[:, self.tree_columns_], targets)
-            for trees in (
-                ExtraTreesRegressor(
-                    100, max_features=0.3, min_samples_leaf=1 + len(targets) // 2000, random_state=seed
-                ),
-                GradientBoostingRegressor(
-                    n_estimators=200,
-                    learning_rate=0.04,
-                    max_depth=3 + int(np.log2(1 + len(targets) / 400)),
-                    max_features=0.15,
-                    subsample=0.6,
-                    random_state=seed,
-                ),
-            )
-        ]
+        tree_features = features[:, self.tree_columns_]
+        self.trees_ = [trees.fit(tree_features, targets) for trees in _tree_ensembles(len(targets), seed)]
         # Trees catch up as labels grow, and only they see all of a very large set.
-        trees = 0.25 if len(targets) <= len(self.processes_[0].rows) else 0.5
-        self.weights_ = np.r_[(1 - trees) * trust / trust.sum(), trees / 2, trees / 2]
+        trees_share = 0.25 if len(targets) <= len(self.processes_[0].rows) else 0.5
+        self.weights_ = np.r_[(1 - trees_share) * trust / trust.sum(), trees_share / 2, trees_share / 2]
         return self
 
     def predict(self, X: Iterable[Architecture], return_std: bool = False) -> Any:
@@ -133,18 +119,33 @@ class Predictor(RegressorMixin, BaseEstimator):
     def predict_vectors(self, vectors: np.ndarray, with_std: bool) -> np.ndarray:
         """For rows of `vectorizer_`: a row of scores, and one of uncertainties, which are NaN unless asked for."""
         features = self.scaling_.apply(vectors)
-        doubting = [process.predict(features) for process in self.processes_[: len(PRIORS) * with_std]]
+        # The first processes see all the features, and only their variances are used.
+        with_variance = len(PRIORS) if with_std else 0
+        predictions = [process.predict(features) for process in self.processes_[:with_variance]]
         opinions = np.array(
-            [mean for mean, _ in doubting]
-            + [process.mean(features) for process in self.processes_[len(doubting) :]]
+            [mean for mean, _ in predictions]
+            + [process.mean(features) for process in self.processes_[with_variance:]]
             + [trees.predict(features.take(self.tree_columns_, 1)) for trees in self.trees_]
         )
         mean, spread = self.weights_ @ opinions, np.nan
         if with_std:
-            doubt = np.mean([variance for _, variance in doubting], 0)
-            spread = np.sqrt(doubt + self.weights_ @ (opinions - mean) ** 2)
+            mean_variance = np.mean([variance for _, variance in predictions], 0)
+            spread = np.sqrt(mean_variance + self.weights_ @ (opinions - mean) ** 2)
         low, middle, high = (self.ranks_.inverse(ranks) for ranks in (mean - spread, mean, mean + spread))
         return np.array([middle, (high - low) / 2])
+
+
+def _tree_ensembles(labels: int, seed: int) -> list[Any]:
+    extra_trees = ExtraTreesRegressor(100, max_features=0.3, min_samples_leaf=1 + labels // 2000, random_state=seed)
+    boosting = GradientBoostingRegressor(
+        n_estimators=200,
+        learning_rate=0.04,
+        max_depth=3 + int(np.log2(1 + labels / 400)),
+        max_features=0.15,
+        subsample=0.6,
+        random_state=seed,
+    )
+    return [extra_trees, boosting]
 
 
 def _processes(

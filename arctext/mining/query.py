@@ -68,7 +68,8 @@ def select(
     conditions: list[str] = []
     values: list[Any] = []
     for condition in [where] if isinstance(where, str) else where:
-        if not (match := _CONDITION.fullmatch(condition.strip())):
+        match = _CONDITION.fullmatch(condition.strip())
+        if not match:
             raise ArcTextError(f"a condition compares a metric with a number, as in 'parameters<5M', not {condition!r}")
         expression, bound = corpus.quantity(match[1])
         conditions.append(f"{expression} {match[2]} ?")

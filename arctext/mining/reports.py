@@ -23,11 +23,12 @@ def motif_rows(
     found = find_motifs(map(corpus.__getitem__, searched), values, **search)
     rows: list[dict[str, Any]] = []
     for number, (motif, support, correlation, with_it, without) in enumerate(found, 1):
-        rows.append({"number": number, "support": support, "share": round(support / len(searched), 3)})
+        row: dict[str, Any] = {"number": number, "support": support, "share": round(support / len(searched), 3)}
         if scores is None:
-            rows[-1]["shape"] = "block" if motif.is_block else "open"
+            row["shape"] = "block" if motif.is_block else "open"
         else:
-            rows[-1] |= {"correlation": _rounded(correlation), "with": with_it, "without": without}
+            row |= {"correlation": _rounded(correlation), "with": with_it, "without": without}
+        rows.append(row)
     if scores and holdout:
         present = occurrences([each.motif for each in found], map(corpus.__getitem__, held))
         held_scores = np.array([scores[digest] for digest in held])

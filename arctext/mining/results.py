@@ -55,28 +55,33 @@ class Results:
                 entry.name = " ".join(str(value).split())
             elif not self._numeric[column]:
                 entry.details[column] = value.strip() if isinstance(value, str) else value
-            elif (number := read_number(value, self._decimal or ".")) is None:
-                raise ArcTextError(f"{column} is {value!r:.40}, which is not a number; leave it empty if there is none")
             else:
-                entry.metrics[column] = number
+                entry.metrics[column] = self._number(column, value)
         return entry
+
+    def _number(self, column: str, value: Any) -> float:
+        number = read_number(value, self._decimal or ".")
+        if number is None:
+            raise ArcTextError(f"{column} is {value!r:.40}, which is not a number; leave it empty if there is none")
+        return number
 
     def _survey(self, piece: CellTable) -> None:
         """Settles the decimal mark, and which columns hold numbers, from the first rows that show it."""
         table, marked = piece.table, []
         for column in table.columns:
-            present = [(row.line, value) for row in table.rows if not is_missing(value := row.values.get(column))]
+            values = ((row.line, row.values.get(column)) for row in table.rows)
+            present = [(line, value) for line, value in values if not is_missing(value)]
             if column not in self._numeric and present and column not in piece.columns:
-                sample = [value for _, value in present[:: 1 + len(present) // 200]]
-                numbers = sum(any(read_number(value, mark) is not None for mark in ".,") for value in sample)
-                self._numeric[column] = 2 * numbers >= len(sample) and column.lower() not in NAME_COLUMNS + _NOT_METRICS
+                is_label = column.lower() in NAME_COLUMNS + _NOT_METRICS
+                self._numeric[column] = not is_label and _are_mostly_numbers([value for _, value in present])
             if self._numeric.get(column) and not self._decimal:
                 marked += [(line, value) for line, value in present if isinstance(value, str) and not value.isdigit()]
         if marked:
             self._decimal = decimal_mark(marked, self.path, table.delimiter)
 
     def _pieces(self) -> Iterator[CellTable]:
-        if (form := form_of(self.path)) not in READERS:
+        form = form_of(self.path)
+        if form not in READERS:
             yield read_cells(self.path, self._columns)
             return
         columns = None
@@ -84,7 +89,8 @@ class Results:
             table = read_table(text, self.path, form)
             if not table.columns and not table.rows:
                 continue
-            columns = self._network_columns(table) if columns is None else columns
+            if columns is None:
+                columns = self._network_columns(table)
             yield CellTable(table, columns)
 
     def _network_columns(self, table: Table) -> list[str]:
@@ -93,9 +99,16 @@ class Results:
         try:
             return cell_columns(table)
         except ArcTextError:
-            if not (named := [found for name in NETWORK_COLUMNS if (found := table.find(name))]):
-                raise
-        return named[:1]
+            for name in NETWORK_COLUMNS:
+                if found := table.find(name):
+                    return [found]
+            raise
+
+
+def _are_mostly_numbers(values: list[Any]) -> bool:
+    sample = values[:: 1 + len(values) // 200]
+    numbers = sum(any(read_number(value, mark) is not None for mark in ".,") for value in sample)
+    return 2 * numbers >= len(sample)
 
 
 def names_network(value: Any) -> bool:
@@ -106,23 +119,33 @@ def names_network(value: Any) -> bool:
 def _texts(path: str, form: str, names: Sequence[str]) -> Iterator[str]:
     """Whole records. Each piece has the header, then blank lines for the rows before it, to keep line numbers."""
     is_csv = READERS[form] is READERS["csv"]
-    header, lines, before, quotes, size = b"", list[bytes](), 0, 0, 0
+    header = b""
+    lines: list[bytes] = []  # of this piece
+    lines_before = quotes = size = 0
 
     def piece() -> str:
-        return decode((header + b"\n" * (before - header.count(b"\n")) if before else b"") + b"".join(lines), path)
+        start = b""
+        if lines_before:
+            start = header + b"\n" * (lines_before - header.count(b"\n"))
+        return decode(start + b"".join(lines), path)
 
     with opened(path) as file:
         read_line = partial(file.readline, MAX_BYTES + 1)
         top = untitled(decode(file.read(MAX_TITLE_LENGTH) + read_line(), path), names) if is_csv else ""
         for line in chain(io.BytesIO(top.encode()), iter(read_line, b"")):
-            limits.check(size := size + len(line), MAX_BYTES, "bytes in a piece of a table")
+            size += len(line)
+            limits.check(size, MAX_BYTES, "bytes in a piece of a table")
             lines.append(line)
             if is_csv:
                 quotes += line.count(b'"')
-                if not header and not quotes % 2 and b"".join(lines).strip(b' \t\r\n,;"'):
-                    header = b"".join(lines)
-                    header = b"\n" if is_row_of_cells(decode(header, path)) else header
-            if len(lines) >= LINES_PER_PIECE and not quotes % 2 and form != "json":
+            if quotes % 2:  # the record goes on in the next line
+                continue
+            if is_csv and not header and b"".join(lines).strip(b' \t\r\n,;"'):
+                header = b"".join(lines)
+                if is_row_of_cells(decode(header, path)):  # the table has no header
+                    header = b"\n"
+            if len(lines) >= LINES_PER_PIECE and form != "json":
                 yield piece()
-                before, lines, size = before + len(lines), [], 0
+                lines_before += len(lines)
+                lines, size = [], 0
     yield piece()

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 from inspect import signature
+from itertools import chain
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -82,7 +83,8 @@ class Search:
         self.space = space if isinstance(space, Space) else Space(space, skeleton)
         self.trials: list[Trial] = []  # in the order told
         self.minimise = minimise
-        self._sign, self._chance = -1 if minimise else 1, random.Random(seed)
+        self._sign = -1 if minimise else 1
+        self._chance = random.Random(seed)
         self._budgets = max_parameters or math.inf, max_macs or math.inf
         self._shuffled: deque[Candidate] | None = None  # what is left of a space that can be listed
         self._closed: set[str] = set()  # the hashes of cells and networks that were proposed, told or refused
@@ -146,7 +148,8 @@ class Search:
     @property
     def recommended(self) -> Trial:
         """The trial that the model rates best. Where scores are noisy, `best` is often only the luckiest."""
-        return self._best_by(model.smoothed) if (model := self._fitted()) else self.best
+        model = self._fitted()
+        return self._best_by(model.smoothed) if model else self.best
 
     def _best_by(self, ratings: np.ndarray) -> Trial:
         tried, scores = self._scores()
@@ -161,8 +164,11 @@ class Search:
         tried: dict[str, Candidate] = {}
         results: dict[str, list[float]] = {}
         for candidate, score in self.trials:
-            tried.setdefault(key := self.space.key(candidate), candidate)
-            results.setdefault(key, []).extend([] if score is None else [self._sign * score])
+            key = self.space.key(candidate)
+            tried.setdefault(key, candidate)
+            results.setdefault(key, [])
+            if score is not None:
+                results[key].append(self._sign * score)
         return tried, np.array([sum(own) / len(own) if own else -np.inf for own in results.values()])
 
     def _fitted(self) -> Surrogate | None:
@@ -176,10 +182,8 @@ class Search:
 
     def _propose(self) -> Candidate:
         model = self._fitted()
-        for candidate in self._by_promise(model) if model else ():
-            if self._take(candidate):
-                return candidate
-        for candidate in self._at_random():
+        promising = self._by_promise(model) if model else ()
+        for candidate in chain(promising, self._at_random()):
             if self._take(candidate):
                 return candidate
         if self._nearest and not self.trials and not self._pending:
@@ -189,7 +193,8 @@ class Search:
 
     def _take(self, candidate: Candidate) -> bool:
         """Whether the candidate is new and within the budgets. Either way it is never looked at again."""
-        if (key := self.space.key(candidate)) in self._closed:
+        key = self.space.key(candidate)
+        if key in self._closed:
             return False
         network_hash, excess = self.space.facts(candidate).hash, self._excess(candidate)
         is_new = network_hash not in self._closed
@@ -214,7 +219,8 @@ class Search:
                 yield self._shuffled.popleft()
             return
         for refusals in range(MOST_REFUSALS):
-            if refusals > 10 and self._nearest and isinstance(parent := self._nearest[1], cells.Cell):
+            parent = self._nearest[1] if self._nearest else None
+            if refusals > 10 and isinstance(parent, cells.Cell):
                 for _ in range(1 + refusals // 200):  # further afield, once its neighbours are used up
                     parent = mutated(parent, self._chance)
                 yield parent
@@ -237,15 +243,16 @@ class Search:
             return {key: space.members[key] for key in keys}
         tried = list(self._scores()[0].values())
         families = [[tried[index] for index in np.argsort(-model.smoothed)], list(self._kept.values())]
-        found: dict[str, Candidate] = {
-            space.key(cell): cell for cell in (space.sample(chance) for _ in range(STRANGERS))
-        }
+        strangers = [space.sample(chance) for _ in range(STRANGERS)]
+        found: dict[str, Candidate] = {space.key(cell): cell for cell in strangers}
         known = len(self._met)
         for _ in range(MUTANTS):
             parents = chance.choice(families) or families[0]
             parent = parents[int(chance.expovariate(1 / PARENTS)) % len(parents)]
             assert isinstance(parent, cells.Cell)
-            found.setdefault(key := space.key(mutant := mutated(parent, chance)), mutant)
+            mutant = mutated(parent, chance)
+            key = space.key(mutant)
+            found.setdefault(key, mutant)
             self._met.add(key)
             if len(self._met) - known == NEW_MUTANTS:
                 break
@@ -257,7 +264,8 @@ class Search:
             scores = corpus.scores(metric)
             for network_hash, score in scores.items():
                 self._closed.add(network_hash)
-                if (candidate := self._in_corpus(corpus, network_hash)) is not None:
+                candidate = self._in_corpus(corpus, network_hash)
+                if candidate is not None:
                     self.tell(candidate, score)
             if not self.trials:
                 raise ArcTextError(

@@ -30,8 +30,10 @@ class Surrogate:
     def promise(self, features: np.ndarray, pending: np.ndarray) -> np.ndarray:
         """The expected improvement of each row. Networks in training will answer for those that are like them."""
         process, best = self.process, self.smoothed.max()
-        if len(pending := self.scaling.apply(pending)):
-            process, best = process.expecting(pending), max(best, process.mean(pending).max())
+        pending = self.scaling.apply(pending)
+        if len(pending):
+            best = max(best, process.mean(pending).max())
+            process = process.expecting(pending)
         mean, variance = process.predict(self.scaling.apply(features))
         spread = np.sqrt(variance)
         lead = (mean - best) / spread

@@ -41,15 +41,16 @@ class Vectorizer(TransformerMixin, BaseEstimator):
         """Chooses the columns from the networks `X`, and gives their rows. `y` is ignored."""
         batches = list(_text_batches(X))
         if len(batches) > KEPT_BATCHES:
-            return np.vstack(list(map(self._fit(map(_features, batches))._transform_texts, batches)))
-        features = list(map(_features, batches))
-        return np.vstack(list(map(self._fit(features)._matrix, features)))
+            self._fit(map(_features, batches))
+            return np.vstack([self._transform_texts(texts) for texts in batches])
+        kept = [_features(texts) for texts in batches]
+        self._fit(kept)
+        return np.vstack([self._matrix(features) for features in kept])
 
     def transform(self, X: Iterable[Architecture]) -> np.ndarray:
         """A row for each of the networks `X`."""
-        return np.vstack(
-            [np.zeros((0, len(self.get_feature_names_out()))), *self.transform_in_parts(X, allowed_threads())]
-        )
+        no_rows = np.zeros((0, len(self.get_feature_names_out())))
+        return np.vstack([no_rows, *self.transform_in_parts(X, allowed_threads())])
 
     def transform_in_parts(self, X: Iterable[Architecture], threads: int = 1) -> Iterator[np.ndarray]:
         """The rows of the networks `X`, a few hundred at a time, for more networks than fit in memory.
@@ -73,12 +74,10 @@ class Vectorizer(TransformerMixin, BaseEstimator):
                 support[family].update(dict(zip(map(str, names), np.count_nonzero(values, axis=0).tolist())))
         if not networks:
             raise ArcTextError("there is no network to fit")
-        kept = [
-            (family, name)
-            for family, counts in support.items()
-            for name in sorted(counts, key=lambda name: (-counts[name], name))[: self.per_family]
-            if counts[name] >= min(2, networks)
-        ]
+        kept = []
+        for family, counts in support.items():
+            commonest = sorted(counts, key=lambda name: (-counts[name], name))[: self.per_family]
+            kept += [(family, name) for name in commonest if counts[name] >= min(2, networks)]
         self.vocabulary_ = {feature: column for column, feature in enumerate(sorted(kept))}
         return self
 

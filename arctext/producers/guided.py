@@ -43,10 +43,14 @@ def produce(
     from arctext.producers.trials import Trials
 
     if isinstance(objective, str):
-        find(objective := absolute(objective))
+        objective = absolute(objective)
+        find(objective)  # so that a wrong name fails before any trial
     given = {name: value for name, value in options.items() if value is not None}
-    search = Search(_listed(space, column) if isinstance(space, str) else space, corpus=start_from, **given)
-    earlier, scores = list(_stored_trials(folder)), list[float | None]()
+    if isinstance(space, str):
+        space = _listed(space, column)
+    search = Search(space, corpus=start_from, **given)
+    earlier = list(_stored_trials(folder))
+    scores: list[float | None] = []
     for record in earlier:
         candidate = cells.parse(record.genotype) if record.genotype else record.architecture
         search.tell(candidate, record.metrics.get(SCORE))
@@ -74,7 +78,8 @@ def produce(
 def _listed(space: str, columns: Sequence[str]) -> str | list[Architecture] | list[cells.Cell]:
     """The networks of a folder, or the cells of a file. Anything else is the name of a space."""
     if os.path.isdir(space):
-        if not (paths := sorted(path for path in Path(space).rglob("*.[aA][rR][cC]") if path.name[0] != ".")):
+        paths = sorted(path for path in Path(space).rglob("*.[aA][rR][cC]") if not path.name.startswith("."))
+        if not paths:
             raise ArcTextError(f"{space} holds no .arc file")
         return list(map(load, paths))
     if not os.path.exists(space):
@@ -107,7 +112,8 @@ def _summarise(folder: Path, search: "Search", scores: list[float | None]) -> No
 def _space(_: click.Context, __: click.Parameter, text: str) -> str:
     from arctext.mining.candidates import SHALLOW
 
-    return text.lower() if text.lower() in SHALLOW or not os.path.exists(text) else os.path.abspath(text)
+    is_path = text.lower() not in SHALLOW and os.path.exists(text)
+    return os.path.abspath(text) if is_path else text.lower()
 
 
 producer = Producer(

@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from arctext.architecture import Architecture
@@ -32,35 +33,48 @@ def absolute(name: str) -> str:
 def find(name: str) -> Callable[..., Any]:
     """Imports the function's file or module, as Python would when run in its folder."""
     place, _, function = name.rpartition(":")
-    path = Path(place) if place.endswith(".py") else None
-    if path and not path.is_file():
-        raise ArcTextError(f"{path} does not exist")
-    if (folder := str(path.parent if path else Path.cwd())) not in sys.path:
-        sys.path.insert(0, folder)
-    try:
-        module = importlib.import_module(path.stem if path else place)
-    except (Exception, SystemExit) as error:
-        raise ArcTextError(f"cannot import {place}: {_described(error)}") from None
-    if path and module.__file__ != str(path):
-        raise ArcTextError(f"another module is already called {path.stem}: rename {path}")
-    if not callable(found := getattr(module, function, None)):
+    module = _import_file(Path(place)) if place.endswith(".py") else _import(place, Path.cwd(), place)
+    found = getattr(module, function, None)
+    if not callable(found):
         raise ArcTextError(f"{place} has no function {function}{suggestion(function, dir(module))}")
     return found
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise ArcTextError(f"{path} does not exist")
+    module = _import(path.stem, path.parent, str(path))
+    if module.__file__ != str(path):
+        raise ArcTextError(f"another module is already called {path.stem}: rename {path}")
+    return module
+
+
+def _import(name: str, folder: Path, shown: str) -> ModuleType:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    try:
+        return importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        raise ArcTextError(f"cannot import {shown}: {_described(error)}") from None
 
 
 def evaluate(objective: str | Callable[..., Any], network: Architecture, cell: Cell | None) -> Outcome:
     """Runs in a worker. The function gets the cell too, if it has a parameter of that name."""
     function = find(objective) if isinstance(objective, str) else objective
     try:
-        result = function(network, cell=cell) if "cell" in inspect.signature(function).parameters else function(network)
+        takes_cell = "cell" in inspect.signature(function).parameters
+        result = function(network, cell=cell) if takes_cell else function(network)
     except (Exception, SystemExit) as error:
         return Outcome({}, _described(error))
     try:
         named = result if isinstance(result, Mapping) else {SCORE: result}
         metrics = {str(name): float(value) for name, value in named.items()}
-        return Outcome(metrics) if math.isfinite(metrics[SCORE]) else Outcome({}, f"the score is {metrics[SCORE]}")
+        score = metrics[SCORE]
     except (KeyError, TypeError, ValueError, RuntimeError):
         return Outcome({}, f"it must return a number, or a dict of numbers with {SCORE!r} in it, not {result!r:.80}")
+    if not math.isfinite(score):
+        return Outcome({}, f"the score is {score}")
+    return Outcome(metrics)
 
 
 def _described(error: BaseException) -> str:

@@ -38,13 +38,18 @@ class Trials:
         a run whose function is broken stores nothing.
         """
         held: list[Record] = []
-        while count > 0 and (candidates := self._ask(min(self.jobs, count))):
+        while count > 0:
+            candidates = self._ask(min(self.jobs, count))
+            if not candidates:
+                break
             count -= len(candidates)
             tasks = [(self.search.network(each), each if isinstance(each, Cell) else None) for each in candidates]
             for index, outcome in self._outcomes(dict(enumerate(tasks))):
                 self.search.tell(candidates[index], outcome.metrics.get(SCORE))
                 held.append(_record(*tasks[index], outcome))
-                if works := works or not outcome.error:
+                if not outcome.error:
+                    works = True
+                if works:
                     yield from held
                     held = []
             if len(held) >= MOST_EARLY_FAILURES:
@@ -54,7 +59,10 @@ class Trials:
 
     def _ask(self, count: int) -> list[Any]:
         """A search that cannot propose even its first network says why."""
-        return self.search.ask(count) or ([] if self.search.trials else [self.search.ask()])
+        candidates = self.search.ask(count)
+        if not candidates and not self.search.trials:
+            return [self.search.ask()]
+        return candidates
 
     def _outcomes(self, tasks: dict[int, Task]) -> Iterator[tuple[int, Outcome]]:
         """If a worker dies, the unfinished tasks are tried one by one to find which killed it."""
@@ -67,8 +75,10 @@ class Trials:
                 yield index, outcome
         except BrokenExecutor:
             for index, task in waiting.items():
-                died = Outcome({}, "its worker process died, perhaps for lack of memory")
-                yield from self._outcomes({index: task}) if len(tasks) > 1 else [(index, died)]
+                if len(tasks) > 1:
+                    yield from self._outcomes({index: task})
+                else:
+                    yield index, Outcome({}, "its worker process died, perhaps for lack of memory")
 
 
 def _numbered(index: int, objective: str | Callable[..., Any], task: Task) -> tuple[int, Outcome]:
@@ -77,4 +87,6 @@ def _numbered(index: int, objective: str | Callable[..., Any], task: Task) -> tu
 
 def _record(network: Architecture, cell: Cell | None, outcome: Outcome) -> Record:
     metrics = {**outcome.metrics, "parameters": network.parameters, "macs": network.macs}
-    return Record(network, str(cell) if cell else None, metrics, {"error": outcome.error} if outcome.error else {})
+    genotype = str(cell) if cell else None
+    provenance = {"error": outcome.error} if outcome.error else {}
+    return Record(network, genotype, metrics, provenance)

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -39,7 +39,8 @@ class Table:
         return next((column for column in self.columns if column.casefold() == name.strip().casefold()), None)
 
     def column(self, name: str) -> str:
-        if (found := self.find(name)) is None:
+        found = self.find(name)
+        if found is None:
             shown = ", ".join(map(repr, self.columns[:20])) or "none"
             raise ArcTextError(f"{self.source} has no column {name!r} (it has {shown}){suggestion(name, self.columns)}")
         return found
@@ -57,7 +58,9 @@ def untitled(text: str, names: Iterable[str]) -> str:
 
 
 def _delimiter(header: str) -> str:
-    return max(",;\t|", key=re.sub(r'"[^"]*"|\|\w+~\S*\|', "", header).count)  # a NAS-Bench-201 cell has bars too
+    """The commonest one outside quotes, and outside NAS-Bench-201 cells, which have bars too."""
+    outside = re.sub(r'"[^"]*"|\|\w+~\S*\|', "", header)
+    return max(",;\t|", key=outside.count)
 
 
 def read_csv(text: str, source: str, column_of: Callable[[str], str | None] = lambda field: None) -> Table:
@@ -71,23 +74,30 @@ def read_csv(text: str, source: str, column_of: Callable[[str], str | None] = la
             start, line = line, reader.line_num + 1
             if not "".join(fields).strip():
                 continue
-            if not columns and any(named := list(map(column_of, fields))):
-                columns = [
-                    name if name and name not in named[:at] else f"column {at + 1}" for at, name in enumerate(named)
-                ]
+            if not columns:
+                columns = _columns_by_values(list(map(column_of, fields)))
             if not columns:
                 columns = [field.strip() or f"column {number}" for number, field in enumerate(fields, 1)]
                 if len(set(columns)) < len(columns):
                     raise ArcTextError(f"{source}:{start}: the column {max(columns, key=columns.count)!r} is repeated")
                 continue
-            spills = "".join(fields[len(columns) :]).strip()
-            fault = (
-                f"{len(fields)} fields under {len(columns)} columns; quote any with {delimiter!r}" if spills else None
-            )
+            fault = None
+            if "".join(fields[len(columns) :]).strip():
+                fault = f"{len(fields)} fields under {len(columns)} columns; quote any with {delimiter!r}"
             rows.append(Row(start, dict(zip(columns, fields)), fault))
     except csv.Error as error:
         raise ArcTextError(f"{source}:{line}: not valid CSV: {error}") from None
     return Table(source, columns, rows, delimiter)
+
+
+def _columns_by_values(recognised: list[str | None]) -> list[str]:
+    """The columns of a table without a header, or none if no value of its first row was recognised."""
+    if not any(recognised):
+        return []
+    columns: list[str] = []
+    for number, name in enumerate(recognised, 1):
+        columns.append(name if name and name not in columns else f"column {number}")
+    return columns
 
 
 def read_json_lines(text: str, source: str) -> Table:
@@ -109,13 +119,25 @@ def read_json(text: str, source: str) -> Table:
         raise ArcTextError(f"{source} is not valid JSON: {error}") from None
     if not isinstance(whole, list):
         return _json_table(source, [_json_row(1, whole)])
-    rows, line, counted, end = [], 1, 0, text.index("[")
-    for values in whole:
-        start = next(_NOT_SPACE.finditer(text, end + 1)).start()
-        line, counted = line + text.count("\n", counted, start), start
-        rows.append(_json_row(line, values))
-        end = next(_NOT_SPACE.finditer(text, json.JSONDecoder().raw_decode(text, start)[1])).start()
+    rows = [_json_row(line, values) for values, line in zip(whole, _lines_of_members(text))]
     return _json_table(source, rows)
+
+
+def _lines_of_members(text: str) -> Iterator[int]:
+    """The line on which each member of a JSON list starts. The caller knows how many there are."""
+    line, counted = 1, 0
+    separator = text.index("[")
+    while True:
+        start = _after_spaces(text, separator + 1)
+        line += text.count("\n", counted, start)
+        counted = start
+        yield line
+        _, end = json.JSONDecoder().raw_decode(text, start)
+        separator = _after_spaces(text, end)
+
+
+def _after_spaces(text: str, start: int) -> int:
+    return next(_NOT_SPACE.finditer(text, start)).start()
 
 
 def _json_row(line: int, values: Any) -> Row:
