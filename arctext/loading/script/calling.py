@@ -304,9 +304,10 @@ class Calls(Objects):
             self.change_all(given)
         self.change_all(arguments.named.get("out", set()))
 
-        results = self._call_back(given, given, spot) | self.call_special(given, PROTOCOL, set())
-        if callee.is_standard and callee.name in _GIVES_SOMETHING_NEW:
+        results = self.call_special(given, PROTOCOL, set())
+        if callee.is_standard and callee.name in _GIVES_SOMETHING_NEW:  # and none of these calls its arguments
             return {UNKNOWN}
+        results |= self._call_back(given, given, spot)
         if callee.package in ("builtins", "itertools", "tqdm", "collections"):  # as `list`, `zip` and `next` do
             items = self.items(given) | results | set().union(*arguments.named.values())
             if callee.name in ("next", "min", "max"):

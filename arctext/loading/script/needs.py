@@ -13,6 +13,7 @@ from torch import nn
 from arctext.loading.script.libraries import callee_of, makes_module
 from arctext.loading.script.objects import Effects
 from arctext.loading.script.places import ANY_KEY, Settings
+from arctext.loading.script.sources import is_scope
 from arctext.loading.script.state import Script
 from arctext.loading.script.syntax_trees import (
     USUAL_NAMES,
@@ -104,8 +105,7 @@ def may_take_long(statement: ast.stmt, effects: Effects) -> bool:
 
 
 def _is_model_or_code(value: Any) -> bool:
-    is_scope = type(value) is dict and "__builtins__" in value
-    return is_scope or isinstance(value, nn.Module | type | ModuleType)
+    return is_scope(value) or isinstance(value, nn.Module | type | ModuleType)
 
 
 def _package_of(value: Any) -> str:

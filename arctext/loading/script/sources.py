@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -66,12 +66,14 @@ class Sources:
 
     def parts(self, value: Any) -> list[Any]:
         """What a container, a network or a plain object holds directly."""
+        if is_scope(value):
+            return _public_variables(value)
         if isinstance(value, dict):
             return list(value.values())
         if isinstance(value, list | tuple | set | frozenset | deque):
             return list(value)
         if isinstance(value, type) and self.is_own(value):
-            return _public_variables(value)
+            return _public_variables(vars(value))
         if is_plain_object(value) and not isinstance(value, torch.Tensor):
             return list(vars(value).values())
         return []
@@ -83,12 +85,18 @@ class Sources:
         for value in pending:
             yield value
             is_own_module = isinstance(value, ModuleType) and self.is_own(value)
-            inside = _public_variables(value) if is_own_module else self.parts(value)
+            inside = self.parts(vars(value) if is_own_module else value)
             for part in inside:
                 if id(part) not in seen and not isinstance(part, (*IMMUTABLE, ModuleType)):
                     seen.add(id(part))
                     pending.append(part)
 
 
-def _public_variables(owner: type | ModuleType) -> list[Any]:
-    return [value for name, value in vars(owner).items() if not name.startswith("__")]
+def is_scope(value: Any) -> bool:
+    """Whether it is the dict of a module's globals."""
+    return type(value) is dict and "__builtins__" in value
+
+
+def _public_variables(variables: Mapping[str, Any]) -> list[Any]:
+    """The others are Python's and ours, such as `__loader__`."""
+    return [value for name, value in variables.items() if not name.startswith("__")]
