@@ -72,7 +72,8 @@ def files_read() -> list[Path]:
 
 def allow_replacing(path: StrPath) -> None:
     """Forgets that a file was read so far, for a command that rewrites it on purpose."""
-    if inputs := _inputs.get():
+    inputs = _inputs.get()
+    if inputs:
         inputs.difference_update([read for read in inputs if _is_same_file(read, path)])
 
 

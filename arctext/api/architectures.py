@@ -36,7 +36,9 @@ def _with_weights(arch: Architecture | StrPath, weights: Weights) -> tuple[Archi
         return architecture_of(arch), weights
     options = options_for(initialised=True, pretrained=True)
     with opened(arch, options) as network:
-        return network.architecture, None if network.model is None else network.weights(options)
+        if network.model is None:
+            return network.architecture, None
+        return network.architecture, network.weights(options)
 
 
 def build(arch: Architecture | StrPath, weights: Weights = None) -> nn.Module:
@@ -94,7 +96,8 @@ def _settle_by_running(first: Architecture, second: Architecture, ignored: Colle
 def _pair(first: Architecture | StrPath, second: Architecture | StrPath, one_size: bool) -> list[Architecture]:
     from arctext.architecture import check_architecture
 
-    names, options = [checked_name(side) for side in (first, second) if is_name(side)], options_for(one_size=one_size)
+    names = [checked_name(side) for side in (first, second) if is_name(side)]
+    options = options_for(one_size=one_size)
     with loading(*names):
         if len(names) == 2:
             return [network.architecture for network in open_pair(names[0], names[1], options)]
@@ -120,7 +123,9 @@ def summary(
 
     if is_name(arch):
         with opened(arch, options_for()) as network:
-            arch, model = network.architecture, network.model if model is None else model
+            arch = network.architecture
+            if model is None:
+                model = network.model
     return summarising.summary(arch, model, by=by, depth=depth)  # type: ignore[arg-type]
 
 

@@ -30,7 +30,9 @@ class Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return importlib.import_module(f"arctext.cli.{name}").command if name in COMMANDS else None
+        if name not in COMMANDS:
+            return None
+        return importlib.import_module(f"arctext.cli.{name}").command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta[COMMAND_LINE] = (*_program_words(ctx.info_name or "arctext"), *args)
@@ -50,7 +52,8 @@ class Commands(click.Group):
         except (click.ClickException, click.Abort, click.exceptions.Exit):
             raise
         except BaseException as error:
-            if message := _users_exception(error):
+            message = _users_exception(error)
+            if message:
                 raise Failure(message) from None
             raise
 

@@ -71,7 +71,9 @@ def _check_skeleton(used: bool, skeleton: dict[str, Any], remedy: str) -> None:
 
 def _hasher(by_network: bool, skeleton: dict[str, Any]) -> Callable[[Cell], str]:
     _check_skeleton(by_network, skeleton, "add --network")
-    return lambda cell: (cell.network(**skeleton) if by_network else cell).hash
+    if by_network:
+        return lambda cell: cell.network(**skeleton).hash
+    return lambda cell: cell.hash
 
 
 @click.group()
@@ -123,12 +125,14 @@ def describe(
     """Write the ArcText of each cell's network."""
     _check_skeleton(kind == "network", skeleton, "leave out --as")
     reading = Reading(cells, columns, form, operations)
-    if kind == "network" and (len(reading.table.rows) > 1 or (output and os.path.isdir(output))):
+    needs_folder = len(reading.table.rows) > 1 or (output and os.path.isdir(output))
+    if kind == "network" and needs_folder:
         if not output:
             raise ArcTextError("several networks need a folder: name one with -o")
         Path(output).mkdir(parents=True, exist_ok=True)
         for row, network in reading.each(lambda cell: cell.network(**skeleton)):
-            network.save(path := Path(output, f"{network.hash}.arc"))
+            path = Path(output, f"{network.hash}.arc")
+            network.save(path)
             click.echo(f"{path}  line {row.line}")
     else:
         writers: dict[str, Callable[[Cell], str]] = {
@@ -179,7 +183,8 @@ def _classes_text(source: CellTable, classes: dict[str, list[Row]], keep_all: bo
     for digest, rows in classes.items():
         lines = " ".join(str(row.line) for row in rows)
         kept.append(rows[0].values | dict(zip(added, (digest, len(rows), lines))))
-        kept += [row.values | dict(zip(added, (digest, len(rows), ""))) for row in rows[1:] if keep_all]
+        if keep_all:
+            kept += [row.values | dict(zip(added, (digest, len(rows), ""))) for row in rows[1:]]
     delimiters = {".csv": (table.delimiter or ",").replace("\t", ","), ".tsv": "\t", ".jsonl": None, ".ndjson": None}
     if suffix == ".json":
         return json.dumps(kept, indent=1) + "\n"

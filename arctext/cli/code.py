@@ -28,26 +28,18 @@ def command(
 ) -> None:
     """Write a standalone PyTorch file for a network."""
     from arctext.pytorch.codegen.by_blocks import BlockProgram, code
-    from arctext.pytorch.codegen.program import HEADER
     from arctext.stages.blocks import blocks
 
     check_options_apply(options, network)
     if output and os.path.isfile(output) and not force:
-        with open(output, "rb") as file:
-            if file.read(len(HEADER)) not in (HEADER.encode(), b""):
-                raise ArcTextError(f"{output} was not written by arctext code; --force replaces it")
-        allow_replacing(output)
+        _allow_replacing_own_code(output)
     if checkpoint:
-        from arctext.learned.checkpoints import check_checkpoint_name, write_checkpoint
-
-        check_checkpoint_name(checkpoint)
-        if output and os.path.realpath(output) == os.path.realpath(checkpoint):
-            raise ArcTextError(f"the code and the weights cannot both go to {output}")
-        if os.path.exists(checkpoint) and not force:
-            raise ArcTextError(f"{checkpoint} exists, and --weights names the file to write; --force replaces it")
+        _check_checkpoint(checkpoint, output, force)
     opened = open_network(network, replace(options, initialised=bool(checkpoint), pretrained=bool(checkpoint)))
     program = BlockProgram(opened.architecture) if by_blocks else None
     if checkpoint:
+        from arctext.learned.checkpoints import write_checkpoint
+
         if output:
             check_output(output)  # before the weights are written, so that a refusal changes nothing
         with redirect_stdout(sys.stderr):
@@ -56,3 +48,22 @@ def command(
     emit(program.source if program else code(opened.architecture), output)
     if not by_blocks and blocks(opened.architecture).repeats:
         note("this network repeats its blocks: --blocks writes each of them once, as a class")
+
+
+def _allow_replacing_own_code(output: str) -> None:
+    from arctext.pytorch.codegen.program import HEADER
+
+    with open(output, "rb") as file:
+        if file.read(len(HEADER)) not in (HEADER.encode(), b""):
+            raise ArcTextError(f"{output} was not written by arctext code; --force replaces it")
+    allow_replacing(output)
+
+
+def _check_checkpoint(checkpoint: str, output: str | None, force: bool) -> None:
+    from arctext.learned.checkpoints import check_checkpoint_name
+
+    check_checkpoint_name(checkpoint)
+    if output and os.path.realpath(output) == os.path.realpath(checkpoint):
+        raise ArcTextError(f"the code and the weights cannot both go to {output}")
+    if os.path.exists(checkpoint) and not force:
+        raise ArcTextError(f"{checkpoint} exists, and --weights names the file to write; --force replaces it")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from arctext.mining.corpus import Corpus
 
 SHORT_HASH = 12
+WHOLE_HASH = 56
 Command = Callable[..., Any]
 
 
@@ -69,8 +70,13 @@ def top_option(default: int | None) -> Callable[[Command], Command]:
 def print_rows(rows: Iterable[dict[str, Any]]) -> None:
     """Tab-separated, under a header."""
     for number, row in enumerate(rows):
-        header = "" if number else "\t".join(map(_field, row)) + "\n"
-        emit(header + "\t".join(map(_field, row.values())) + "\n", None)
+        if number == 0:
+            _print_fields(row.keys())
+        _print_fields(row.values())
+
+
+def _print_fields(values: Iterable[Any]) -> None:
+    emit("\t".join(map(_field, values)) + "\n", None)
 
 
 def _field(value: Any) -> str:
@@ -79,7 +85,9 @@ def _field(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if value.is_integer() and abs(value) < 1e18 else f"{value:.6g}"
     text = "" if value is None else str(value)
-    return inert(text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text))
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else " " for c in text)
+    return inert(text)
 
 
 def network_row(corpus: Corpus, digest: str, metrics: Sequence[str] = (), **first: Any) -> dict[str, Any]:
@@ -93,20 +101,31 @@ def network_row(corpus: Corpus, digest: str, metrics: Sequence[str] = (), **firs
 
 def find_network(corpus: Corpus, network: str, options: Options) -> Architecture:
     """A file comes first, then a name or a hash in the corpus, then a model."""
-    from arctext.mining.corpus import HASH_PREFIX, storable
+    from arctext.mining.corpus import HASH_PREFIX
 
-    if not os.path.exists(network) and not (options.inputs or options.settings or options.training):
-        statement = "SELECT DISTINCT hash FROM entries, networks n WHERE network = n.id AND name = ? LIMIT 2"
-        named = [] if len(network) == 56 and network in corpus else corpus.database.read(statement, [storable(network)])
-        if len(named) > 1:
-            raise ArcTextError(f"several networks have the name {network}: `list --name` gives their hashes")
-        if named or HASH_PREFIX.fullmatch(network.lower()):
-            return as_asked(corpus[named[0][0] if named else network], options)
+    is_file_or_model = os.path.exists(network) or options.inputs or options.settings or options.training
+    if not is_file_or_model:
+        digest = _hash_named(corpus, network)
+        if digest or HASH_PREFIX.fullmatch(network.lower()):
+            return as_asked(corpus[digest or network], options)
         if network.lstrip().startswith(("|", "Genotype(", "ModelSpec(")):
             from arctext import cells
 
             return as_asked(cells.parse(network).network(), options)
     return open_network(network, options).architecture
+
+
+def _hash_named(corpus: Corpus, name: str) -> str | None:
+    """A network's whole hash stands for itself, even if another has it as a name."""
+    from arctext.mining.corpus import storable
+
+    if len(name) == WHOLE_HASH and name in corpus:
+        return name
+    statement = "SELECT DISTINCT hash FROM entries, networks n WHERE network = n.id AND name = ? LIMIT 2"
+    hashes = [digest for (digest,) in corpus.database.read(statement, [storable(name)])]
+    if len(hashes) > 1:
+        raise ArcTextError(f"several networks have the name {name}: `list --name` gives their hashes")
+    return hashes[0] if hashes else None
 
 
 def _metric(ctx: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> dict[str, float]:
@@ -172,7 +191,8 @@ add.params += _skeleton_options()
 @click.argument("source")
 def remove(corpus: Corpus, source: str) -> None:
     """Take out the entries that one file, run or zoo gave, and the networks that are left with none."""
-    if not (removed := corpus.remove(os.path.abspath(source)) or corpus.remove(source)):
+    removed = corpus.remove(os.path.abspath(source)) or corpus.remove(source)
+    if not removed:
         raise ArcTextError(f"no entry came from {source}: `show` gives a network's sources")
     note(f"removed {removed:,} entries; {corpus.path} holds {len(corpus):,} networks")
 
@@ -200,7 +220,10 @@ def show(corpus: Corpus, network: str, text: bool, options: Options) -> None:
     from arctext.mining.export import network_record
 
     architecture = corpus[find_network(corpus, network, options).hash]
-    emit(architecture.text if text else json.dumps(network_record(corpus, architecture.hash), indent=2) + "\n", None)
+    if text:
+        emit(architecture.text, None)
+    else:
+        emit(json.dumps(network_record(corpus, architecture.hash), indent=2) + "\n", None)
 
 
 @subcommand("stats")

@@ -21,7 +21,8 @@ def command(network: str, options: Options, output: str | None, check: str | Non
     from arctext.diffing.diff import diff
 
     stored, current = open_pair(check, network, options)
-    if found := diff(stored.architecture, current.architecture):
-        emit(found.text(), None)
+    changes = diff(stored.architecture, current.architecture)
+    if changes:
+        emit(changes.text(), None)
         note(f"{network} is no longer the network in {check}. If that is intended, use -o in place of --check.")
         raise click.exceptions.Exit(1)

@@ -28,7 +28,8 @@ def command(
     from arctext.presentation.draw import draw
     from arctext.presentation.picture import format_of
 
-    if path := None if output == "-" else output:
+    path = None if output == "-" else output
+    if path:
         format_of(path)
     if (cell and (second or units)) or (ignore and not second):
         raise click.UsageError("--cell takes one cell and no --units, and --ignore two networks")
@@ -36,7 +37,8 @@ def command(
         from arctext.cells.lists import read_cells
 
         source = read_cells(network)
-        if len(rows := source.table.rows) > 1:
+        rows = source.table.rows
+        if len(rows) > 1:
             raise ArcTextError(f"{network} holds {len(rows)} cells, and a picture shows one")
         picture = draw(source.cell(rows[0]), path)
     elif second:

@@ -56,7 +56,8 @@ def train(
 
     architecture = load(_searched_network(network, seed, groups) if network.is_dir() else network)
     settings = presets.overridden(presets.TRAININGS[preset], **given)
-    if (accuracy := training.train(architecture, data, output, settings, seed, groups, device)) is not None:
+    accuracy = training.train(architecture, data, output, settings, seed, groups, device)
+    if accuracy is not None:
         click.echo(f"test accuracy {accuracy:.2%}, {architecture.parameters:,} parameters")
 
 
@@ -93,9 +94,8 @@ def evaluate(model: Path, data: Path | None, output: Path | None, device: str) -
     report = evaluation.evaluate(model, data, output, device)
     table = Table("class", Column("images", justify="right"), Column("accuracy", justify="right"), box=None)
     for name, result in report["classes"].items():
-        table.add_row(
-            Text(_printable(name)), str(result["images"]), f"{result['accuracy']:.2%}" if result["images"] else "-"
-        )
+        accuracy = f"{result['accuracy']:.2%}" if result["images"] else "-"
+        table.add_row(Text(_printable(name)), str(result["images"]), accuracy)
     Console().print(table)
     click.echo(
         f"overall accuracy {report['accuracy']:.2%} on {report['images']} images, {report['parameters']:,} parameters"

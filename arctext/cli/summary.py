@@ -35,7 +35,19 @@ def command(
         raise click.UsageError("--units lists every unit, and takes neither --modules nor --depth")
     check_options_apply(options, network)
     opened = open_network(network, options)
-    by = "units" if units else "modules" if modules else "blocks"
+    if units:
+        by = "units"
+    elif modules:
+        by = "modules"
+    else:
+        by = "blocks"
     table = summary(opened.architecture, opened.model, by=by, depth=depth)
-    form = table.csv if as_csv else table.markdown if as_markdown else table.text
-    emit(table.to_json() + "\n" if as_json else form(), output)
+    if as_json:
+        text = table.to_json() + "\n"
+    elif as_csv:
+        text = table.csv()
+    elif as_markdown:
+        text = table.markdown()
+    else:
+        text = table.text()
+    emit(text, output)

@@ -30,7 +30,7 @@ def command(network: str, options: Options) -> None:
 
     with redirect_stdout(sys.stderr):
         result = verify_network(network, opened, options)
-    arch, passed, same_text, runtime = opened.architecture, bool(result), result.same_text, result.runtime_error
+    arch, passed, runtime = opened.architecture, bool(result), result.runtime_error
     click.echo(f"{'ok' if passed else 'differs'}: {arch.hash}")
     if runtime is not None:
         allowed = result.runtime_tolerance
@@ -42,6 +42,7 @@ def command(network: str, options: Options) -> None:
         click.echo(f"  gradients   relative error {result.gradient_error:.1e} (at most {GRADIENT_TOLERANCE:.0e})")
     elif not options.simplify:
         click.echo("  gradients   not compared, since the model's backward pass fails")
-    click.echo(f"  text        the rebuilt module describes to {'the same' if same_text else 'another'} text")
+    which = "the same" if result.same_text else "another"
+    click.echo(f"  text        the rebuilt module describes to {which} text")
     click.echo(f"  parameters  {arch.parameters:,}")
     raise click.exceptions.Exit(int(not passed))

@@ -4,6 +4,7 @@ import ast
 import itertools
 import re
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import nn
@@ -57,13 +58,17 @@ def with_inputs(model: nn.Module, inputs: tuple[InputSpec, ...], options: Option
 
 def _described(model: nn.Module, inputs: tuple[InputSpec, ...], options: Options) -> Network:
     usual = ModelState(model).float_dtype
-    values = [
-        ast.literal_eval(x.value) if x.value else placeholder(x.with_batch(), getattr(torch, x.dtype or "", usual))
-        for x in inputs
-    ]
+    values = [_value_for(spec, usual) for spec in inputs]
     positional = tuple(value for spec, value in zip(inputs, values) if not spec.name)
     named = {spec.name: value for spec, value in zip(inputs, values) if spec.name}
     return replace(with_arguments(model, Arguments(positional, named), options), inputs=inputs)
+
+
+def _value_for(spec: InputSpec, usual_dtype: torch.dtype) -> Any:
+    if spec.value:
+        return ast.literal_eval(spec.value)
+    dtype = getattr(torch, spec.dtype) if spec.dtype else usual_dtype
+    return placeholder(spec.with_batch(), dtype)
 
 
 def _check_names(model: nn.Module, inputs: tuple[InputSpec, ...]) -> None:

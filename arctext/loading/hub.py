@@ -121,9 +121,10 @@ def _model_class(transformers: Any, config: Any, place: Place) -> Any:
 
 def _named_class(transformers: Any, config: Any, name: str) -> Any:
     kind = getattr(transformers, name, None)
-    if not isinstance(kind, type) or not (
-        issubclass(kind, transformers.PreTrainedModel) or name.startswith("AutoModel")
-    ):
+    is_model = isinstance(kind, type) and (
+        name.startswith("AutoModel") or issubclass(kind, transformers.PreTrainedModel)
+    )
+    if not is_model:
         raise ArcTextError(f"transformers has no model called {name}{suggestion(name, dir(transformers))}")
     wanted = getattr(kind, "config_class", None)
     if wanted and not isinstance(config, wanted):

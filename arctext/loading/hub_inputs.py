@@ -18,14 +18,17 @@ def task_inputs(model: Any, with_mask: bool) -> tuple[InputSpec, ...]:
     """Lengths are named sizes. An image has the size that the configuration gives."""
     config, takes = model.config, inspect.signature(model.forward).parameters
     main = model.main_input_name if isinstance(model.main_input_name, str) else model.main_input_name[0]
-    compares_two = {"input_ids", "pixel_values"} <= takes.keys() and not model.can_generate()  # as CLIP does
-    compares_two = compares_two and hasattr(config, "vision_config")
+    takes_text_and_image = {"input_ids", "pixel_values"} <= takes.keys() and hasattr(config, "vision_config")
+    compares_two = takes_text_and_image and not model.can_generate()  # as CLIP does
     sizes: dict[str, Size] = {}
     if main == "input_ids" or compares_two:
         sizes["input_ids"] = ("L",)
-        sizes |= {"attention_mask": ("L",)} if with_mask and "attention_mask" in takes else {}
-    if main in ("pixel_values", "pixel_values_videos") or compares_two:
-        sizes["pixel_values" if compares_two else main] = _pixels(config)
+        if with_mask and "attention_mask" in takes:
+            sizes["attention_mask"] = ("L",)
+    if compares_two:
+        sizes["pixel_values"] = _pixels(config)
+    elif main in ("pixel_values", "pixel_values_videos"):
+        sizes[main] = _pixels(config)
     if main == "input_values":
         is_spectrogram = hasattr(config, "num_mel_bins") and hasattr(config, "max_length")
         sizes[main] = (config.max_length, config.num_mel_bins) if is_spectrogram else ("SAMPLES",)
@@ -53,25 +56,31 @@ def _classifies(model: Any) -> bool:
 
 
 def _pixels(config: Any) -> Size:
-    if published := (getattr(config, "pretrained_cfg", None) or {}).get("input_size"):  # a timm model's
-        return tuple(published)
+    from_timm = getattr(config, "pretrained_cfg", None) or {}
+    if from_timm.get("input_size"):
+        return tuple(from_timm["input_size"])
     vision = getattr(config, "vision_config", None) or getattr(config, "encoder", None) or config
     side = getattr(vision, "image_size", None) or 224
     frames = [vision.num_frames] if getattr(vision, "num_frames", None) else []
-    return *frames, getattr(vision, "num_channels", 3), *((side, side) if isinstance(side, int) else side)
+    sides = (side, side) if isinstance(side, int) else side
+    return *frames, getattr(vision, "num_channels", 3), *sides
 
 
 def _audio_features(config: Any) -> Size:
     bins = getattr(config, "num_mel_bins", None)
     if bins and hasattr(config, "max_source_positions"):  # as in Whisper, whose first layers halve the frames
         return bins, 2 * config.max_source_positions
-    names = ("feature_projection_input_dim", "input_feat_per_channel")
-    return "FRAMES", next((getattr(config, name) for name in names if hasattr(config, name)), bins or 80)
+    for name in "feature_projection_input_dim", "input_feat_per_channel":
+        if hasattr(config, name):
+            return "FRAMES", getattr(config, name)
+    return "FRAMES", bins or 80
 
 
 def at_one_length(inputs: tuple[InputSpec, ...], config: Any) -> tuple[InputSpec, ...]:
     longest = getattr(config.get_text_config(), "max_position_embeddings", None)
-    lengths = _LENGTHS | ({"L": min(_LENGTHS["L"], longest)} if isinstance(longest, int) and longest > 0 else {})
+    lengths = dict(_LENGTHS)
+    if isinstance(longest, int) and longest > 0:
+        lengths["L"] = min(lengths["L"], longest)
     return tuple(x._replace(size=tuple(lengths[n] if isinstance(n, str) else n for n in x.size)) for x in inputs)
 
 
@@ -81,10 +90,12 @@ def with_values(arguments: Arguments, sizes: dict[str, int], config: Any) -> Arg
     arguments = arguments.at_sizes(sizes)
 
     def fill(tensor: torch.Tensor, path: tuple[Any, ...]) -> torch.Tensor:
-        if tensor.dtype is not torch.int64 or not (str(path[0]).endswith(("input_ids", "mask")) or path[0] == 0):
+        is_mask = str(path[0]).endswith("mask")
+        is_tokens = str(path[0]).endswith("input_ids") or path[0] == 0
+        if tensor.dtype is not torch.int64 or not (is_mask or is_tokens):
             return tensor
         tokens = (5 + 7 * torch.arange(tensor.numel()).view(tensor.shape)) % vocabulary
-        values = torch.ones_like(tokens) if str(path[0]).endswith("mask") else tokens
+        values = torch.ones_like(tokens) if is_mask else tokens
         vars(values).update(vars(tensor))  # its batch axis and its names
         return values
 

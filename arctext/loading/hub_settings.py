@@ -106,7 +106,8 @@ def check_settings(model: Any, place: Place, report: Callable[[str], None]) -> N
 def _configurations(config: Any) -> Iterator[Any]:
     yield config
     for key in config.sub_configs:
-        if dataclasses.is_dataclass(inner := getattr(config, key, None)):
+        inner = getattr(config, key, None)
+        if dataclasses.is_dataclass(inner):
             yield from _configurations(inner)
 
 

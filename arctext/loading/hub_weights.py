@@ -28,7 +28,8 @@ _STORED: weakref.WeakKeyDictionary[nn.Module, dict[str, torch.dtype | Tensor]] =
 
 def with_weights(kind: Any, config: Any, place: Place, report: Callable[[str], None]) -> nn.Module:
     """The model in float32."""
-    if quantisation := getattr(config, "quantization_config", None):
+    quantisation = getattr(config, "quantization_config", None)
+    if quantisation:
         method = quantisation.get("quant_method", "bitsandbytes") if isinstance(quantisation, dict) else quantisation
         raise ArcTextError(f"the weights of {place} are quantised ({method!s:.40}): name the model that they came from")
     try:
@@ -73,13 +74,16 @@ def _without_progress_bar() -> Iterator[None]:
 
 def _checkpoint_files(config: Any, place: Place) -> list[str]:
     own_name = getattr(config, "transformers_weights", None)
-    for name in [own_name] if own_name else _FILES:
-        if not (path := place.file(name)):
+    names = (own_name,) if own_name else _FILES
+    for name in names:
+        path = place.file(name)
+        if not path:
             continue
         if not name.endswith(".json"):
             return [path]
         shards = {shard: place.file(shard) for shard in json.loads(read_text(path))["weight_map"].values()}
-        if missing := [shard for shard, file in shards.items() if not file]:
+        missing = [shard for shard, file in shards.items() if not file]
+        if missing:
             raise ArcTextError(f"it lacks the shard {first_of(missing)}")
         return list(filter(None, shards.values()))
     raise ArcTextError(f"found no {own_name or 'model.safetensors or pytorch_model.bin'}")
@@ -101,14 +105,16 @@ def _check_all_loaded(model: Any, loading: dict[str, Any], place: Place, report:
     if loading["mismatched_keys"]:
         key, stored, wanted = min(loading["mismatched_keys"])
         raise ArcTextError(f"the checkpoint of {place} has {key} of size {list(stored)}, and needs {list(wanted)}")
-    if missing := sorted(loading["missing_keys"]):
+    missing = sorted(loading["missing_keys"])
+    if missing:
         raise ArcTextError(f"the checkpoint of {place} lacks {len(missing)} tensors, such as {missing[0]}")
     # A frozen BatchNorm keeps no count of its batches.
     unused = sorted(key for key in loading["unexpected_keys"] if key.rpartition(".")[2] != COUNTER)
     if not unused:
         return
     harmless = _keys_of_other_tasks(model)
-    if unknown := [key for key in unused if key not in harmless]:
+    unknown = [key for key in unused if key not in harmless]
+    if unknown:
         raise ArcTextError(
             f"the checkpoint of {place} is another network's: {type(model).__name__} has no place for "
             f"{first_of(unknown)}"
@@ -125,7 +131,8 @@ def _keys_of_other_tasks(model: Any) -> set[str]:
     for path, part in parts.items():
         if path and part.config is parts[""].config:
             continue  # the model without its head, which is among the classes
-        start, base = f"{path}." if path else "", f"{part.base_model_prefix}."
+        start = f"{path}." if path else ""
+        base = f"{part.base_model_prefix}."
         for kind in list(vars(sys.modules[type(part).__module__]).values()):
             if isinstance(kind, type) and issubclass(kind, PreTrainedModel) and kind.config_class is type(part.config):
                 for key in _keys_of(kind, part.config):

@@ -21,6 +21,7 @@ from arctext.sizes.input_specs import InputSpec
 _MODEL = re.compile(
     r"(?P<home>(?!hf:).+?\.py)(?::(?P<name>.+))?|(?P<module>[A-Za-z_][\w.]+):(?P<member>.+)", re.I | re.S
 )
+_INPUT_DTYPES = {FLOAT: None, INT: "int64"}  # as `--input` spells them
 _ONE_PROJECT = threading.RLock()  # a project's folders and modules are the whole process's
 
 
@@ -66,17 +67,20 @@ def contained(*sources: str) -> Iterator[None]:
 
 
 def open_network(source: str, options: Options | None = None) -> Network:
+    options = options or Options()
     network = _as_spelt(source, options)
-    if options and (options.at or (network.architecture.conditions and (options.one_size or options.simplify))):
+    needs_one_size = options.one_size or options.simplify
+    if options.at or (needs_one_size and network.architecture.conditions):
         network = _at_one_size(network, options)
-    return replace(network, architecture=as_asked(network.architecture, options)) if options else network
+    return replace(network, architecture=as_asked(network.architecture, options))
 
 
 def _at_one_size(network: Network, options: Options) -> Network:
     """A model is described anew, so that its text is the one that numbers in `--input` would give."""
     from arctext.editing.specialise import sizes_text, specialised
 
-    if not (sizes := network.architecture.sizes):
+    sizes = network.architecture.sizes
+    if not sizes:
         options.report("--at does not apply to a network without named sizes; --input 3xHxW names a model's")
         return network
     if options.at:
@@ -90,10 +94,13 @@ def _at_one_size(network: Network, options: Options) -> Network:
     from arctext.loading.given_inputs import with_arguments
 
     arguments = network.arguments.at_sizes(sizes, keep_names=False)
-    inputs = tuple(
-        x._replace(size=tuple(sizes.get(str(n).partition("@")[0], n) for n in x.size)) for x in network.inputs
-    )
+    inputs = tuple(_with_values(spec, sizes) for spec in network.inputs)
     return replace(with_arguments(network.model, arguments, replace(options, part=())), inputs=inputs)
+
+
+def _with_values(spec: InputSpec, sizes: dict[str, int]) -> InputSpec:
+    names = [str(n).partition("@")[0] for n in spec.size]  # H@64 is H
+    return spec._replace(size=tuple(sizes.get(name, n) for name, n in zip(names, spec.size)))
 
 
 def is_hub_model(source: str) -> bool:
@@ -110,7 +117,7 @@ def as_asked(arch: Architecture, options: Options) -> Architecture:
     return simplify(arch, options.inference)
 
 
-def _as_spelt(source: str, options: Options | None) -> Network:
+def _as_spelt(source: str, options: Options) -> Network:
     if source == "-":
         return Network(parse(decode(read_stdin(), "<stdin>"), "<stdin>"))
     if is_model_file(source):
@@ -118,8 +125,9 @@ def _as_spelt(source: str, options: Options | None) -> Network:
         with heavy_imports():
             from arctext.loading.open_file import open_file
 
-        return open_file(source, options or Options())
-    if not (is_model(source) and (match := _MODEL.fullmatch(source))):
+        return open_file(source, options)
+    match = _MODEL.fullmatch(source)
+    if not (match and is_model(source)):
         return Network(Architecture.from_json(read_text(source)) if _is_json(source) else load(source))
     if match["home"] and not os.path.isfile(match["home"]):
         raise ArcTextError(f"cannot read {match['home']}: No such file")
@@ -127,7 +135,7 @@ def _as_spelt(source: str, options: Options | None) -> Network:
     with heavy_imports():
         from arctext.loading.open_model import open_model
 
-    return open_model(match["home"] or match["module"], match["name"] or match["member"], options or Options())
+    return open_model(match["home"] or match["module"], match["name"] or match["member"], options)
 
 
 def open_pair(first: str, second: str, options: Options) -> tuple[Network, Network]:
@@ -171,6 +179,7 @@ def inputs_of(network: Network) -> tuple[InputSpec, ...]:
         if inner or node.shape.count(BATCH) != 1:
             return ()
         size = tuple(n if type(n) is int else str(n) for n in node.shape if n != BATCH)
-        dtype = None if node.dtype == FLOAT else "int64" if node.dtype == INT else "bool"
-        specs.append(InputSpec(size, dtype, key if isinstance(key, str) else None, node.shape.index(BATCH) or None))
+        dtype = _INPUT_DTYPES.get(node.dtype, "bool")
+        name = key if isinstance(key, str) else None
+        specs.append(InputSpec(size, dtype, name, batch_axis=node.shape.index(BATCH) or None))
     return tuple(specs)

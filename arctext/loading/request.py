@@ -57,11 +57,18 @@ class Options:
             position = 2
         words[position] = source
         if inputs:
-            dropped = {index + step for index, word in enumerate(words) if word == "--input" for step in (0, 1)}
-            words = [x for index, x in enumerate(words) if index not in dropped and not x.startswith("--input=")]
+            words = _without_inputs(words)
         end = words.index("--") if "--" in words else len(words)
         words[end:end] = [word for spec in inputs for word in ("--input", str(spec))]
         return shlex.join(words)
+
+
+def _without_inputs(words: list[str]) -> list[str]:
+    kept = []
+    for previous, word in zip(["", *words], words):
+        if "--input" not in (previous, word) and not word.startswith("--input="):
+            kept.append(word)
+    return kept
 
 
 @dataclass(frozen=True)

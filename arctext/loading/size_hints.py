@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import nn
 
-from arctext.loading.script.syntax_trees import called_name, look_up, plain_name
+from arctext.loading.script.syntax_trees import called_name, calls_in, look_up, plain_name
 
 Size = tuple[int, ...]
 
@@ -27,31 +27,44 @@ def _as_size(value: Any) -> Size | None:
 
 
 def declared_sizes(model: nn.Module, module: ModuleType | None) -> Iterator[tuple[Size, str]]:
-    config = getattr(model, "pretrained_cfg", None) or getattr(model, "default_cfg", None)
-    if isinstance(config, Mapping) and (size := _as_size(config.get("input_size"))):
-        yield size, "from the model's configuration"
+    for value, origin in _declarations(model, module):
+        size = _as_size(value)
+        if size:
+            yield size, f"from {origin}"
+
+
+def _declarations(model: nn.Module, module: ModuleType | None) -> Iterator[tuple[Any, str]]:
+    timm_config = getattr(model, "pretrained_cfg", None) or getattr(model, "default_cfg", None)
+    if isinstance(timm_config, Mapping):
+        yield timm_config.get("input_size"), "the model's configuration"
     config = getattr(model, "config", None)
-    if size := _as_size([getattr(config, name, None) for name in ("num_channels", "image_size", "image_size")]):
-        yield size, "from the model's configuration"
+    image = [getattr(config, name, None) for name in ("num_channels", "image_size", "image_size")]
+    yield image, "the model's configuration"
     for owner in model, module:
         for name in _SIZE_NAMES:
-            if size := _as_size(getattr(owner, name, None)):
-                yield size, f"from {name}"
-                yield size[1:] or size, f"from {name}"
+            size = _as_size(getattr(owner, name, None))
+            if size:
+                yield size, name
+                yield size[1:], name  # it may have a batch
 
 
 def literal_sizes(tree: ast.Module) -> Iterator[tuple[Size, str]]:
     """Sizes in the file's own checks: `torch.randn(1, 3, 32, 32)` or `summary(net, (3, 32, 32))`."""
-    outside_classes = [statement for statement in tree.body if not isinstance(statement, ast.ClassDef)]
-    for call in (node for statement in outside_classes for node in ast.walk(statement) if isinstance(node, ast.Call)):
-        reason = f"from line {call.lineno} of the file"
-        if called_name(call) in _TENSOR_MAKERS and call.args:
-            if size := _literal_size(getattr(call.args[0], "elts", call.args)[1:]):
-                yield size, reason
-        elif called_name(call) in _SUMMARISERS:
-            for value in (*call.args, *(keyword.value for keyword in call.keywords)):
-                if size := _literal_size(getattr(value, "elts", [])):
-                    yield size[-3:] if len(size) == 4 else size, reason
+    for statement in tree.body:
+        if not isinstance(statement, ast.ClassDef):
+            for call in calls_in(statement):
+                for size in filter(None, _sizes_in(call)):
+                    yield size, f"from line {call.lineno} of the file"
+
+
+def _sizes_in(call: ast.Call) -> Iterator[Size | None]:
+    if called_name(call) in _TENSOR_MAKERS and call.args:
+        shape = getattr(call.args[0], "elts", call.args)
+        yield _literal_size(shape[1:])
+    elif called_name(call) in _SUMMARISERS:
+        for value in (*call.args, *(keyword.value for keyword in call.keywords)):
+            size = _literal_size(getattr(value, "elts", []))
+            yield size[1:] if size and len(size) == 4 else size
 
 
 def _literal_size(parts: list[ast.expr]) -> Size | None:
@@ -64,7 +77,8 @@ def image_sizes(model: nn.Module, module: ModuleType | None, calls: list[ast.AST
     channels = dict.fromkeys([convolution.in_channels, 3, 1] if convolution else [])
     for settings in _settings(model, module, calls):
         sides = {name: _sides(value) for name, value in settings.items() if _SIDE_NAME.fullmatch(str(name))}
-        if found := [((n, *pair), f"from {name}") for name, pair in sides.items() if pair for n in channels]:
+        found = [((n, *pair), f"from {name}") for name, pair in sides.items() if pair for n in channels]
+        if found:
             yield from found
             return
 
@@ -77,12 +91,11 @@ def _settings(model: nn.Module, module: ModuleType | None, calls: list[ast.AST])
     parameters = inspect.signature(type(model).__init__).parameters
     passed = {name: x.default for name, x in list(parameters.items())[1:]}
     for tree in calls:
-        made = [x for x in ast.walk(tree) if isinstance(x, ast.Call) and called_name(x) == type(model).__name__]
-        for call in made[:1]:
+        call = next((x for x in calls_in(tree) if called_name(x) == type(model).__name__), None)
+        if call:
             nodes = dict(zip(passed, call.args)) | {str(x.arg): x.value for x in call.keywords}
             yield {name: _value_of(node, scope) for name, node in nodes.items()}
             passed = {name: value for name, value in passed.items() if name not in nodes}
-        if made:
             break
     yield passed
     yield {plain_name(name): value for name, value in scope.items()}
@@ -90,7 +103,11 @@ def _settings(model: nn.Module, module: ModuleType | None, calls: list[ast.AST])
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {} if isinstance(value, nn.Module) else getattr(value, "__dict__", {})
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, nn.Module):
+        return {}
+    return getattr(value, "__dict__", {})
 
 
 def _value_of(node: ast.expr, scope: dict[str, Any]) -> Any:

@@ -37,20 +37,28 @@ def zoo_model(zoo: str, expression: str, initialised: bool = True) -> tuple[nn.M
     """The model `NAME` or `NAME(keyword=literal, ...)`, and the input size that the zoo gives for it."""
     name, bracket, rest = expression.strip().partition("(")
     name = name.strip().lower()
-    try:
-        call: Any = ast.parse(f"model({rest}" if bracket else "model()", mode="eval").body
-        options = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords if not call.args}
-        if call.args:
-            raise ValueError
-    except (SyntaxError, ValueError, AttributeError):
-        raise ArcTextError(
-            f"a zoo's model takes literal keyword arguments, as in {zoo}:{name}(num_classes=10)"
-        ) from None
-    names = model_names(zoo) + (detector_names() if zoo == "torchvision" else [])
+    options = _literal_keywords(rest) if bracket else {}
+    if options is None:
+        raise ArcTextError(f"a zoo's model takes literal keyword arguments, as in {zoo}:{name}(num_classes=10)")
+    names = model_names(zoo)
+    if zoo == "torchvision":
+        names += detector_names()
     if name.partition(".")[0] not in names:
         raise ArcTextError(f"{zoo} has no model {name} that takes one image or clip{suggestion(name, names)}")
+    make = _timm_model if zoo == "timm" else _torchvision_model
     with nullcontext() if initialised else SkipInitialising():
-        return (_timm_model if zoo == "timm" else _torchvision_model)(name, options)
+        return make(name, options)
+
+
+def _literal_keywords(rest_of_call: str) -> dict[Any, Any] | None:
+    """None if the call has any other arguments."""
+    try:
+        call = ast.parse(f"model({rest_of_call}", mode="eval").body
+        if not isinstance(call, ast.Call) or call.args:
+            return None
+        return {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+    except (SyntaxError, ValueError):
+        return None
 
 
 def _timm_model(name: str, options: dict[str, Any]) -> tuple[nn.Module, tuple[int, ...]]:
@@ -73,12 +81,15 @@ def _torchvision_model(name: str, options: dict[str, Any]) -> tuple[nn.Module, t
         options = {"weights_backbone": None} | options
     elif family.endswith(("googlenet", "inception")):
         options = {"init_weights": True} | options  # the default, which warns unless it is said
-    published = list(models.get_model_weights(name))
-    preprocessing = min((weights.transforms() for weights in published), key=_image_sides)
-    frames = (_VIDEO_FRAMES,) * (".video." in family)
-    sides = (options["image_size"],) * 2 if "image_size" in options else _image_sides(preprocessing)
-    sides = (224, 224) if ".vision_transformer" in family and "image_size" not in options else sides
-    return models.get_model(name, **options), (3, *frames, *sides)
+    if "image_size" in options:
+        sides: tuple[int, ...] = (options["image_size"],) * 2
+    elif ".vision_transformer" in family:
+        sides = (224, 224)
+    else:
+        sides = min(_image_sides(weights.transforms()) for weights in models.get_model_weights(name))
+    if ".video." in family:
+        sides = (_VIDEO_FRAMES, *sides)
+    return models.get_model(name, **options), (3, *sides)
 
 
 def _image_sides(preprocessing: Any) -> tuple[int, ...]:

@@ -1,6 +1,8 @@
 """A small network, and `arctext describe` as the tests call it."""
 
+import re
 import shlex
+from pathlib import Path
 
 from click.testing import CliRunner
 
@@ -33,3 +35,11 @@ def width(result):
 
 def pasted(result):
     return [shlex.split(line)[2:] for line in result.stderr.splitlines() if line.startswith("    arctext describe ")]
+
+
+def blamed(errors, path):
+    """The lines that an error names: the one that the model needs, and then its cause. Each number must be right."""
+    named = re.findall(r"line (\d+) of \S+ was not run.*?\n    \| ([^\n]*)", errors.partition("Error:")[2], re.DOTALL)
+    source = Path(path).read_text().splitlines()
+    assert [source[int(number) - 1].strip() for number, _ in named] == [text for _, text in named]
+    return [text for _, text in named]

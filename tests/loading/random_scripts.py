@@ -3,13 +3,13 @@
 import contextlib
 import io
 import random
-import re
 import runpy
 import sys
 import warnings
 from textwrap import indent
 
 import arctext
+from tests.loading.describing import blamed
 from tests.loading.forks import command, contents, in_fork
 
 BUILT = "pass  # the model is complete"
@@ -167,7 +167,7 @@ def _real_hash(source):
 
 
 def outcome(seed, folder):
-    """ "hash" or "line" for the two right answers, or else what went wrong."""
+    """The right answers are "hash" and "needs the data". Any other says what went wrong."""
     files = project(seed)
     for place in "real", "fresh":
         (folder / place).mkdir()
@@ -181,4 +181,10 @@ def outcome(seed, folder):
         return "files changed"
     if status == 0:
         return "hash" if out.strip() == expected else f"another model\n{errors}"
-    return "line" if status == 2 and re.search(r"Error: .*line \d+", errors, re.DOTALL) else f"no line\n{errors}"
+    named = blamed(errors, folder / "script.py")
+    if status != 2 or not named:
+        return f"no line is named\n{errors}"
+    loads_data = named[-1].startswith(("data = ", "data, loader = "))
+    if loads_data and "len(data)" in files["script.py"]:
+        return "needs the data"
+    return f"another line is named\n{errors}"

@@ -5,7 +5,7 @@ import threading
 import pytest
 import torch
 
-from tests.loading.describing import HEAD, NET, describe, pasted, width
+from tests.loading.describing import HEAD, NET, blamed, describe, pasted, width
 from tests.loading.forks import command, contents, in_fork
 from tests.loading.random_scripts import outcome
 
@@ -17,7 +17,7 @@ MAIN = "\nif __name__ == '__main__':\n    main()"
 
 def test_random_scripts(tmp_path_factory):
     results = [outcome(seed, tmp_path_factory.mktemp("script")) for seed in range(10)]
-    assert set(results) <= {"hash", "line"}
+    assert set(results) <= {"hash", "needs the data"}
     assert results.count("hash") >= 8
 
 
@@ -48,7 +48,8 @@ def test_no_file_changes(project, tmp_path, before, saving):
     files = contents(tmp_path)
     status, text, errors = in_fork(tmp_path, command, "describe", "train.py", "--input", "3x32x32")
     assert contents(tmp_path) == files
-    assert "out_size:30-30-5" in text if status == 0 else "line" in errors
+    assert status == 0, errors
+    assert "out_size:30-30-5" in text
 
 
 @pytest.mark.parametrize(
@@ -60,20 +61,11 @@ def test_no_file_changes(project, tmp_path, before, saving):
         "import config\nconfig.N = len(data)\nmodel = Net(getattr(config, 'N', 2))",
         "import config\nconfig.choose(len(data))\nmodel = Net(config.width())",
         "def late(d):\n    import config\n    config.N = len(d)\nlate(data)\nimport config\nmodel = Net(config.N)",
-        WIDEN + "model = Net()\nwiden(model, len(data))",
-        WIDEN + "model = Net()\nheld = {'a': [model]}\nwiden(held['a'][0], len(data))",
-        WIDEN + "model = Net()\nfor net in (model,):\n    widen(n=len(data), net=net)",
         WIDEN + "model = Net()\npair = model, len(data)\nwiden(*pair)",
-        WIDEN + "model = Net()\nwrapper = nn.ModuleList([model, nn.Linear(len(data), 1)])\nwiden(wrapper[0], 2)",
-        WIDEN + "model = Net()\nif len(data) > 3:\n    widen(model, 2)",
         WIDEN + "model = Net()\nimport functools\nfunctools.partial(widen, model, len(data))()",
-        WIDEN + "model = Net()\nimport threading\nt = threading.Thread(target=widen, args=(model, 2))\nt.start()",
         WIDEN + "model = Net()\nmodel.apply(lambda m: isinstance(m, Net) and widen(m, len(data)))",
-        WIDEN + "model = Net()\nsteps = {'a': widen}\nfor step in steps.values():\n    step(model, len(data))",
         WIDEN
         + "def deco(f):\n    return lambda *a: f(*a)\nwiden = deco(widen)\nmodel = Net()\nwiden(model, len(data))",
-        WIDEN + "def main():\n    model = Net()\n    if len(data) > 3:\n        return\n    widen(model, 2)" + MAIN,
-        WIDEN + "model = Net()\ntry:\n    data[99]\nexcept IndexError:\n    widen(model, 2)",
         WIDEN + "class Fit:\n    def __init__(s, m): s.m = m\n    def go(s, d): widen(s.m, len(d))\n"
         "model = Net()\nfit = Fit(model)\nfit.go(data)",
         "model = Net()\nNet.forward = lambda self, x, n=len(data): x * n",
@@ -93,10 +85,6 @@ def test_no_file_changes(project, tmp_path, before, saving):
         "widths = [2]\nwidths.append(len(data))\nmodel = Net(widths[-1])",
         "widths = [2]\nsame = widths\nsame += [len(data)]\nmodel = Net(widths[-1])",
         "import os\nos.environ['ARCTEXT_W'] = str(len(data))\nmodel = Net(int(os.getenv('ARCTEXT_W', 2)))",
-        WIDEN + "model = Net()\nfor m, n in zip([model], [len(data)]):\n    widen(m, n)",
-        WIDEN + "model = Net()\nmatch model, len(data):\n    case m, 7: widen(m, 3)",
-        WIDEN + "model = Net()\ndef go():\n    class A:\n        def f(s): widen(model, len(data))\n    A().f()\ngo()",
-        WIDEN + "import os\nmodel = Net()\nopen('done', 'w')\nif 'done' in os.listdir('.'):\n    widen(model, 3)",
         "model = Net()\nnn.Module.add_module(model, 'fc', nn.Linear(3600, len(data)))",
         "model = Net()\nmodel.register_buffer('m', torch.ones(1))\nmodel.load_state_dict({'m': data[0][0]}, False)",
         "import config\nvars(config).update(N=len(data))\nmodel = Net(config.N)",
@@ -120,7 +108,56 @@ def test_a_model_that_a_skipped_line_could_reach_is_an_error(project, tmp_path, 
     config = "N = 2\ndef choose(n):\n    global N\n    N = n\ndef width():\n    return N"
     project(train=[NET, DATA, script], config=config)
     (tmp_path / "width.txt").write_text("2")
-    assert "of train.py was not run" in describe("train.py", "--input", "3x32x32", status=2).stderr
+    errors = describe("train.py", "--input", "3x32x32", status=2).stderr
+    assert blamed(errors, "train.py")[0] == script.splitlines()[-1].strip()
+
+
+@pytest.mark.parametrize(
+    ("script", "culprit"),
+    [
+        (WIDEN + "model = Net()\nwiden(model, len(data))", "net.fc = "),
+        (WIDEN + "model = Net()\nheld = {'a': [model]}\nwiden(held['a'][0], len(data))", "net.fc = "),
+        (WIDEN + "model = Net()\nfor net in (model,):\n    widen(n=len(data), net=net)", "for net in"),
+        (
+            WIDEN + "model = Net()\nwrapper = nn.ModuleList([model, nn.Linear(len(data), 1)])\nwiden(wrapper[0], 2)",
+            "wrapper = ",
+        ),
+        (WIDEN + "model = Net()\nif len(data) > 3:\n    widen(model, 2)", "if len(data)"),
+        (
+            WIDEN + "model = Net()\nimport threading\nt = threading.Thread(target=widen, args=(model, 2))\nt.start()",
+            "t = threading",
+        ),
+        (
+            WIDEN + "model = Net()\nsteps = {'a': widen}\nfor step in steps.values():\n    step(model, len(data))",
+            "for step in",
+        ),
+        (
+            WIDEN + "def main():\n    model = Net()\n    if len(data) > 3:\n        return\n    widen(model, 2)" + MAIN,
+            "widen(model, 2)",
+        ),
+        (WIDEN + "model = Net()\ntry:\n    data[99]\nexcept IndexError:\n    widen(model, 2)", "except IndexError"),
+        (WIDEN + "model = Net()\nfor m, n in zip([model], [len(data)]):\n    widen(m, n)", "for m, n in"),
+        (WIDEN + "model = Net()\nmatch model, len(data):\n    case m, 7: widen(m, 3)", "match model"),
+        (
+            WIDEN
+            + "model = Net()\ndef go():\n    class A:\n        def f(s): widen(model, len(data))\n    A().f()\ngo()",
+            "A().f()",
+        ),
+        (
+            WIDEN + "import os\nmodel = Net()\nopen('done', 'w')\nif 'done' in os.listdir('.'):\n    widen(model, 3)",
+            "if 'done' in",
+        ),
+    ],
+)
+def test_the_error_names_the_line_that_reaches_the_model(project, script, culprit):
+    project(train=[NET, DATA, script])
+    errors = describe("train.py", "--input", "3x32x32", status=2).stderr
+    assert blamed(errors, "train.py")[0].startswith(culprit)
+
+
+def test_the_error_also_names_the_first_cause(project):
+    project(train=[NET, DATA, "n = len(data)\nm = n + 1\nmodel = Net(m)"])
+    assert blamed(describe("train.py", status=2).stderr, "train.py") == ["model = Net(m)", DATA.strip()]
 
 
 @pytest.mark.parametrize(
@@ -146,6 +183,8 @@ def test_a_model_that_a_skipped_line_could_reach_is_an_error(project, tmp_path, 
         WIDEN + "import os\nmodel = Net()\nos.mkdir('runs')\nif os.path.isdir('runs'):\n    widen(model, 6)",
         DATA + "model = Net(6)\nmodel.class_to_idx = {'a': len(data)}",
         "blur = nn.Conv2d(3, 3, 3)\ndef make(): return Net(6)",
+        "names = [k for k, v in globals().items() if isinstance(v, int)]\nsettings = {k: globals()[k] for k in names}\n"
+        "model = Net(6)\n" + TRAIN,
     ],
 )  # fmt: skip
 def test_the_model_that_the_script_builds(project, script):
@@ -220,6 +259,34 @@ def test_a_variable_of_main_can_be_chosen(project):
     project(gan=[NET, "def main():\n    maker = Net(2)\n    judge = Net(3)" + MAIN])
     assert [width(describe(*words)) for words in pasted(describe("gan.py", status=2))] == [3, 2]
     assert width(describe("gan.py:judge")) == 3
+
+
+@pytest.mark.parametrize("rest", ["", "body = Net(6)\nwhole = NetWithLoss(body)", "model = Net(6)"])
+def test_a_class_that_is_taken_for_a_loss_is_named(project, rest):
+    source = """
+    class NetWithLoss(nn.Module):
+        def __init__(self, body=None, classes=2):
+            super().__init__()
+            self.body, self.head = body, nn.Linear(10, classes)
+        def forward(self, x, target):
+            return nn.functional.mse_loss(self.head(self.body(x)), target)
+    """
+    project(model=[NET, source, rest])
+    assert "not chosen: NetWithLoss, which is taken for a loss by its name" in describe("model.py").stderr
+    assert "not chosen" not in describe("model.py:Net").stderr
+
+
+def test_a_model_from_a_zoos_table(project):
+    pytest.importorskip("torchvision")
+    source = """
+    from torchvision import models
+    def main(name="squeezenet1_1"):
+        model = models.__dict__[name](num_classes=7)
+        torch.optim.SGD(model.parameters(), 0.1)
+    """
+    project(train=[source, MAIN])
+    zoo = describe("torchvision:squeezenet1_1(num_classes=7)")
+    assert describe("train.py", "--input", "3x224x224").stdout == zoo.stdout
 
 
 def test_a_layer_beside_a_class_is_not_the_model(project):

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.loading.describing import describe
+from tests.loading.describing import blamed, describe
 from tests.loading.forks import command
 
 DATA = "data = torch.utils.data.TensorDataset(torch.zeros(7))\n"
@@ -17,6 +17,7 @@ IMPORTS = "import glob, json, os, pathlib, random, shutil, subprocess, zipfile\n
 FROM_FILE = "\nmodel = nn.Linear(6, json.load(open('cfg.json'))['width'])"
 LIBRARY = """
 import shutil
+import torch
 from torch import nn
 WIDTH = 2
 def change(model, n): model[0] = nn.Linear(6, n)
@@ -31,6 +32,11 @@ def configure(n):
     global WIDTH
     WIDTH = n
 def make(): return nn.Linear(6, WIDTH)
+class Base(nn.Linear):
+    def __init__(self): super().__init__(6, WIDTH)
+class Photos(torch.utils.data.Dataset): pass
+class Session:
+    def configure(self, n): configure(n)
 def fetch(path): shutil.copy('new.json', path)
 def prepare(): __import__('os').system('cp new.json cfg.json')
 def width_in(path): return int(open(path).read()[-2])
@@ -116,11 +122,35 @@ def test_it_is_an_error_that_names_the_line(run, script):
         "model = nn.Sequential(nn.Linear(6, 9))\ntoolkit.save_and_grow(model, 2)",
         DATA + MODEL + "import lightning\nlightning.Trainer().fit(model, data)",
         DATA + MODEL + "import wandb\nwandb.watch(model)\nfrom thop import profile\nprofile(model, data)",
+        DATA + "parts = torch.utils.data.random_split(data, [3, 4])\nmodel = toolkit.make()",
+        "photos = toolkit.Photos()\nmodel = toolkit.make()",
+        DATA + "import torchvision as tv\ngrid = tv.utils.make_grid(data[0])\nmodel = tv.ops.MLP(6, [2])",
+        DATA + MODEL + "ok = toolkit.configure(len(data))",
         "class GlossNet(nn.Linear):\n    pass\nspeaker = GlossNet(6, 2)",
     ],
 )
 def test_what_cannot_matter_is_no_error(run, script):
     assert "out_size:2" in run(script, status=0).stdout
+
+
+@pytest.mark.parametrize(
+    ("configuring", "making"),
+    [
+        ("ok = toolkit.configure(len(data))", "model = toolkit.make()"),
+        ("print(toolkit.configure(len(data)))", "model = nn.Linear(6, toolkit.WIDTH)"),
+        ("ok = session.configure(len(data))", "from toolkit import make\nmodel = make()"),
+        ("ok = toolkit.configure(len(data))", "model = Net()"),
+        ("toolkit.configure(len(data))", "model = Net()"),
+    ],
+)
+def test_a_call_whose_result_is_kept_may_configure_its_library(run, configuring, making):
+    start = "session = toolkit.Session()\nclass Net(toolkit.Base): pass\n" + DATA
+    errors = run(f"{start}{configuring}\n{making}", status=2).stderr
+    assert blamed(errors, "a/b/c/d/e/f/train.py") == [making.splitlines()[-1], DATA.strip()]
+
+
+def test_a_librarys_call_that_needs_no_data_is_run(run):
+    assert "out_size:5" in run(DATA + "ok = toolkit.configure(5)\nmodel = toolkit.make()", status=0).stdout
 
 
 OPTIMISER = "opt = torch.optim.SGD(model.parameters(), 0.1)\n"
