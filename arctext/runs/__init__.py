@@ -1,0 +1,1 @@
+"""The folders that keep what a producer yields. Producers write them, and mining reads them."""
