@@ -20,12 +20,18 @@ def visible(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):
         return _eight_bits(np.asarray(image))
     # Pillow keeps only the upper byte of 16-bit colour, so a sensor's 11 bits are lost before they can be scaled.
-    if deep_colour and (brightest := int(np.asarray(image.convert("RGB")).max())) < FEWEST_LEVELS:
+    if deep_colour:
+        _check_levels(image)
+    return _on_background(image.convert("RGBA")) if image.has_transparency_data else image
+
+
+def _check_levels(image: Image.Image) -> None:
+    brightest = int(np.asarray(image.convert("RGB")).max())
+    if brightest < FEWEST_LEVELS:
         raise ValueError(
             f"its 16-bit colour uses so little of the range that only {brightest.bit_length()} bits would be left; "
             "stretch it to the full range, or save it with 8 bits"
         )
-    return _on_background(image.convert("RGBA")) if image.has_transparency_data else image
 
 
 def _eight_bits(values: np.ndarray) -> Image.Image:

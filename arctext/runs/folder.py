@@ -55,7 +55,8 @@ def claim(folder: Path, producer: str, settings: Mapping[str, Any]) -> Iterator[
     except Timeout:
         raise ArcTextError(f"another process is writing to {folder}") from None
     with held:
-        if _visible(folder) - {MANIFEST}:  # a run that failed before it wrote anything has nothing to lose
+        has_results = bool(_visible(folder) - {MANIFEST})
+        if has_results:  # a run that failed before it wrote anything has nothing to lose
             _check_same(folder, read_manifest(folder), json.loads(text))
             for scratch in folder.glob(".*.partial*"):  # left by a kill
                 scratch.unlink()
