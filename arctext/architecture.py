@@ -146,8 +146,9 @@ class Architecture:
     @cached_property
     def structure(self) -> Structure:
         parsed = parse(self.text)
-        for node, module in zip(parsed.nodes if self._modules else (), self._modules):
-            node.origin = Origin(module)
+        if self._modules:
+            for node, module in zip(parsed.nodes, self._modules):
+                node.origin = Origin(module)
         return parsed.structure
 
     @cached_property
@@ -198,8 +199,12 @@ class Architecture:
         return f"<Architecture {self.hash[:12]}, {self.text.count(chr(10))} units>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        modules = tuple([node.origin.module for node in self.nodes]) if "structure" in self.__dict__ else self._modules
-        beside: dict[str, Any] = {"_modules": modules} if any(modules) else {}
+        modules = self._modules
+        if "structure" in self.__dict__:
+            modules = tuple([node.origin.module for node in self.nodes])
+        beside: dict[str, Any] = {}
+        if any(modules):
+            beside["_modules"] = modules
         if self.fixed_arguments:
             beside["fixed_arguments"] = dict(self.fixed_arguments)
         return Architecture.from_canonical, (self.text,), beside or None

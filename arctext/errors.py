@@ -57,4 +57,5 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 def first_of(names: Sequence[str]) -> str:
     """The first of some names, safe to print, and a sign that there are more."""
-    return (names[0] if names[0].isprintable() else ascii(names[0])) + " and so on" * (len(names) > 1)
+    first = names[0] if names[0].isprintable() else ascii(names[0])
+    return f"{first} and so on" if len(names) > 1 else first

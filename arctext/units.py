@@ -30,10 +30,15 @@ class _Unit(BaseModel):
     def text(self) -> str:
         """The unit's line."""
         values = dict(self)
-        extras = values.pop("attributes") | ({"operands": ids} if (ids := values.pop("operands")) else {})
+        extras = dict(values.pop("attributes"))
+        operands = values.pop("operands")
+        if operands:
+            extras["operands"] = operands
         fields = list(values.items())
-        at = len(fields) - 2 * isinstance(self, MFArcUnit)
-        fields[at:at] = extras.items()
+        if isinstance(self, MFArcUnit):  # its extra fields come before connect_to and input_mode
+            fields[-2:-2] = extras.items()
+        else:
+            fields += extras.items()
         return ";".join(f"{name}:{_value_text(value)}" for name, value in fields)
 
 
@@ -193,12 +198,18 @@ def unit_from_line(line: str) -> ArcUnit:
         if name not in (*BASIC_FIELDS[kind], "operands"):
             fields["attributes"][name] = value
         elif name in _TUPLES or (kind == "MFArcUnit" and name.endswith("_size") and isinstance(value, int)):
-            fields[name] = () if value is None else (value,) if isinstance(value, int) else value
+            fields[name] = _as_tuple(value)
         else:
             fields[name] = value
     if kind == "ConvArcUnit":
         fields["padding"] = split_parts(texts["padding"])
     return _MODELS[kind].model_validate(fields)
+
+
+def _as_tuple(value: Any) -> Any:
+    if value is None:
+        return ()
+    return (value,) if isinstance(value, int) else value
 
 
 def _value(text: str) -> Any:
@@ -219,6 +230,8 @@ def _value_text(value: Any) -> str:
         return "Null"
     if isinstance(value, tuple):
         return "-".join(map(_value_text, value))
-    return (
-        flag_text(value) if isinstance(value, bool) else number_text(value) if isinstance(value, float) else str(value)
-    )
+    if isinstance(value, bool):
+        return flag_text(value)
+    if isinstance(value, float):
+        return number_text(value)
+    return str(value)

@@ -64,7 +64,8 @@ class _Listed:
     def __init__(self, dag: nx.DiGraph, node_label: str, edge_label: str) -> None:
         if not dag.is_directed():
             raise ArcTextError("the graph must be directed")
-        predecessors, parallel = {node: list(before) for node, before in dag.pred.items()}, dag.is_multigraph()
+        predecessors = {node: list(before) for node, before in dag.pred.items()}
+        parallel = dag.is_multigraph()
         self.nodes = topological(predecessors, predecessors.__getitem__)
         if find_cycle(self.nodes, predecessors.__getitem__):
             raise ArcTextError("the graph must have no cycle")

@@ -61,7 +61,8 @@ def fold(nodes: list[Node], inputs: list[Node]) -> list[Unit]:
     merges = {node for node in nodes if (node.op is ADD or node.op is CONCAT) and _is_input_mode(node)}
     units = []
     for node in [x for x in inputs if not x.users] + nodes:
-        if not (own := ending_at.get(node)):
+        own = ending_at.get(node)
+        if not own:
             if node in taken or node in merges:
                 continue
             own = ending_at[node] = Unit(MF_UNIT, node, [node])
@@ -70,7 +71,8 @@ def fold(nodes: list[Node], inputs: list[Node]) -> list[Unit]:
             own.mode = OPERANDS if sources else NULL
         elif sources[0] in merges:
             own.merge = sources[0]
-            own.mode, sources = ADDITION if own.merge.op is ADD else CONCATENATION, own.merge.inputs
+            own.mode = ADDITION if own.merge.op is ADD else CONCATENATION
+            sources = own.merge.inputs
         own.operands = [ending_at[source] for source in sources]
         units.append(own)
     return _without_implied_input(units, inputs)
@@ -89,7 +91,7 @@ def _paper_kind(node: Node) -> str | None:
     return kind if plain and len(node.shape) == (2 if kind is FULL_UNIT else 4) else None
 
 
-def _is_norm(node: Node) -> bool:
+def _is_batch_norm(node: Node) -> bool:
     return node.op is BATCH_NORM and len(node.inputs) == 1
 
 
@@ -102,12 +104,13 @@ def _can_be_copied(node: Node, kinds: dict[Node, str]) -> bool:
         return batch_first(node.inputs[0].shape) and all(kinds.get(user) is FULL_UNIT for user in node.users)
     if not node.op.activation or node.op.slots or len(node.users) == 1:
         return False
-    layers = (user.users[0] if _is_norm(user) and len(user.users) == 1 else user for user in node.users)
+    layers = (user.users[0] if _is_batch_norm(user) and len(user.users) == 1 else user for user in node.users)
     return all(kinds.get(layer) in (CONV_UNIT, POOL_UNIT) for layer in layers)
 
 
 def _claim(unit: Unit, node: Node) -> bool:
-    if not unit.norm and _is_norm(node):
+    """Makes the node the unit's norm or activation, if it can be one and the unit has none yet."""
+    if not unit.norm and _is_batch_norm(node):
         unit.norm = node
     elif not unit.activation and _is_activation(node):
         unit.activation = node
@@ -127,32 +130,42 @@ def _extend_window(unit: Unit, taken: set[Node], copied: set[Node]) -> None:
     if unit.kind is POOL_UNIT and (bias := _bias_after(unit.layer)):
         unit.bias = bias
         chain.append(bias.users[0])
-    while len(users := chain[-1].users) == 1 and _claim(unit, users[0]):
-        copied.discard(users[0])
-        chain.append(users[0])
+    while len(chain[-1].users) == 1:
+        after = chain[-1].users[0]
+        if not _claim(unit, after):
+            break
+        copied.discard(after)
+        chain.append(after)
 
 
 def _bias_after(pool: Node) -> Node | None:
     total = pool.users[0]
     if len(pool.users) > 1 or total.op is not ADD or len(total.inputs) != 2 or total.attrs["scalar"]:
         return None
-    bias = total.inputs[total.inputs[0] is pool]
+    bias = total.inputs[1] if total.inputs[0] is pool else total.inputs[0]
     per_channel = (pool.shape[1], 1, 1) if pool.shape[1] > 1 else ()
-    return bias if bias.op is PARAMETER and bias.shape == per_channel and len(bias.users) == 1 else None
+    is_own_bias = bias.op is PARAMETER and bias.shape == per_channel and len(bias.users) == 1
+    return bias if is_own_bias else None
 
 
 def _extend_full(unit: Unit, copied: set[Node]) -> None:
     chain = unit.chain
-    if (before := chain[0].inputs[0]).op is RESHAPE and before in copied:
+    before = chain[0].inputs[0]
+    if before.op is RESHAPE and before in copied:
         chain.insert(0, before)
-    if len(users := chain[-1].users) == 1 and _is_activation(users[0]):
-        unit.activation = users[0]
-        chain.append(users[0])
-    if len(users := chain[-1].users) == 1 and users[0].op is DROPOUT:
-        dropout = users[0]
-        if dropout.attrs == DROPOUT.defaults | {"rate": dropout.attrs["rate"]}:
-            unit.dropout = dropout
-            chain.append(dropout)
+
+    after = _only_user(chain[-1])
+    if after and _is_activation(after):
+        unit.activation = after
+        chain.append(after)
+        after = _only_user(after)
+    if after and after.op is DROPOUT and after.attrs == DROPOUT.defaults | {"rate": after.attrs["rate"]}:
+        unit.dropout = after
+        chain.append(after)
+
+
+def _only_user(node: Node) -> Node | None:
+    return node.users[0] if len(node.users) == 1 else None
 
 
 def _is_input_mode(node: Node) -> bool:
@@ -171,5 +184,6 @@ def _without_implied_input(units: list[Unit], inputs: list[Node]) -> list[Unit]:
         return units
     if readers[0].chain[0].op is RESHAPE:  # in_size would not tell the input's shape
         return units
-    source, readers[0].mode = readers[0].operands.pop(), NULL
+    source = readers[0].operands.pop()
+    readers[0].mode = NULL
     return [unit for unit in units if unit is not source]

@@ -22,7 +22,7 @@ NO_EDGE = -1
 
 def label(colours: Colours, edges: Edges) -> list[int]:
     """The vertices in an order that depends on the graph alone, up to its symmetries."""
-    return _Search().label(colours, edges, 0, False)
+    return _Search().label(colours, edges, depth=0, guessing=False)
 
 
 def refine(colours: Colours, edges: Edges) -> Colours:
@@ -77,7 +77,8 @@ def _without_commonest_links(colours: Colours, edges: Edges) -> Edges:
         commonest = {}
         for colour, tally in tallies.items():
             tally[NO_EDGE] = len(classes[colour]) - tally.total()
-            if (kind := min(tally, key=lambda kind: (-tally[kind], kind))) != NO_EDGE:
+            kind = min(tally, key=lambda kind: (-tally[kind], kind))
+            if kind != NO_EDGE:
                 commonest[colour] = kind
         for vertex in members:
             own = edges[vertex]
@@ -151,7 +152,7 @@ class _Search:
             if not tried.isdisjoint(orbit[candidate]):
                 continue
             tried.add(candidate)
-            order = self.label(colours | {candidate: -1}, edges, depth + 1, True)
+            order = self.label(colours | {candidate: -1}, edges, depth + 1, guessing=True)
             certificate = _certificate(order, colours, edges)
             twin = next((earlier for known, earlier in results if known == certificate), None)
             if twin is None:

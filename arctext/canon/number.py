@@ -23,6 +23,7 @@ def number(units: list[Unit], labels: list[str], nodes: list[Node], weights: Wei
     numbered = order(labels, predecessors, operand_places)
     # The longest path can start at a parameter, but a text starts with what reads the input.
     numbered.sort(key=lambda index: not _reads_input(units[index]))
+    # Backwards, so that a node which was copied into several units gets the id of the first.
     for id_, index in zip(range(len(units), 0, -1), reversed(numbered)):
         unit = units[index]
         unit.id = id_
@@ -33,11 +34,13 @@ def number(units: list[Unit], labels: list[str], nodes: list[Node], weights: Wei
 
     sorted_concats = {}
     for node in nodes:
-        if node.unordered and (inputs := sorted(node.inputs, key=lambda x: (x.unit, x.op.name))) != node.inputs:
-            if node.op is CONCAT:
-                sorted_concats[node] = inputs
-            else:
-                node.inputs = inputs
+        if not node.unordered:
+            continue
+        inputs = sorted(node.inputs, key=lambda x: (x.unit, x.op.name))
+        if node.op is not CONCAT:
+            node.inputs = inputs
+        elif inputs != node.inputs:  # the weights that follow must first learn of the new order
+            sorted_concats[node] = inputs
     follow_channels(nodes, sorted_concats, weights)
     for node, inputs in sorted_concats.items():
         node.inputs = inputs

@@ -27,6 +27,7 @@ def order(
     for vertex in vertices:
         for source in predecessors[vertex]:
             successors[source].append(vertex)
+    # A vertex's key is the length and the digests of the best path through it.
     prefix = _best_paths(vertices, names, predecessors)
     suffix = _best_paths(reversed(vertices), names, successors)
     keys = [(up[0] + down[0], up[1], down[1]) for up, down in zip(prefix, suffix)]
@@ -40,6 +41,7 @@ def order(
     for start in sorted(vertices, key=rank.__getitem__, reverse=True):
         if done[start]:
             continue
+        # The best path through the start: upwards, then downwards, each as far as the first numbered vertex.
         done[start] = True
         path = [start]
         for neighbours, reach in (predecessors, prefix), (successors, suffix):
@@ -55,7 +57,7 @@ def order(
                 done[step] = True
                 path.append(step)
                 choices = neighbours[step]
-        if not successors[path[-1]]:
+        if not successors[path[-1]]:  # sinks are numbered last
             sinks.append(path.pop())
         numbered += path
     return numbered + sinks

@@ -102,9 +102,11 @@ def split_parts(text: str) -> list[str]:
 
 def read_formula(text: str, minimum: int = 0, batch: bool = False) -> int:
     """A whole number, or an expression of named sizes that no domain is bound to yet."""
-    size = UNBOUND.formula(read_terms(text)) if _has_name.search(text) else text.strip(" \t()")
-    if not isinstance(size, Formula):
-        return read_integer(size if isinstance(size, str) else axis_text(size), minimum, batch)
+    if not _has_name.search(text):
+        return read_integer(text.strip(" \t()"), minimum, batch)
+    size = UNBOUND.formula(read_terms(text))
+    if not isinstance(size, Formula):  # its names cancel
+        return read_integer(axis_text(size), minimum, batch)
     if size.batched and not batch:
         raise ValueError("cannot hold the batch size here")
     return size  # type: ignore[return-value]
@@ -128,8 +130,10 @@ def read_integers(text: str, minimum: int = 0, batch: bool = False, named: bool 
     if named and _has_name.search(text):
         limits.check(len(text), limits.RANK * limits.FORMULA_CHARACTERS, "characters in one field with named sizes")
         return tuple([read_formula(part, minimum, batch) for part in _split_formulas(text)])
-    if _small_integers.fullmatch(text) and min(values := tuple(map(int, text.split("-")))) >= minimum:
-        return values
+    if _small_integers.fullmatch(text):
+        values = tuple(map(int, text.split("-")))
+        if min(values) >= minimum:
+            return values
     return tuple([read_integer(part, minimum, batch) for part in split_parts(text)])
 
 
@@ -140,12 +144,15 @@ def integers_text(values: tuple[int, ...]) -> str:
 
 @lru_cache(maxsize=4096)
 def read_size(text: str) -> Shape:
-    literal = text.startswith("[") and text.endswith("]")
-    inner = text[1:-1].strip() if literal else text
-    sizes = read_integers(inner, 1, literal, True)[::-1] if inner or not literal else ()
-    if len(sizes) >= limits.RANK + literal:
+    """A size in brackets is all of a shape. Any other follows the batch axis."""
+    if text.startswith("[") and text.endswith("]"):
+        inner = text[1:-1].strip()
+        shape = read_integers(inner, 1, batch=True, named=True)[::-1] if inner else ()
+    else:
+        shape = (BATCH, *read_integers(text, 1, named=True)[::-1])
+    if len(shape) > limits.RANK:
         raise ValueError(f"has more than {limits.RANK} axes, which is the limit")
-    return sizes if literal else (BATCH, *sizes)
+    return shape
 
 
 def read_flag(text: str) -> bool:
@@ -176,7 +183,8 @@ def integers(default: Any = REQUIRED, minimum: int = 0, batch: bool = False, nam
 
 def number(default: Any = REQUIRED, low: float = -math.inf, high: float = math.inf, rounded: bool = True) -> Field:
     def read(text: str) -> float:
-        if not low <= (value := read_number(text)) <= high:
+        value = read_number(text)
+        if not low <= value <= high:
             raise ValueError(f"must lie between {low:g} and {high:g}")
         return value + 0.0
 

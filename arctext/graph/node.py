@@ -77,16 +77,15 @@ def make(op: Op, *inputs: Node, **given: Any) -> Node:
             if kind.rounded:
                 if value is not kind.default and not attrs.get("exact"):
                     attrs[name] = round_number(value)
-            elif inputs and (type(value) is int or len(value) == 1):
-                attrs[name] = ((value,) if type(value) is int else value) * kind.per_axis * (len(inputs[0].shape) - 2)
+            elif inputs and (type(value) is int or len(value) == 1):  # one number stands for each spatial axis
+                lone = (value,) if type(value) is int else value
+                attrs[name] = lone * kind.per_axis * (len(inputs[0].shape) - 2)
     operands = inputs
     if op.slots and attrs["given_weights"] and inputs:
         operands = inputs[: op.operands[0]]
     if not op.operands[0] <= len(operands) <= op.operands[1]:
-        fewest, most = op.operands
-        wanted = fewest if fewest == most else f"at least {fewest}" if most == MANY else f"{fewest} to {most}"
-        raise ShapeError(f"{op.name} takes {wanted} operand(s), not {len(operands)}")
-    if len(operands) == 1:
+        raise ShapeError(f"{op.name} takes {_range_text(*op.operands)} operand(s), not {len(operands)}")
+    if len(operands) == 1:  # the usual case, which is quicker so
         shape, dtype = op.shape(attrs, operands[0].shape), op.dtype(attrs, [operands[0].dtype])
     else:
         shape, dtype = op.shape(attrs, *[x.shape for x in operands]), op.dtype(attrs, [x.dtype for x in operands])
@@ -100,6 +99,14 @@ def make(op: Op, *inputs: Node, **given: Any) -> Node:
         for size in node.slots().values():
             check_fixed(size, "learning a value")
     return node
+
+
+def _range_text(fewest: int, most: int) -> str:
+    if fewest == most:
+        return str(fewest)
+    if most == MANY:
+        return f"at least {fewest}"
+    return f"{fewest} to {most}"
 
 
 def check_weights(node: Node, shapes: list[Shape]) -> None:

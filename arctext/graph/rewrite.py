@@ -69,11 +69,11 @@ class Builder:
     def replace(self, node: Node, inputs: list[Node] | None = None, **changes: Any) -> Node | None:
         """A copy with other operands or attributes and the same shape and weights, or None if nothing would differ."""
         attrs = node.attrs | changes if changes else node.attrs
-        if (inputs is None or inputs == node.inputs) and attrs == node.attrs:
+        if inputs is None:
+            inputs = node.inputs
+        if inputs == node.inputs and attrs == node.attrs:
             return None
-        copy = Node(
-            node.op, attrs, list(node.inputs if inputs is None else inputs), node.shape, node.dtype, node.origin
-        )
+        copy = Node(node.op, attrs, list(inputs), node.shape, node.dtype, node.origin)
         if node in self.weights:
             self.weights[copy] = self.weights[node]
         return self.add(copy)
@@ -102,8 +102,10 @@ class Sweep(Builder):
             self._edges += len(inputs)
             limits.check(self._edges, limits.EDGES, "connections")
         if op.repeatable and not (op.slots and _has_state(node)):
-            key = (op, *node.attrs.values(), *(sorted(inputs, key=id) if op.commutative else inputs))
-            if (earlier := self._known.setdefault(key, node)) is not node:
+            if op.commutative:
+                inputs = sorted(inputs, key=id)
+            earlier = self._known.setdefault((op, *node.attrs.values(), *inputs), node)
+            if earlier is not node:
                 return earlier
         self.nodes.append(node)
         return node
@@ -118,7 +120,8 @@ class Sweep(Builder):
                 if current:
                     node.inputs = [current.get(x, x) for x in node.inputs]
                 self.origin = node.origin
-                if (result := self.add(node)) is not node:
+                result = self.add(node)
+                if result is not node:
                     current[node] = result
         except ShapeError as error:
             raise NodeError(str(error), self.origin) from None

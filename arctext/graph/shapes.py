@@ -100,17 +100,21 @@ def broadcast(*shapes: Shape) -> Shape:
         if shape is not result and (is_named(shape) or is_named(result)):
             result = _broadcast_named(result, shape)
         elif shape != result:
-            left, right = (1,) * (len(shape) - len(result)) + result, (1,) * (len(result) - len(shape)) + shape
+            left, right = _at_one_rank(result, shape)
             if any(a != b and a != 1 != b for a, b in zip(left, right)):
                 raise ShapeError(f"sizes {size_text(result)} and {size_text(shape)} do not broadcast")
             result = tuple(b if a == 1 else a for a, b in zip(left, right))
     return result
 
 
+def _at_one_rank(first: Shape, second: Shape) -> tuple[Shape, Shape]:
+    missing = len(second) - len(first)
+    return (1,) * missing + first, (1,) * -missing + second
+
+
 def _broadcast_named(first: Shape, second: Shape) -> Shape:
-    left, right = (1,) * (len(second) - len(first)) + first, (1,) * (len(first) - len(second)) + second
     result = []
-    for a, b in zip(left, right):
+    for a, b in zip(*_at_one_rank(first, second)):
         if is_one(a) or is_one(b):
             result.append(b if is_one(a) else a)
         elif a == b:

@@ -1,6 +1,8 @@
 """Element-wise operations on several tensors. Operands broadcast, and `scalar` stands for a last operand."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from arctext.errors import ShapeError
 from arctext.graph.fields import EXACT_FLAG, number
@@ -25,20 +27,15 @@ def _with_scalar(rule: DtypeRule) -> DtypeRule:
     return checked
 
 
+def _elementwise(name: str, shape: Callable[..., Shape] = _broadcast_shape, **record: Any) -> Op:
+    return Op(name, shape, family="elementwise", wiring=elementwise, **record)
+
+
 def _associative(name: str, identity: float) -> Op:
     # A scalar is rounded only once all the terms are gathered, so that their grouping cannot show.
     fields = {"scalar": number(identity, rounded=False)} | EXACT_FLAG
-    return Op(
-        name,
-        _broadcast_shape,
-        fields,
-        (1, MANY),
-        _with_scalar(numeric),
-        family="elementwise",
-        wiring=elementwise,
-        commutative=True,
-        pointwise=True,
-    )
+    dtype = _with_scalar(numeric)
+    return _elementwise(name, fields=fields, operands=(1, MANY), dtype=dtype, commutative=True, pointwise=True)
 
 
 ADD = _associative("Add", 0.0)
@@ -52,18 +49,12 @@ def _pair_shape(attrs: Attrs, *shapes: Shape) -> Shape:
 
 
 def _pair(name: str, dtype: DtypeRule = numeric, commutative: bool = False) -> Op:
-    fields = {"scalar": number(None, -math.inf, math.inf)} | ({} if name in ("And", "Or", "Xor") else EXACT_FLAG)
-    rule = _with_scalar(dtype)
-    return Op(
-        name,
-        _pair_shape,
-        fields,
-        (1, 2),
-        rule,
-        family="elementwise",
-        wiring=elementwise,
-        commutative=commutative,
-        pointwise=True,
+    fields = {"scalar": number(None, -math.inf, math.inf)}
+    if name not in ("And", "Or", "Xor"):
+        fields |= EXACT_FLAG
+    dtype = _with_scalar(dtype)
+    return _elementwise(
+        name, _pair_shape, fields=fields, operands=(1, 2), dtype=dtype, commutative=commutative, pointwise=True
     )
 
 
@@ -85,13 +76,9 @@ def _where_dtype(attrs: Attrs, dtypes: list[str]) -> str:
     return any_dtype(attrs, dtypes[1:])
 
 
-WHERE = Op("Where", _broadcast_shape, {}, (3, 3), _where_dtype, family="elementwise", wiring=elementwise)
+WHERE = _elementwise("Where", operands=(3, 3), dtype=_where_dtype)
 # These two are defined where their formulas are not: 0 * log(0) is 0, and the loss stops at 100.
-XLOGY = Op("XLogY", _broadcast_shape, {}, (2, 2), family="elementwise", wiring=elementwise, pointwise=True)
-BINARY_CROSS_ENTROPY = Op(
-    "BinaryCrossEntropy", _broadcast_shape, {}, (2, 2), family="elementwise", wiring=elementwise, pointwise=True
-)
+XLOGY = _elementwise("XLogY", operands=(2, 2), pointwise=True)
+BINARY_CROSS_ENTROPY = _elementwise("BinaryCrossEntropy", operands=(2, 2), pointwise=True)
 # The squares of its operands may overflow where it does not.
-HYPOT = Op(
-    "Hypot", _broadcast_shape, {}, (2, 2), family="elementwise", wiring=elementwise, commutative=True, pointwise=True
-)
+HYPOT = _elementwise("Hypot", operands=(2, 2), commutative=True, pointwise=True)

@@ -51,7 +51,8 @@ def _constant_size(attrs: Attrs) -> Shape:
     check_representable(values, attrs["dtype"])
     if isinstance(values, str):
         check_fixed(size, "a table of fixed values")
-        if (count := fixed_values.summary(values)[0]) != math.prod(size):
+        count = fixed_values.summary(values).length
+        if count != math.prod(size):
             raise ShapeError(f"values has {count} numbers, but out_size holds {math.prod(size)}")
     return size
 
@@ -68,7 +69,8 @@ def _number_size(attrs: Attrs) -> Shape:
 
 
 def _output_size(attrs: Attrs, *shapes: Shape) -> Shape:
-    if (count := forms.count_tensors(forms.read_form(attrs["form"]))) != len(shapes):
+    count = forms.count_tensors(forms.read_form(attrs["form"]))
+    if count != len(shapes):
         raise ShapeError(f"form has places for {count} tensor(s), but {len(shapes)} arrive")
     return shapes[0]
 

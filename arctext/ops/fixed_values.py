@@ -40,12 +40,14 @@ class Canonical(str):
 @lru_cache(maxsize=4096)
 def _read_run(word: str) -> tuple[float, int, int]:
     """The first value, the count and the step."""
-    if not (match := _run.fullmatch(word.strip())) or int(match[4] or 1) == 0:
+    match = _run.fullmatch(word.strip())
+    if not match or int(match[4] or 1) == 0:
         raise ValueError(f"must be runs such as 0.5, 0*49 or 1..7 joined by '-', not {word[:20]!r}")
     first, last, value, count = match.groups()
     if first is None:
         return float(value), int(count or 1), 0
-    return float(first), abs(int(last) - int(first)) + 1, 1 if int(last) > int(first) else -1
+    distance = int(last) - int(first)
+    return float(first), abs(distance) + 1, 1 if distance > 0 else -1
 
 
 def _pieces(text: str) -> Iterator[str]:
@@ -69,8 +71,9 @@ def _read_piece(piece: str) -> "np.ndarray":
     if _has_only_usual_characters(piece):
         words = spaced(piece).split(" ")
         runs = np.tile([0.0, 1.0, 0.0], (len(words), 1))
-        has_longer = "*" in piece or ".." in piece
-        longer = {at: word for at, word in enumerate(words) if "*" in word or ".." in word} if has_longer else {}
+        longer = {}  # the runs of more than one value, which NumPy cannot read
+        if "*" in piece or ".." in piece:
+            longer = {at: word for at, word in enumerate(words) if "*" in word or ".." in word}
         for at in longer:
             words[at] = "0"
         with suppress(ValueError):  # reading word by word names the fault
@@ -191,6 +194,7 @@ def _ranges(heads: "np.ndarray", counts: "np.ndarray") -> Iterator[tuple[int, in
     """The positions of each range's first and last value."""
     import numpy as np
 
+    # A value that cannot be in a range is replaced by one that is never 1 away from an integer.
     steps = np.diff(np.where((counts == 1) & _is_whole(heads), heads, 0.25))
     steps[np.abs(steps) != 1] = 0
     firsts = _run_starts(steps)
@@ -198,7 +202,8 @@ def _ranges(heads: "np.ndarray", counts: "np.ndarray") -> Iterator[tuple[int, in
     is_long = (steps[firsts] != 0) & (lasts - firsts >= 2)
     taken = -1
     for first, last in zip(firsts[is_long].tolist(), lasts[is_long].tolist()):
-        first += first == taken  # in 1 2 3 2 1 0, the 3 belongs to the first range
+        if first == taken:  # in 1 2 3 2 1 0, the 3 belongs to the first range
+            first += 1
         if last - first >= 2:
             yield first, last
             taken = last

@@ -179,7 +179,9 @@ def _recurrent(name: str, gates: int, states: int, **fields: Field) -> Op:
         }
         if attrs["bias_used"]:
             weights |= {"bias_ih_l0": (gates * cell,), "bias_hh_l0": (gates * cell,)}
-        return weights | ({"weight_hr_l0": (hidden, cell)} if attrs.get("projection") else {})
+        if attrs.get("projection"):
+            weights["weight_hr_l0"] = (hidden, cell)
+        return weights
 
     def wiring(node: Node) -> Wiring:
         hidden = "hidden" if node.attrs.get("projection") else "cell"

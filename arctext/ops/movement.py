@@ -159,7 +159,8 @@ def _slice_shape(attrs: Attrs, shape: Shape) -> Shape:
 
 
 def _slice_write_shape(attrs: Attrs, shape: Shape, written: Shape) -> Shape:
-    if (part := _slice_shape(attrs, shape)) != written:
+    part = _slice_shape(attrs, shape)
+    if part != written:
         raise ShapeError(f"the slice is {size_text(part)}, but {size_text(written)} is written to it")
     return shape
 

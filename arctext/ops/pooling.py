@@ -55,7 +55,8 @@ def torch_pool_window(attrs: Attrs, shape: Shape, counts: Sizes) -> tuple[Window
     if "count_include_pad" in attrs and len(shape) == 5 and any(map(operator.lt, shape[2:], window.kernel)):
         return None  # avg_pool3d wants an input no smaller than its kernel
     keeps_mode = attrs.get("count_include_pad") or is_named(shape[2:])
-    for ceil_mode in (attrs["ceil_mode"],) if keeps_mode else (False, True):
+    modes = [attrs["ceil_mode"]] if keeps_mode else [False, True]
+    for ceil_mode in modes:
         if symmetric := symmetric_window(window, shape, counts, ceil_mode):
             return symmetric, ceil_mode
     return None
@@ -108,7 +109,8 @@ def as_pool(node: Node) -> tuple[Op, Attrs] | None:
     shape, axes = node.inputs[0].shape, node.attrs["axes"]
     if not 3 <= len(shape) <= 5 or min(axes) < 2 or node.dtype != FLOAT or is_named(shape):
         return None
-    op, ones = AVG_POOL if node.op is MEAN else MAX_POOL, (1,) * (len(shape) - 2)
+    op = AVG_POOL if node.op is MEAN else MAX_POOL
+    ones = (1,) * (len(shape) - 2)
     kernel = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))[2:]
     return op, op.defaults | Window(kernel, ones, (0, 0) * len(ones), ones)._asdict()
 

@@ -51,7 +51,7 @@ def _einsum_shape(attrs: Attrs, *shapes: Shape) -> Shape:
 def _einsum_macs(node: Node) -> int:
     sizes = _letter_sizes(node.attrs["equation"], tuple(x.shape for x in node.inputs))
     contracts = len(sizes) > len(node.shape)
-    return math.prod(sizes.values()) * (len(node.inputs) - 1) * contracts
+    return math.prod(sizes.values()) * (len(node.inputs) - 1) if contracts else 0
 
 
 def _attention_shape(attrs: Attrs, query: Shape, key: Shape, value: Shape, mask: Shape | None = None) -> Shape:
@@ -70,7 +70,10 @@ def _attention_dtype(attrs: Attrs, dtypes: list[str]) -> str:
 
 def _attention_macs(node: Node) -> int:
     query, key, value = (x.shape for x in node.inputs[:3])
-    return math.prod(node.shape[:-1]) * key[-2] * (query[-1] * (not _has_scores_beside(node)) + value[-1])
+    pairs = math.prod(node.shape[:-1]) * key[-2]  # of a query and a key
+    if _has_scores_beside(node):
+        return pairs * value[-1]
+    return pairs * (query[-1] + value[-1])
 
 
 def _has_scores_beside(attention: Node) -> bool:

@@ -57,15 +57,16 @@ def check_window(window: Window, shape: Shape) -> None:
     if not 1 <= axes <= 3:
         raise ShapeError(f"it needs channels and one to three spatial axes, not {size_text(shape)}")
     for name, parts in zip(Window._fields, window):
-        if len(parts) != (wanted := 2 * axes if name == "padding" else axes):
+        wanted, least = (2 * axes, 0) if name == "padding" else (axes, 1)
+        if len(parts) != wanted:
             raise ShapeError(f"{name} needs {wanted} number(s) for an input of {size_text(shape)}, not {len(parts)}")
-        require(min(parts) >= (name != "padding"), f"{name} is too small")
+        require(min(parts) >= least, f"{name} is too small")
     check_fixed(shape[2:], "sliding a window")
 
 
 def window_counts(window: Window, shape: Shape, ceil_mode: bool = False) -> Sizes:
     """How many windows fit along each spatial axis."""
-    if is_named(shape):  # a cache would give another text's formulas, and record no condition
+    if is_named(shape):  # a cache would give another text's formulas, and record no guard
         return _window_counts.__wrapped__(window, shape, ceil_mode)
     try:
         return _window_counts(window, one_channel(shape), ceil_mode)
@@ -86,7 +87,7 @@ def _window_counts(window: Window, shape: Shape, ceil_mode: bool) -> Sizes:
         shape[2:], window.spans, window.stride, window.padding[::2], window.padding[1::2]
     ):
         count = (size + before + after - span + (stride - 1) * ceil_mode) // stride + 1
-        # With ceil_mode, torch starts no window after the input. For a named size, that must not be a decision.
+        # With ceil_mode, torch starts no window after the input. For a named size, that must record no guard.
         if ceil_mode and is_named([size]) and after < span:
             count = (size + before - 1 + min(0, after - span + stride)) // stride + 1
         elif ceil_mode and (count - 1) * stride >= size + before:
@@ -128,12 +129,11 @@ def symmetric_window(window: Window, shape: Shape, counts: Sizes, ceil_mode: boo
     if is_named(shape[2:]):
         return window if window.padding[::2] == window.padding[1::2] else None
     padding = tuple(before for before in window.padding[::2] for _ in range(2))
-    wide = tuple(
-        s if n > 1 else size + p + k
-        for s, n, size, p, k in zip(window.stride, counts, shape[2:], padding[::2], window.spans)
-    )
-    for stride in window.stride, wide:
-        candidate = window._replace(stride=stride, padding=padding)
+    # Where there is one window, a stride that steps past the padded input keeps a second one from fitting.
+    axes = zip(window.stride, counts, shape[2:], padding[::2], window.spans)
+    wide = tuple(stride if count > 1 else size + before + span for stride, count, size, before, span in axes)
+    for strides in window.stride, wide:
+        candidate = window._replace(stride=strides, padding=padding)
         try:
             if window_counts(candidate, shape, ceil_mode) == counts:
                 return candidate

@@ -1,4 +1,4 @@
-"""The sizes for which a text holds: every decision that was taken on a named size, and what follows from them."""
+"""The sizes for which a text holds: the guards that were recorded on its named sizes, and what follows from them."""
 
 import itertools
 import math
@@ -10,7 +10,7 @@ from fractions import Fraction
 from arctext import limits
 from arctext.errors import ShapeError
 from arctext.sizes import terms as algebra
-from arctext.sizes.allowed import Allowed
+from arctext.sizes.allowed import Allowed, Extent
 from arctext.sizes.formulas import RELATIONS, USUAL_LENGTH, USUAL_SIDE, Condition, Domain, UndecidedError
 from arctext.sizes.terms import Quotient, Terms, add, as_integer, constant, named, names_in, read_terms, terms_text
 
@@ -20,7 +20,7 @@ _MOST_TRIES = 20_000  # combinations of values, when a condition ties several na
 
 
 class Conditions(Domain):
-    """While recording, a comparison becomes a condition. While proving, one that is open raises UndecidedError.
+    """While recording, a comparison becomes a guard. While proving, one that is open raises UndecidedError.
 
     Once the text is settled, it is answered for `values`, the sizes at which costs are stated.
     """
@@ -53,7 +53,8 @@ class Conditions(Domain):
         self._known_values: dict[Terms, int] = {}
 
     def value(self, terms: Terms) -> int:
-        if (value := self._known_values.get(terms)) is None:
+        value = self._known_values.get(terms)
+        if value is None:
             value = self._known_values[terms] = algebra.evaluate(terms, self.values)
         return value
 
@@ -72,9 +73,11 @@ class Conditions(Domain):
     def grants(self, condition: Condition) -> bool:
         if self.proves(condition):
             return True
-        if self.mode is RECORDING and not self._grants_by_name(condition):
+        if self.mode is not RECORDING:
+            return False
+        if not self._grants_by_name(condition):
             self.add(condition)
-        return self.mode is RECORDING
+        return True
 
     def add(self, condition: Condition) -> None:
         condition = _normal(condition)
@@ -85,7 +88,7 @@ class Conditions(Domain):
     def _narrow(self, condition: Condition) -> None:
         name = min(names_in(condition.terms), default="")
         if name and (found := self.allowed[name].where(condition)):
-            self.allowed[name] = found[0]
+            self.allowed[name] = found.allowed
 
     def _grants_by_name(self, condition: Condition) -> bool:
         """`H * W == 49 * (H // 7) * (W // 7)` is recorded as two conditions: 7 divides H, and 7 divides W."""
@@ -95,10 +98,13 @@ class Conditions(Domain):
         parts = []
         for name in names:
             others = {other: constant(self.values[other]) for other in names if other != name}
-            if part := _normal(Condition(algebra.substitute(condition.terms, others), "==")).terms:
-                if (repeat := algebra.cycle(part)) is None or repeat[1]:
-                    return False
-                parts.append(Condition(part, "=="))
+            part = _normal(Condition(algebra.substitute(condition.terms, others), "=="))
+            if not part.terms:
+                continue
+            cycle = algebra.cycle(part.terms)
+            if cycle is None or cycle.rise:  # it would hold for one value only
+                return False
+            parts.append(part)
         trial = Conditions(self.values)
         trial.allowed = dict(self.allowed)
         for needed in parts:
@@ -115,7 +121,8 @@ class Conditions(Domain):
         if condition in self._proved:
             return True
         normal = _normal(condition)
-        if is_proved := normal in self.recorded or self._follows(normal):
+        is_proved = normal in self.recorded or self._follows(normal)
+        if is_proved:
             self._proved.add(condition)
         return is_proved
 
@@ -124,7 +131,7 @@ class Conditions(Domain):
         if (number := as_integer(terms)) is not None:
             return RELATIONS[relation](number, 0)
         if found := self.allowed[min(names_in(terms))].where(condition):
-            return found[1]
+            return found.is_unchanged
         if relation == "==":
             return not self.aligned(terms)[0]
         if relation == "!=":
@@ -142,7 +149,7 @@ class Conditions(Domain):
 
     def _least(self, factor: str) -> int | None:
         if not isinstance(factor, Quotient):
-            return self.extent(factor)[0]
+            return self.extent(factor).least
         if as_integer(factor.divisor) is None:
             return 0 if all(self.proves(Condition(x, ">=")) for x in (factor.dividend, factor.divisor)) else None
         # A dividend has positive coefficients, so the quotient is least where its own factors are.
@@ -157,25 +164,33 @@ class Conditions(Domain):
         found = {factor for terms in sizes for factor in algebra.periodic_factors(terms)}
         forms: dict[str, Terms] = {}
         for name in sorted(names_in(sum(sizes, ()))):
-            steps = algebra.floor_divide(named(name), constant(self.extent(name)[2] or 1))
+            steps = algebra.floor_divide(named(name), constant(self.extent(name).step or 1))
             factors = {x for x in found if names_in(named(x)) == {name}} | algebra.periodic_factors(steps)
             units = [constant(0)]  # a factor may also be one number
             for factor in sorted(factors, key=lambda x: (_slope(named(x)), len(x), x)):
-                if (form := next(filter(None, (self._in_units(named(factor), x) for x in units)), None)) is None:
-                    units.append(named(factor))
-                forms[factor] = form[0] if form else named(factor)
+                for unit in units:
+                    form = self._in_units(named(factor), unit)
+                    if form is not None:
+                        break
+                else:
+                    form = named(factor)
+                    units.append(form)
+                forms[factor] = form
         return [algebra.substitute(terms, forms) for terms in sizes]
 
-    def _in_units(self, terms: Terms, unit: Terms) -> tuple[Terms] | None:
+    def _in_units(self, terms: Terms, unit: Terms) -> Terms | None:
         """`terms` as a multiple of `unit` and a number, if it is that at every size."""
         times = _slope(terms) // _slope(unit) if unit else 0
         form = add(constant(self.value(terms) - times * self.value(unit)), unit, times)
         difference = add(terms, form, -1)
-        found = self.allowed[min(names_in(terms))].where(Condition(difference, "==")) if difference else None
-        return (form,) if found and found[1] else None
+        if not difference:
+            return None
+        found = self.allowed[min(names_in(terms))].where(Condition(difference, "=="))
+        return form if found and found.is_unchanged else None
 
-    def extent(self, name: str) -> tuple[int, int | None, int]:
-        if (extent := self.allowed[name].extent()) is None:
+    def extent(self, name: str) -> Extent:
+        extent = self.allowed[name].extent()
+        if extent is None:
             raise ShapeError(f"no value of {name} meets the conditions")
         return extent
 
@@ -188,8 +203,11 @@ class Conditions(Domain):
         texts = []
         for name in sorted(self.allowed):
             least, greatest, step = self.extent(name)
-            texts += [f"{name}>={least}"] + [f"{name}<={greatest}"] * (greatest is not None)
-            texts += [f"{name}%{step}=={least % step}"] if step > 1 else []
+            texts.append(f"{name}>={least}")
+            if greatest is not None:
+                texts.append(f"{name}<={greatest}")
+            if step > 1:
+                texts.append(f"{name}%{step}=={least % step}")
         shown = Conditions(self.values)
         for text in texts:
             shown.add(read_condition(text))
@@ -211,12 +229,14 @@ class Conditions(Domain):
     def values_near(self, targets: Mapping[str, int]) -> dict[str, int]:
         """Values that meet every condition, as near to the targets as can be found."""
         names = sorted(self.allowed)
-        count = max(2, min(2000, round((_MOST_TRIES / max(1, len(self.recorded) // 8)) ** (1 / len(names)))))
+        affordable = _MOST_TRIES / max(1, len(self.recorded) // 8)  # a try costs more with many conditions
+        count = max(2, min(2000, round(affordable ** (1 / len(names)))))  # values for each name
         choices = [self.allowed[name].nearest(targets[name], count) for name in names]
         lowest = [self.allowed[name].nearest(1, count) for name in names]
         tries = itertools.chain(itertools.product(*choices), itertools.product(*lowest))
         for combination in itertools.islice(tries, 2 * _MOST_TRIES):
-            if not any(self.unmet(values := dict(zip(names, combination)))):
+            values = dict(zip(names, combination))
+            if not any(self.unmet(values)):
                 return values
         raise ShapeError(f"no values of {' and '.join(names)} were found that meet the conditions")
 
@@ -240,6 +260,7 @@ def _slope(terms: Terms) -> Fraction:
 
 
 def _normal(condition: Condition) -> Condition:
+    """In lowest terms, so that equal conditions are spelt alike."""
     terms, relation = condition
     common = math.gcd(*[coefficient for product, coefficient in terms if product or relation != ">="]) or 1
     if relation != ">=" and terms and terms[0][1] < 0:
@@ -250,16 +271,21 @@ def _normal(condition: Condition) -> Condition:
 def condition_text(condition: Condition) -> str:
     terms, relation = condition
     if terms and terms[0][1] < 0:
-        terms, relation = add((), terms, -1), "<=" if relation == ">=" else relation
+        terms = add((), terms, -1)
+        if relation == ">=":
+            relation = "<="
     left = tuple([term for term in terms if term[0] and term[1] > 0])
     return f"{terms_text(left)}{relation}{terms_text(add(left, terms, -1))}"
 
 
 def read_condition(text: str) -> Condition:
-    if len(parts := re.split("(>=|<=|==|!=|>|<)", text)) != 3:
+    parts = re.split("(>=|<=|==|!=|>|<)", text)
+    if len(parts) != 3:
         raise ValueError("must be comparisons such as H>=32 or H%8==0, joined by ','")
     left, relation, right = read_terms(parts[0]), parts[1], read_terms(parts[2])
     difference = add(right, left, -1) if "<" in relation else add(left, right, -1)
     if relation in ("==", "!="):
         return Condition(difference, relation)
-    return Condition(add(difference, constant(-(len(relation) == 1))), ">=")
+    if relation in ("<", ">"):
+        difference = add(difference, constant(-1))
+    return Condition(difference, ">=")

@@ -1,7 +1,7 @@
 """A size that depends on named sizes. It stands in a shape where an integer would, and computes like one.
 
-A comparison is answered by the formula's `Domain`, which can remember it as a condition of the text. `==` is true
-only if it holds at every size of the domain, so `!=` means "may differ".
+A comparison is answered by the formula's `Domain`, which can record it as a guard: a `Condition` that the text then
+states. `==` is true only if it holds at every size of the domain, so `!=` means "may differ".
 """
 
 import math
@@ -45,7 +45,7 @@ class Domain:
         return algebra.evaluate(terms, self.values)
 
     def rely_on(self, condition: Condition) -> None:
-        """Hears of a condition that holds at `values`, and that decides what happens next."""
+        """Is told of a guard: a condition that holds at `values`, and that decides what happens next."""
 
     def grants(self, condition: Condition) -> bool:
         """For a condition that holds at `values`: whether it may be taken to hold at every size."""
@@ -152,15 +152,16 @@ class Formula:
         return not surely_equal(self, 0)
 
     def __eq__(self, other: object) -> bool:
-        if (terms := terms_of(other)) is None:
+        terms = terms_of(other)
+        if terms is None:
             return NotImplemented
         if terms == self.terms:
             return True
         if isinstance(other, Formula) and other.domain is not self.domain:
             return False
-        return self.value == self.domain.value(terms) and self.domain.grants(
-            Condition(add(self.terms, terms, -1), "==")
-        )
+        if self.value != self.domain.value(terms):
+            return False
+        return self.domain.grants(Condition(add(self.terms, terms, -1), "=="))
 
     def __ne__(self, other: object) -> bool:
         equal = Formula.__eq__(self, other)
@@ -172,8 +173,10 @@ class Formula:
             if not math.isfinite(other):
                 return sign * other < 0
             other = math.floor(other) if (sign > 0) == strictly else math.ceil(other)
-        if (terms := terms_of(other)) is None:
+        terms = terms_of(other)
+        if terms is None:
             return NotImplemented
+        # The margin is at least 0 exactly where the comparison is true, and -1 - margin where it is false.
         margin = add(constant(-strictly), add(self.terms, terms, -1), sign)
         holds = self.domain.value(margin) >= 0
         self._rely_on_margin(margin if holds else add(constant(-1), margin, -1))
@@ -183,16 +186,16 @@ class Formula:
         self.domain.rely_on(Condition(margin, ">="))
 
     def __gt__(self, other: Any) -> Any:
-        return self._exceeds(other, 1, True)
+        return self._exceeds(other, sign=1, strictly=True)
 
     def __ge__(self, other: Any) -> Any:
-        return self._exceeds(other, 1, False)
+        return self._exceeds(other, sign=1, strictly=False)
 
     def __lt__(self, other: Any) -> Any:
-        return self._exceeds(other, -1, True)
+        return self._exceeds(other, sign=-1, strictly=True)
 
     def __le__(self, other: Any) -> Any:
-        return self._exceeds(other, -1, False)
+        return self._exceeds(other, sign=-1, strictly=False)
 
 
 def _floor_divided(domain: Domain, dividend: Terms, divisor: Terms) -> Terms:
@@ -220,9 +223,11 @@ UNBOUND = Domain()  # of the formulas that have just been read
 def terms_of(size: Any) -> Terms | None:
     if type(size) is int:
         return constant(size)
-    return (
-        size.terms if isinstance(size, Formula) else constant(int(size)) if isinstance(size, numbers.Integral) else None
-    )
+    if isinstance(size, Formula):
+        return size.terms
+    if isinstance(size, numbers.Integral):
+        return constant(int(size))
+    return None
 
 
 def is_named(sizes: Iterable[Any]) -> bool:
@@ -247,7 +252,7 @@ def value_of(size: Any) -> int:
 
 
 def surely_equal(left: Any, right: Any) -> bool:
-    """Whether two sizes are known to be equal. Unlike `==`, it never adds a condition."""
+    """Whether two sizes are known to be equal. Unlike `==`, it never records a guard."""
     difference = left - right
     if not isinstance(difference, Formula):
         return difference == 0

@@ -6,7 +6,7 @@ from arctext.sizes.formulas import is_named, whole
 
 
 class Span:
-    """Each bound that has to be clamped, or not, is a decision that the sizes' domain hears of."""
+    """A range with a named bound. Whether a bound has to be clamped is recorded as a guard."""
 
     __slots__ = ("start", "step", "stop")
 

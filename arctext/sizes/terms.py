@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from arctext import limits
 
@@ -27,6 +27,13 @@ class Quotient(str):
     divisor: Terms
 
 
+class Cycle(NamedTuple):
+    """An expression of one name is greater by `rise` whenever the name is greater by `period`."""
+
+    period: int
+    rise: int
+
+
 def constant(value: int) -> Terms:
     return (((), value),) if value else ()
 
@@ -36,7 +43,10 @@ def named(name: str) -> Terms:
 
 
 def as_integer(terms: Terms) -> int | None:
-    return 0 if not terms else None if terms[0][0] else terms[0][1]
+    if not terms:
+        return 0
+    product, coefficient = terms[0]
+    return None if product else coefficient
 
 
 def _collected(coefficients: Mapping[Product, int]) -> Terms:
@@ -70,7 +80,8 @@ def common_factor(terms: Terms) -> int:
 
 def exact_quotient(dividend: Terms, divisor: Terms) -> Terms | None:
     """By long division. None if something is left over."""
-    (leading, scale), result = divisor[0], constant(0)
+    leading, scale = divisor[0]
+    result = constant(0)
     while dividend:
         rest, coefficient = list(dividend[0][0]), dividend[0][1]
         for factor in leading:
@@ -106,7 +117,8 @@ def _divided(terms: Terms, by: int) -> Terms:
         return add(whole, constant(number // by))
     if rest[0][1] < 0:  # rounding -x down is rounding x up
         return add(whole, _divided(add(constant(by - 1), rest, -1), by), -1)
-    if (common := math.gcd(by, *[coefficient for product, coefficient in rest if product])) > 1:
+    common = math.gcd(by, *[coefficient for product, coefficient in rest if product])
+    if common > 1:
         return add(whole, _divided(_collected({product: c // common for product, c in rest}), by // common))
     whole = add(whole, _collected({product: coefficient // by for product, coefficient in rest}))
     rest = _collected({product: coefficient % by for product, coefficient in rest})
@@ -120,11 +132,14 @@ def _divided(terms: Terms, by: int) -> Terms:
 
 def _tidied(terms: Terms) -> Terms:
     """`H - H // 2` is `(H + 1) // 2`: what rises by one at even steps is written as one division."""
-    repeat = cycle(terms) if sum([bool(product) for product, _ in terms]) > 1 else None
-    if not repeat or repeat[1] < 1 or repeat[0] % repeat[1] or repeat[0] > _LONGEST_TIDIED:
+    if sum([bool(product) for product, _ in terms]) <= 1:
         return terms
-    [name], step = names_in(terms), repeat[0] // repeat[1]
-    values = [evaluate(terms, {name: size}) for size in range(repeat[0])]
+    repeat = cycle(terms)
+    if not repeat or repeat.rise < 1 or repeat.period % repeat.rise or repeat.period > _LONGEST_TIDIED:
+        return terms
+    [name] = names_in(terms)
+    step = repeat.period // repeat.rise
+    values = [evaluate(terms, {name: size}) for size in range(repeat.period)]
     shift = max(value * step - size for size, value in enumerate(values))
     if any(value != (size + shift) // step for size, value in enumerate(values)):
         return terms
@@ -140,40 +155,52 @@ def _quotient(dividend: Terms, divisor: Terms) -> Terms:
 
 @lru_cache(maxsize=8192)
 def names_in(terms: Terms) -> frozenset[str]:
-    factors = {factor for product, _ in terms for factor in product}
-    return frozenset().union(*[names_in(x.dividend + x.divisor) if isinstance(x, Quotient) else {x} for x in factors])
+    names: set[str] = set()
+    for factor in _factors(terms):
+        if isinstance(factor, Quotient):
+            names |= names_in(factor.dividend + factor.divisor)
+        else:
+            names.add(factor)
+    return frozenset(names)
+
+
+def _factors(terms: Terms) -> set[str]:
+    return {factor for product, _ in terms for factor in product}
 
 
 @lru_cache(maxsize=4096)
-def cycle(terms: Terms) -> tuple[int, int] | None:
-    """The period of an expression of one name, and its rise in each. None if it has none that is short enough."""
+def cycle(terms: Terms) -> Cycle | None:
+    """None if the expression has several names, or no period that is short enough."""
     parts = []
     for product, coefficient in terms:
         if len(product) > 1 or abs(coefficient) > _LARGEST_COEFFICIENT:
             return None
-        if product and isinstance(factor := product[0], Quotient):
+        if not product:
+            continue
+        [factor] = product
+        if isinstance(factor, Quotient):
             inner, divisor = cycle(factor.dividend), as_integer(factor.divisor)
             if inner is None or divisor is None:
                 return None
-            common = math.gcd(inner[1], divisor)
-            parts.append((inner[0] * divisor // common, coefficient * inner[1] // common))
-        elif product:
-            parts.append((1, coefficient))
-    period = math.lcm(*[length for length, _ in parts])
-    rise = sum(step * period // length for length, step in parts)
-    return (
-        (period, rise)
-        if period <= LONGEST_PERIOD and abs(rise) < _LARGEST_COEFFICIENT and len(names_in(terms)) == 1
-        else None
-    )
+            common = math.gcd(inner.rise, divisor)
+            parts.append(Cycle(inner.period * divisor // common, coefficient * inner.rise // common))
+        else:
+            parts.append(Cycle(1, coefficient))
+    period = math.lcm(*[part.period for part in parts])
+    rise = sum(part.rise * period // part.period for part in parts)
+    if period > LONGEST_PERIOD or abs(rise) >= _LARGEST_COEFFICIENT or len(names_in(terms)) != 1:
+        return None
+    return Cycle(period, rise)
 
 
 def periodic_factors(terms: Terms) -> set[str]:
     """The factors, however deep, that depend on one name and have a `cycle`."""
     found: set[str] = set()
-    for factor in [factor for product, _ in terms for factor in product]:
-        is_periodic = cycle(named(factor)) or not isinstance(factor, Quotient)
-        found |= {factor} if is_periodic else periodic_factors(factor.dividend + factor.divisor)  # type: ignore[attr-defined]
+    for factor in _factors(terms):
+        if isinstance(factor, Quotient) and not cycle(named(factor)):
+            found |= periodic_factors(factor.dividend + factor.divisor)
+        else:
+            found.add(factor)
     return found
 
 
@@ -181,9 +208,11 @@ def evaluate(terms: Terms, values: Mapping[str, Any]) -> Any:
     """The values may be numbers, or arrays of them."""
     total: Any = 0
     for product, term in terms:
-        for x in product:
-            is_name = not isinstance(x, Quotient)
-            term = term * (values[x] if is_name else evaluate(x.dividend, values) // evaluate(x.divisor, values))  # type: ignore[attr-defined]
+        for factor in product:
+            if isinstance(factor, Quotient):
+                term = term * (evaluate(factor.dividend, values) // evaluate(factor.divisor, values))
+            else:
+                term = term * values[factor]
         total = total + term
     return total
 
@@ -207,8 +236,12 @@ def terms_text(terms: Terms) -> str:
     """As Python would read it, with B for the batch."""
     text = ""
     for product, coefficient in terms:
-        size, batch = (abs(coefficient) // BATCH, ["B"]) if coefficient % BATCH == 0 else (abs(coefficient), [])
-        factors = [str(size)] * (size != 1 or not (product or batch)) + batch + list(product)
+        number, factors = abs(coefficient), list(product)
+        if number % BATCH == 0:
+            number //= BATCH
+            factors.insert(0, "B")
+        if number != 1 or not factors:
+            factors.insert(0, str(number))
         if len(factors) > 1 or (coefficient < 0 and not text):
             factors = [f"({x})" if isinstance(x, Quotient) else x for x in factors]
         text += ("-" if coefficient < 0 else "+") + "*".join(factors)

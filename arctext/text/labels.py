@@ -27,7 +27,9 @@ def value_text(node: Node, name: str) -> str:
     if name in node.op.fields:
         text = node.op.fields[name].write(value)
         return text if len(text) <= _VALUE_CHARACTERS else text[: _VALUE_CHARACTERS - 3] + "..."
-    return shape_text(value if name == "size" else (BATCH, *value)) if isinstance(value, tuple) else axis_text(value)
+    if not isinstance(value, tuple):
+        return axis_text(value)
+    return shape_text(value if name == "size" else (BATCH, *value))
 
 
 def node_label(node: Node) -> str:
@@ -39,14 +41,19 @@ def node_label(node: Node) -> str:
     if "kernel" in attrs:
         words.append("x".join(map(str, attrs["kernel"])))
     for name in op.fields:
-        if name in _UNSAID or (value := attrs[name]) == op.defaults[name]:
+        value = attrs[name]
+        if name in _UNSAID or value == op.defaults[name]:
             continue
-        if name not in WINDOW_FIELDS:
-            words.append(
-                name if value is True else f"no {name}" if value is False else f"{name} {value_text(node, name)}"
-            )
-        elif set(value) != {1}:
-            words.append(f"{name} {'x'.join(map(str, value[:1] if len(set(value)) == 1 else value))}")
+        if name in WINDOW_FIELDS:
+            sides = value[:1] if len(set(value)) == 1 else value
+            if set(sides) != {1}:
+                words.append(f"{name} {'x'.join(map(str, sides))}")
+        elif value is True:
+            words.append(name)
+        elif value is False:
+            words.append(f"no {name}")
+        else:
+            words.append(f"{name} {value_text(node, name)}")
     return " ".join(words)
 
 

@@ -20,7 +20,7 @@ from arctext.ops import ADD, BATCH, CONCAT, INPUT, OUTPUT, PARAMETER, RESHAPE, N
 from arctext.ops.windows import window_of
 from arctext.sizes.formulas import Formula, formulas_in, is_named, mapped
 from arctext.sizes.terms import named, names_in
-from arctext.text.read import OWN_FIELDS, Body, FieldError, read_body, read_field, split_fields
+from arctext.text.read import OWN_FIELDS, REQUIRED_OWN_FIELDS, Body, FieldError, read_body, read_field, split_fields
 from arctext.text.syntax import unit_lines
 from arctext.text.write import mf_in_size
 
@@ -61,6 +61,28 @@ def _bind(line: _Line, domain: "Conditions | None") -> None:
         line.body = line.body._replace(steps=tuple(steps))
 
 
+def _missing_field(name: str, others: list[str]) -> FieldError:
+    cause = f"every unit needs the field {name}"
+    for other in others:
+        if suggestion(other, [name]):
+            return FieldError(other, f"{cause}; did you mean {name} for {other}?")
+    return FieldError("", cause)
+
+
+def _check_mode(body: Body, inputs: int) -> None:
+    if inputs == 0:
+        fitting = [NULL]
+    elif inputs == 1:
+        fitting = [DIRECT]
+    elif body.kind is MF_UNIT:
+        fitting = [ADDITION, CONCATENATION, OPERANDS]
+    else:
+        fitting = [ADDITION, CONCATENATION]
+    if body.mode not in fitting:
+        wanted = " or ".join(fitting)
+        raise FieldError("input_mode", f"input_mode says {body.mode}, but with {inputs} input(s) it is {wanted}")
+
+
 class Reader:
     """Reads one text. Each node's `origin` is the unit that it came from."""
 
@@ -95,7 +117,7 @@ class Reader:
     def _domain(self) -> "Conditions | None":
         """The sizes for which the text says that it holds, if an input has a named size."""
         inputs = [line for line in self.lines.values() if line.body.mode == NULL]
-        declared = [line for line in inputs if line.body.steps[0][0] is INPUT]
+        declared = [line for line in inputs if line.body.first_op is INPUT]
         shapes = [line.out_size for line in declared] + [line.in_size for line in inputs]
         formulas = [size for shape in shapes for size in formulas_in(shape or ())]
         stated = [line for line in declared if line.body.steps[0][1].get("holds")]
@@ -110,10 +132,10 @@ class Reader:
         try:
             require(names, "no input has an axis whose size is a name")
             return stated_conditions(dict.fromkeys(names), texts)
-        except (ValueError, ShapeError) as error:
-            raise self._error(
-                token, "holds", f"holds {error}" if isinstance(error, ValueError) else str(error)
-            ) from None
+        except ValueError as error:
+            raise self._error(token, "holds", f"holds {error}") from None
+        except ShapeError as error:
+            raise self._error(token, "holds", str(error)) from None
 
     @contextmanager
     def locating_faults(self) -> Iterator[None]:
@@ -121,8 +143,9 @@ class Reader:
         try:
             yield
         except NodeError as error:
-            line = self.lines.get(error.origin.unit) if error.origin is not UNKNOWN else None
-            raise (self._error(line.token, "", str(error)) if line else error) from None
+            if error.origin is UNKNOWN or error.origin.unit not in self.lines:
+                raise
+            raise self._error(self.lines[error.origin.unit].token, "", str(error)) from None
 
     def _error(self, token: Token, name: str, cause: str) -> ParseError:
         places = list(re.finditer(rf"(?:^|;)\s*({re.escape(name)})\s*:", token, re.IGNORECASE)) if name else []
@@ -133,19 +156,16 @@ class Reader:
         return ParseError(cause, self.source, token.line or 1, column + (places[-1].start(1) if places else 0), text)
 
     def _read_line(self, token: Token) -> None:
-        pieces = _own_field.split(";" + token)
+        pieces = _own_field.split(";" + token)  # in threes: other text, an own field's name, and its value
         own = dict(zip(map(str.lower, pieces[1::3]), map(str.strip, pieces[2::3])))
         if 3 * len(own) + 1 < len(pieces):
             split_fields(token)  # names the repeated field
-        for name in OWN_FIELDS[:-1]:
+        for name in REQUIRED_OWN_FIELDS:
             if name not in own:
-                misspelt = next(
-                    (other for other in split_fields(token) if other not in own and suggestion(other, [name])), ""
-                )
-                hint = f"; did you mean {name} for {misspelt}?" if misspelt else ""
-                raise FieldError(misspelt, f"every unit needs the field {name}{hint}")
+                raise _missing_field(name, [other for other in split_fields(token) if other not in own])
         rest = "".join(pieces[::3])
-        if not (body := self._bodies.get(rest)):
+        body = self._bodies.get(rest)
+        if not body:
             body = self._bodies[rest] = read_body(rest)
         id_ = read_field("id", own["id"], read_integer)
         if id_ in self.lines:
@@ -185,21 +205,20 @@ class Reader:
         if line.operands and set(ids) != set(line.sources):
             found = "-".join(map(str, sorted(line.sources)[:20])) or "none"
             raise FieldError("operands", f"operands must name exactly the units that connect to it: {found}")
-        fitting = (NULL,) if not ids else (DIRECT,) if len(ids) == 1 else (ADDITION, CONCATENATION, OPERANDS)
-        if body.mode not in fitting or (body.mode == OPERANDS and body.kind is not MF_UNIT):
-            wanted = " or ".join(fitting[: 3 if body.kind is MF_UNIT else 2])
-            raise FieldError("input_mode", f"input_mode says {body.mode}, but with {len(ids)} input(s) it is {wanted}")
+        _check_mode(body, len(ids))
         operands = [self.results[id_] for id_ in ids]
         if any(x.op is OUTPUT for x in operands):
             raise FieldError("", "an Output unit connects to it")
         if body.mode == ADDITION:
-            if odd := next((x for x in operands if x.shape != operands[0].shape), None):
-                sizes = f"{size_text(operands[0].shape)} and {size_text(odd.shape)}"
-                raise FieldError("input_mode", f"Addition needs inputs of one size, not {sizes}")
+            for other in operands[1:]:
+                if other.shape != operands[0].shape:
+                    sizes = f"{size_text(operands[0].shape)} and {size_text(other.shape)}"
+                    raise FieldError("input_mode", f"Addition needs inputs of one size, not {sizes}")
             return [make(ADD, *operands)]
         if body.mode == CONCATENATION:
             return [make(CONCAT, *operands)]
-        if not ids and body.steps[0][0].operands[0] and line.in_size is not None:
+        reads_implied_input = not ids and body.first_op.family != "source"
+        if reads_implied_input and line.in_size is not None:
             self.inputs.append(make(INPUT, size=line.in_size))
             self._check_input(line)
             return self.inputs[-1:]

@@ -26,7 +26,8 @@ from arctext.text.layout import ACTIVATION_PREFIX, BASIC_FIELDS, NORM_PREFIX, un
 Step = tuple[Op, Attrs]
 
 # The fields that differ from line to line. The rest, a line's body, repeats so often that it is read only once.
-OWN_FIELDS = ("id", "in_size", "out_size", "connect_to", "operands")
+REQUIRED_OWN_FIELDS = ("id", "in_size", "out_size", "connect_to")
+OWN_FIELDS = (*REQUIRED_OWN_FIELDS, "operands")
 
 _read_mode = choice(NULL, DIRECT, ADDITION, CONCATENATION, OPERANDS).read
 _read_pool_type = choice("Max", "Avg").read
@@ -51,13 +52,18 @@ class Body(NamedTuple):
     steps: tuple[Step, ...]  # a Parameter step is a pooling's bias
     is_named: bool  # an attribute holds a formula
 
+    @property
+    def first_op(self) -> Op:
+        return self.steps[0][0]
+
 
 def split_fields(line: str) -> dict[str, str]:
     fields = {}
     for part in line.split(";"):
         name, colon, value = part.partition(":")
         if colon:
-            if (name := name.strip().lower()) in fields:
+            name = name.strip().lower()
+            if name in fields:
                 raise FieldError(name, f"{name} is given twice")
             fields[name] = value.strip()
     return fields
@@ -76,7 +82,7 @@ class _Fields:
 
     def __init__(self, line: str) -> None:
         self.left = split_fields(line)
-        self.kind = unit_kind({*self.left, *OWN_FIELDS[:-1]})
+        self.kind = unit_kind({*self.left, *REQUIRED_OWN_FIELDS})
         self.known = [*BASIC_FIELDS[self.kind], *OWN_FIELDS]
 
     def take(self, name: str, read: Callable[[str], Any]) -> Any:
@@ -121,7 +127,8 @@ def _read_optional_size(text: str) -> Shape | None:
 
 @lru_cache(maxsize=1024)
 def _read_image_size(text: str) -> Shape:
-    if len(size := read_size(text)) != 4 or not batch_first(size):
+    size = read_size(text)
+    if len(size) != 4 or not batch_first(size):
         raise ValueError("must be three numbers, width-height-channels")
     return size
 
@@ -159,7 +166,9 @@ def _window_steps(fields: _Fields) -> list[Step]:
         letter, layer = "P", [(op, fields.attributes(op))]
         if fields.take("bias_used", read_flag):
             layer.append((PARAMETER, {}))
-    norm = [(BATCH_NORM, fields.attributes(BATCH_NORM, NORM_PREFIX))] if fields.take("bn_used", read_flag) else []
+    norm = []
+    if fields.take("bn_used", read_flag):
+        norm.append((BATCH_NORM, fields.attributes(BATCH_NORM, NORM_PREFIX)))
     steps = {letter: layer, "B": norm, "A": _activation_steps(fields)}
 
     def read_order(text: str) -> str:
@@ -177,7 +186,8 @@ def read_body(line: str) -> Body:
     read_out_size: Callable[[str], Shape | None]
     if fields.kind is MF_UNIT:
         op = fields.take("name", _read_op)
-        read_in_size, read_out_size = _read_optional_size, _read_optional_size if op is OUTPUT else read_size
+        read_in_size = _read_optional_size
+        read_out_size = _read_optional_size if op is OUTPUT else read_size
         steps = [(op, fields.attributes(op))]
     elif fields.kind is FULL_UNIT:
         read_in_size = read_out_size = _read_features

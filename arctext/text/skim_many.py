@@ -24,7 +24,9 @@ class SkimmedMany(NamedTuple):
 
 
 def skim_many(texts: Sequence[str]) -> SkimmedMany:
-    lines, links = (defaultdict[str, int](itertools.count().__next__) for _ in range(2))
+    # Each gives a new string the next number.
+    lines: dict[str, int] = defaultdict(itertools.count().__next__)
+    links: dict[str, int] = defaultdict(itertools.count().__next__)
     line_numbers: list[int] = []
     link_numbers: list[int] = []
     sizes = []

@@ -22,13 +22,17 @@ def write(units: list[Unit], bodies: Mapping[Unit, tuple[str, str]]) -> str:
     for unit in units:
         name = str(unit.id)
         for operand in unit.operands:
-            if name not in (known := targets[operand.id])[-1:]:
+            known = targets[operand.id]
+            if name not in known[-1:]:
                 known.append(name)
     lines = []
     for unit in units:
         head, tail = bodies[unit]
-        if len(unit.operands) > 1 and (operands := _operands_field(unit)):
-            head, tail = (head + operands, tail) if unit.kind is MF_UNIT else (head, tail + operands)
+        if len(unit.operands) > 1:
+            if unit.kind is MF_UNIT:
+                head += _operands_field(unit)
+            else:
+                tail += _operands_field(unit)
         lines.append(f"id:{unit.id};{head};connect_to:{'-'.join(targets[unit.id]) or NULL}{tail}\n")
     text = "".join(lines)
     limits.check(len(text), limits.TEXT_BYTES, "bytes of text")
@@ -50,13 +54,14 @@ def mf_in_size(node: Node) -> Shape:
 def _attributes(op: Op, attrs: Attrs, prefix: str = "") -> str:
     if attrs is op.defaults:
         return ""
-    return "".join(
-        [
-            f";{prefix}{name}:{kind.write(attrs[name]) if name == 'values' else _value_text(op, name, attrs[name])}"
-            for name, kind in op.fields.items()
-            if kind.always_written or attrs[name] != kind.default
-        ]
-    )
+    text = ""
+    for name, kind in op.fields.items():
+        value = attrs[name]
+        if kind.always_written or value != kind.default:
+            # A table is too long to cache or to read back.
+            written = kind.write(value) if name == "values" else _value_text(op, name, value)
+            text += f";{prefix}{name}:{written}"
+    return text
 
 
 @lru_cache(maxsize=4096, typed=True)
@@ -80,14 +85,21 @@ def _window_fields(window: Window, pad_value: float | None) -> str:
 
 def _operation_order(unit: Unit, layer: str) -> str:
     """The letters in running order. One that is not used takes its place in CBA or PBA, or else comes last."""
-    used = "".join(
-        ["B" if x is unit.norm else "A" if x is unit.activation else layer * (x is unit.layer) for x in unit.chain]
-    )
+    used = ""
+    for node in unit.chain:
+        if node is unit.layer:
+            used += layer
+        elif node is unit.norm:
+            used += "B"
+        elif node is unit.activation:
+            used += "A"
     if used == "P":
         return "PAB"  # as in the paper's Table V
     if len(used) == 3:
         return used
-    return layer + "BA" if used[0] == layer else used + ("A" if unit.norm else "B")
+    if used[0] == layer:
+        return layer + "BA"
+    return used + ("A" if unit.norm else "B")
 
 
 def unit_body(unit: Unit) -> tuple[str, str]:
@@ -117,12 +129,8 @@ def unit_body(unit: Unit) -> tuple[str, str]:
         op, attrs = as_pool(layer) or (layer.op, attrs)
         head = f"type:{'Avg' if op is AVG_POOL else 'Max'};{sizes};{_window_fields(window_of(attrs), None)}"
         bias, order = bool(unit.bias), _operation_order(unit, "P")
-        tail += "".join(
-            [
-                f";{name}:{flag_text(attrs[name])}"
-                for name in op.fields
-                if name not in WINDOW_FIELDS and attrs[name] != op.defaults[name]
-            ]
-        )
+        for name in op.fields:
+            if name not in WINDOW_FIELDS and attrs[name] != op.defaults[name]:
+                tail += f";{name}:{flag_text(attrs[name])}"
     around = f";act_fun:{act_fun};bias_used:{flag_text(bias)};bn_used:{flag_text(bool(norm))};ope_order:{order}"
     return head + around, tail + extras

@@ -19,7 +19,6 @@ from arctext.rules.exact import (
 
 _EVERY = list(ops.OPS.values())
 _POOLS = [ops.MAX_POOL, ops.AVG_POOL]
-_DROPPING = [ops.DROPOUT, ops.STOCHASTIC_DEPTH]
 
 # Each rule with the operations that it is tried on, in the order in which they are tried.
 _TABLE: list[tuple[Rule, list[Op]]] = [
@@ -28,8 +27,7 @@ _TABLE: list[tuple[Rule, list[Op]]] = [
     (constants.canonical_table, [ops.CONSTANT]),
     (constants.idle_cast, [ops.CAST]),
     (constants.cast_of_constant, [ops.CAST]),
-    (constants.check_positions, [ops.EMBEDDING, ops.INDEX, ops.INDEX_WRITE, ops.GATHER, ops.SCATTER]),
-    (constants.check_positions, [ops.SCATTER_REDUCE]),
+    (constants.check_positions, constants.TAKING_POSITIONS),
     (sums.gather_terms, [ops.ADD, ops.MUL]),
     (sums.lone_term, [ops.ADD, ops.MUL]),
     (pairs.check_divisor, [ops.FLOOR_DIV, ops.REMAINDER, ops.FMOD]),
@@ -43,7 +41,7 @@ _TABLE: list[tuple[Rule, list[Op]]] = [
     (activations.plain_clamp, [ops.CLAMP]),
     (activations.lone_slope, [ops.PRELU]),
     (activations.detached_twice, [ops.DETACH]),
-    (activations.idle_dropout, _DROPPING),
+    (activations.idle_dropout, ops.of_family("dropout")),
     (activations.dropout_of_lone_values, [ops.DROPOUT]),
     (activations.dropout_before_reshape, [ops.DROPOUT]),
     (activations.usual_attention_scale, [ops.ATTENTION]),

@@ -22,7 +22,9 @@ def hardsigmoid_by_hand(build: Builder, node: Node) -> Node | None:
 def plain_slope(build: Builder, node: Node) -> Node | None:
     """LeakyReLU(x, 0) -> ReLU(x) and LeakyReLU(x, 1) -> x"""
     slope = node.attrs["slope"]
-    return build.make(RELU, node.inputs[0]) if slope == 0 else node.inputs[0] if slope == 1 else None
+    if slope == 0:
+        return build.make(RELU, node.inputs[0])
+    return node.inputs[0] if slope == 1 else None
 
 
 def plain_clamp(build: Builder, node: Node) -> Node | None:
@@ -51,7 +53,8 @@ def detached_twice(build: Builder, node: Node) -> Node | None:
 def idle_dropout(build: Builder, node: Node) -> Node | None:
     """Dropout(x, 0) -> x and Dropout(0) -> 0"""
     source = node.inputs[0]
-    return source if node.attrs["rate"] == 0 or (fill_of(source) == 0 and not node.attrs.get("alpha")) else None
+    stays_zero = fill_of(source) == 0 and not node.attrs.get("alpha")
+    return source if node.attrs["rate"] == 0 or stays_zero else None
 
 
 def dropout_of_lone_values(build: Builder, node: Node) -> Node | None:
@@ -82,4 +85,5 @@ def idle_factors(build: Builder, node: Node) -> Node | None:
         return source if source.shape == node.shape else None
     sides = zip(source.shape[2:], attrs["factors"], node.shape[2:])
     is_whole = all(size * factor == count for size, factor, count in sides)
-    return build.replace(node, factors=()) if is_whole or (attrs["align_corners"] and not attrs["antialias"]) else None
+    ignores_factors = attrs["align_corners"] and not attrs["antialias"]
+    return build.replace(node, factors=()) if is_whole or ignores_factors else None

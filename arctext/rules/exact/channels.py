@@ -32,13 +32,14 @@ def align_free_concatenations(build: Builder, nodes: list[Node]) -> Replacements
     aligned = {}
     for group in same_operands.values():
         fixed = [node for node in group if not node.unordered]
+        model = (fixed or group)[0]
         for node in group:
             if len(fixed) > 1:
                 node.unordered = False
-            elif node is not (model := (fixed or group)[0]):
+            elif node is not model:
                 aligned[node] = model.inputs
     for node in concats:  # side by side, operands that one number fills will become one
-        fills = [fill for x in node.inputs if x.op is CONSTANT and (fill := fill_of(x)) is not None]
+        fills = [fill_of(x) for x in node.inputs if x.op is CONSTANT and fill_of(x) is not None]
         if node.unordered and len(set(fills)) < len(fills):
             aligned[node] = sorted(node.inputs, key=lambda x: str(fill_of(x)))
     follow_channels(nodes, aligned, build.weights)

@@ -6,8 +6,24 @@ from arctext.graph.fields import round_number
 from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder, Replacements
 from arctext.graph.shapes import check_fixed, require
-from arctext.ops import ADD, BOOL, CONSTANT, EMBEDDING, FLOAT, INDEX, INDEX_WRITE, INT, MUL, fixed_values
+from arctext.ops import (
+    ADD,
+    BOOL,
+    CONSTANT,
+    EMBEDDING,
+    FLOAT,
+    GATHER,
+    INDEX,
+    INDEX_WRITE,
+    INT,
+    MUL,
+    SCATTER,
+    SCATTER_REDUCE,
+    fixed_values,
+)
 from arctext.ops.endpoints import fill_of
+
+TAKING_POSITIONS = [EMBEDDING, INDEX, INDEX_WRITE, GATHER, SCATTER, SCATTER_REDUCE]
 
 
 def filled(build: Builder, like: Node, value: float) -> Node:
@@ -28,7 +44,8 @@ def constant_result(build: Builder, node: Node) -> Node | None:
 
 def canonical_table(build: Builder, node: Node) -> Node | None:
     """Constant(1-2-3-0-0) -> Constant(1..3-0*2). A table is expanded only here, once its size has been checked."""
-    if type(values := node.attrs["values"]) is not str:
+    values = node.attrs["values"]
+    if type(values) is not str:  # one number, or a table that is canonical already
         return None
     values = fixed_values.encode(fixed_values.expand(values), node.attrs["exact"])
     return build.make(CONSTANT, **node.attrs | {"values": values})
@@ -67,11 +84,14 @@ def round_scalars(build: Builder, nodes: list[Node]) -> Replacements:
     """x * 0.33333333 -> x * 0.333333, and so for sums and constants"""
     replacements = {}
     for node in nodes:
-        name = "scalar" if node.op is ADD or node.op is MUL else "values" if fill_of(node) is not None else None
-        if (
-            name
-            and not node.attrs["exact"]
-            and (rounded := build.replace(node, None, **{name: round_number(node.attrs[name])}))
-        ):
+        if node.op is ADD or node.op is MUL:
+            name = "scalar"
+        elif fill_of(node) is not None:
+            name = "values"
+        else:
+            continue
+        if node.attrs["exact"]:
+            continue
+        if rounded := build.replace(node, None, **{name: round_number(node.attrs[name])}):
             replacements[node] = rounded
     return replacements

@@ -6,7 +6,7 @@ from arctext import ops
 from arctext.errors import ShapeError
 from arctext.graph.node import Node, NodeError, make
 from arctext.graph.rewrite import Builder, Rule, RuleSet, Weights, rewrite
-from arctext.graph.shapes import batched, require, size_text
+from arctext.graph.shapes import Shape, batched, require, size_text
 from arctext.ops.endpoints import fill_of
 from arctext.rules.exact import EXACT, constants, slicing, windows
 from arctext.sizes.conditions import PROVING, RECORDING, SETTLED, Conditions
@@ -22,7 +22,6 @@ _FOR_ONE_SIZE = (
     windows.regular_adaptive_pool,
     slicing.merge_roll,
 )
-_KEEPING_VALUES = (ops.RESHAPE, ops.EXPAND, ops.PERMUTE)
 _MOST_ROUNDS = 8
 
 
@@ -66,10 +65,12 @@ def normalised(nodes: list[Node], inputs: list[Node], domain: Conditions, weight
             with domain.in_mode(PROVING):
                 nodes = rewrite(nodes, _RULES, weights)
             # Reading the text starts from its conditions alone, and must come to the same ones.
-            domain.restart(stated := domain.texts())
+            stated = domain.texts()
+            domain.restart(stated)
             changed = _refresh_shapes(nodes)
             _check(nodes)
-            if (texts := domain.texts()) == stated and not changed:
+            texts = domain.texts()
+            if texts == stated and not changed:
                 break
     domain.mode = SETTLED
     domain.take_usual_values()
@@ -91,12 +92,11 @@ def _refresh_shapes(nodes: list[Node]) -> bool:
 
 
 def _check(nodes: list[Node]) -> None:
-    """Records what the sizes must meet for no tensor to be empty, and for positions to lie within their tables."""
+    """Records the guards under which no tensor is empty, and positions lie within their tables."""
     for node in nodes:
         try:
             require(all(size >= 1 for size in node.shape if type(size) is not int), "a tensor has no values")
-            learned = node.slots().values() if node.owns_weights else [node.shape] * _is_stored(node)
-            for shape in filter(is_named, learned):
+            for shape in filter(is_named, _stored_shapes(node)):
                 raise ShapeError(f"its weights or fixed values fit one input size only, not {size_text(shape)}")
             for index, size in _positions_and_sizes(node):
                 greatest = _greatest(index)
@@ -105,12 +105,17 @@ def _check(nodes: list[Node]) -> None:
             raise NodeError(str(error), node.origin) from None
 
 
-def _is_stored(node: Node) -> bool:
-    return node.op in (ops.PARAMETER, ops.STATISTIC) or (node.op is ops.CONSTANT and fill_of(node) is None)
+def _stored_shapes(node: Node) -> list[Shape]:
+    """Those of its weights, or of the node itself if it is learned or a table."""
+    if node.owns_weights:
+        return list(node.slots().values())
+    if node.op in (ops.PARAMETER, ops.STATISTIC) or (node.op is ops.CONSTANT and fill_of(node) is None):
+        return [node.shape]
+    return []
 
 
 def _positions_and_sizes(node: Node) -> Iterator[tuple[Node, int]]:
-    if node.op in (ops.EMBEDDING, ops.INDEX, ops.INDEX_WRITE, ops.GATHER, ops.SCATTER, ops.SCATTER_REDUCE):
+    if node.op in constants.TAKING_POSITIONS:
         constants.check_positions(Builder({}), node)
         yield from ((index, size) for index, size in constants.indexed_axes(node) if not batched(size))
 
@@ -118,7 +123,8 @@ def _positions_and_sizes(node: Node) -> Iterator[tuple[Node, int]]:
 def _greatest(node: Node) -> int | None:
     """The greatest of some positions that count along a named size. None for any other tensor."""
     offset = 0
-    while node.op in _KEEPING_VALUES or (node.op is ops.ADD and len(node.inputs) == 1):
-        offset, node = offset + int(node.attrs.get("scalar", 0)), node.inputs[0]
+    while node.op.view in ("rearranges", "repeats") or (node.op is ops.ADD and len(node.inputs) == 1):
+        offset += int(node.attrs.get("scalar", 0))
+        node = node.inputs[0]
     counts = node.op is ops.POSITIONS and is_named(node.shape) and not batched(node.shape[0])
     return node.shape[0] - 1 + offset if counts else None

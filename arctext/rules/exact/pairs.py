@@ -8,13 +8,19 @@ from arctext.ops import ADD, CLAMP, DIV, EXPAND, INT, MAXIMUM, MINIMUM, MUL, POW
 from arctext.ops.endpoints import fill_of
 from arctext.rules.exact.reshaping import without_leading_ones
 
+_CLAMP_BOUND = {MAXIMUM: "min", MINIMUM: "max"}
+
 
 def plain_scalar(build: Builder, node: Node) -> Node | None:
     """x - c -> x + -c, x / c -> x * (1 / c), maximum(x, c) -> Clamp(x, min=c), and x ** 1 -> x"""
     op, x, scalar = node.op, node.inputs[0], node.attrs["scalar"]
-    if node.attrs.get("exact") and scalar is not None and op in (MAXIMUM, MINIMUM):
-        return build.make(CLAMP, x, exact=True, **{"min" if op is MAXIMUM else "max": scalar})
-    return None if scalar is None or node.attrs.get("exact") else _plainer(build, op, x, scalar)
+    if scalar is None:
+        return None
+    if not node.attrs.get("exact"):
+        return _plainer(build, op, x, scalar)
+    if op in _CLAMP_BOUND:
+        return build.make(CLAMP, x, exact=True, **{_CLAMP_BOUND[op]: scalar})
+    return None
 
 
 def _plainer(build: Builder, op: Op, x: Node, scalar: float) -> Node | None:
@@ -22,8 +28,8 @@ def _plainer(build: Builder, op: Op, x: Node, scalar: float) -> Node | None:
         return build.make(ADD, x, scalar=-scalar)
     if op is DIV and scalar:
         return build.make(MUL, x, scalar=1 / scalar)
-    if op in (MAXIMUM, MINIMUM):
-        return build.make(CLAMP, x, **{"min" if op is MAXIMUM else "max": scalar})
+    if op in _CLAMP_BOUND:
+        return build.make(CLAMP, x, **{_CLAMP_BOUND[op]: scalar})
     return x if op is POW and scalar == 1 else None
 
 

@@ -20,7 +20,9 @@ def merge_reshape(build: Builder, node: Node) -> Node | None:
     source = node.inputs[0]
     if source.op is RESHAPE:
         return build.make(RESHAPE, source.inputs[0], size=node.shape)
-    return build.make(CONSTANT, **source.attrs | {"size": node.shape}) if source.op is CONSTANT else None
+    if source.op is CONSTANT:
+        return build.make(CONSTANT, **source.attrs | {"size": node.shape})
+    return None
 
 
 def reshape_parameter_first(build: Builder, node: Node) -> Node | None:
@@ -37,11 +39,11 @@ def reshape_parameter_first(build: Builder, node: Node) -> Node | None:
 
 def merge_permute(build: Builder, node: Node) -> Node | None:
     """Permute(Permute(x)) -> Permute(x)"""
-    if (source := node.inputs[0]).op is not PERMUTE:
+    source = node.inputs[0]
+    if source.op is not PERMUTE:
         return None
-    return build.make(
-        PERMUTE, source.inputs[0], axes=tuple([source.attrs["axes"][axis] for axis in node.attrs["axes"]])
-    )
+    axes = tuple([source.attrs["axes"][axis] for axis in node.attrs["axes"]])
+    return build.make(PERMUTE, source.inputs[0], axes=axes)
 
 
 def permute_of_ones(build: Builder, node: Node) -> Node | None:
@@ -65,7 +67,9 @@ def idle_expand(build: Builder, node: Node) -> Node | None:
 def merge_expand(build: Builder, node: Node) -> Node | None:
     """Expand(Expand(x)) -> Expand(x), and x loses its leading axes of size 1"""
     source = node.inputs[0]
-    return build.replace(node, [without_leading_ones(build, source.inputs[0] if source.op is EXPAND else source)])
+    if source.op is EXPAND:
+        source = source.inputs[0]
+    return build.replace(node, [without_leading_ones(build, source)])
 
 
 def without_leading_ones(build: Builder, node: Node) -> Node:

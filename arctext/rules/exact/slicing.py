@@ -33,7 +33,9 @@ def merge_slice_write(build: Builder, node: Node) -> Node | None:
     attrs = slice_attrs(slice_ranges(node.attrs, node.shape), node.shape)
     if target.op is SLICE_WRITE and target.attrs == attrs:
         return build.make(SLICE_WRITE, target.inputs[0], written, **attrs)
-    return target if 0 in written.shape else build.replace(node, **attrs)
+    if 0 in written.shape:
+        return target
+    return build.replace(node, **attrs)
 
 
 def merge_concat(build: Builder, node: Node) -> Node | None:
@@ -90,4 +92,6 @@ def merge_roll(build: Builder, node: Node) -> Node | None:
                 half = node.shape[axis] // 2
                 shifts[axis] = (shifts[axis] + shift + half) % node.shape[axis] - half
     axes = tuple(axis for axis, shift in enumerate(shifts) if shift)
-    return build.replace(node, [source], axes=axes, shifts=tuple(shifts[axis] for axis in axes)) if axes else source
+    if not axes:
+        return source
+    return build.replace(node, [source], axes=axes, shifts=tuple(shifts[axis] for axis in axes))

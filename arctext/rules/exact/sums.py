@@ -49,7 +49,11 @@ def _gated(factor: Node) -> tuple[Node, Op] | None:
 
 def _with_gates_paired(build: Builder, factors: list[Node]) -> list[Node]:
     """Spells `x * sigmoid(x)` and its like as one activation. A factor that could pair either way stays."""
-    gates = {factor: gate for factor in factors if (gate := _gated(factor)) and gate[0] in factors}
+    gates = {}
+    for factor in factors:
+        gate = _gated(factor)
+        if gate and gate[0] in factors:
+            gates[factor] = gate
     gated = [x for x, _ in gates.values()]
     for factor, (x, activation) in gates.items():
         if x not in gates and factor not in gated and gated.count(x) == 1:
@@ -66,25 +70,28 @@ def flatten_terms(build: Builder, nodes: list[Node]) -> Replacements:
     for node in nodes:
         if node.op in COMBINE_SCALARS and not node.attrs["exact"]:
             for x in node.inputs:
-                uses = len(x.users)
-                if (
-                    x.op is node.op
-                    and x in term_counts
-                    and (uses == 1 or (term_counts[x] * uses <= MOST_REPEATED_TERMS and x.users.count(node) == uses))
-                ):
+                if x.op is node.op and x in term_counts and _can_absorb(node, x, term_counts[x]):
                     absorbed.add(x)
             term_counts[node] = sum([term_counts[x] if x in absorbed else 1 for x in node.inputs])
+    if not absorbed:
+        return {}
     replacements = {}
-    for node in term_counts if absorbed else ():
+    for node in term_counts:
         if node not in absorbed and (flat := _flattened(build, node, absorbed)):
             replacements[node] = flat
     return replacements
 
 
+def _can_absorb(node: Node, inner: Node, terms: int) -> bool:
+    uses = len(inner.users)
+    return uses == 1 or (terms * uses <= MOST_REPEATED_TERMS and inner.users.count(node) == uses)
+
+
 def _flattened(build: Builder, node: Node, absorbed: set[Node]) -> Node | None:
     scalar, pending, terms = node.attrs["scalar"], node.inputs[::-1], []
     while pending:
-        if (x := pending.pop()) in absorbed:
+        x = pending.pop()
+        if x in absorbed:
             scalar = COMBINE_SCALARS[node.op](scalar, x.attrs["scalar"])
             pending += x.inputs[::-1]
         else:

@@ -30,7 +30,9 @@ def pad_into_conv(build: Builder, node: Node) -> Node | None:
     if value is not None and (value == attrs["pad_value"] or not any(attrs["padding"])):
         operands = [*source.inputs, *node.inputs[1:]]
         return build.replace(node, operands, padding=_widened(attrs, source), pad_value=value)
-    return build.replace(node, pad_value=0.0) if attrs["pad_value"] and not any(attrs["padding"]) else None
+    if attrs["pad_value"] and not any(attrs["padding"]):
+        return build.replace(node, pad_value=0.0)
+    return None
 
 
 def centre_on_zeros(build: Builder, node: Node) -> Node | None:
@@ -89,7 +91,8 @@ def global_pool(build: Builder, node: Node) -> Node | None:
 
 def regular_adaptive_pool(build: Builder, node: Node) -> Node | None:
     """AdaptiveAvgPool(x) -> AvgPool(x), if its windows have one size and one stride. So too for the maximum."""
-    if not (regular := regular_windows(node.inputs[0].shape[2:], node.shape[2:])):
+    regular = regular_windows(node.inputs[0].shape[2:], node.shape[2:])
+    if not regular:
         return None
     return build.make(AVG_POOL if node.op is ADAPTIVE_AVG_POOL else MAX_POOL, node.inputs[0], **regular)
 

@@ -1,7 +1,7 @@
 """`simplify`: the table of simplifying rules, and the loop that alternates them with the layout pass."""
 
 from arctext import ops
-from arctext.architecture import Architecture
+from arctext.architecture import Architecture, check_architecture
 from arctext.collector import collector_paused
 from arctext.errors import ArcTextError
 from arctext.graph.node import Node
@@ -80,10 +80,7 @@ INFERENCE = WITHOUT_TRAINING + RuleSet(stages=[[inference.fold_batch_norms]])
 
 def simplify(arch: Architecture, inference: bool = False) -> Architecture:
     """`arctext.simplify`, once any name has been opened."""
-    if not isinstance(arch, Architecture):
-        raise ArcTextError(
-            f"simplify takes an Architecture, not {type(arch).__name__}; describe, parse and load make one"
-        )
+    check_architecture(arch, "simplify")
     return simplified(arch, simplifying_rules(inference))
 
 
@@ -96,7 +93,9 @@ def simplified(arch: Architecture, rule_set: RuleSet, weights: Weights | None = 
     """Applies the exact rules, these and the layout pass until nothing changes. `weights` is extended to it."""
     if arch.conditions:
         raise ArcTextError("only a text for one size can be simplified; arctext.resize(arch, arch.sizes) gives one")
-    weights, rule_set = {} if weights is None else weights, EXACT + forgiving(rule_set)
+    if weights is None:
+        weights = {}
+    rule_set = EXACT + forgiving(rule_set)
     result, is_unsure = _once(arch, rule_set, weights)
     # Where a layout hung on the spelling, it goes on until a text comes again, and takes the least of those that do.
     results = [result]
