@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import arctext
-from arctext.pytorch.source.locate import is_installed
+from arctext.pytorch.source.installed import is_installed
 from tests.core.models import Model, function
 
 

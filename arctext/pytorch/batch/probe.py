@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from arctext.pytorch.source.locate import is_installed
+from arctext.pytorch.source.installed import is_installed
 
 _SymInt: Any = torch.SymInt  # only so that torch's functions and `torch.Size` let a probe through
 

@@ -129,7 +129,9 @@ class WatchedSize(int):
     def _telling_batches(self, other: float, compares: bool) -> tuple[int, ...]:
         """The smallest batches and, for a comparison, those at which its two sides meet and just before."""
         meeting = other / at_batch(self.plain) if compares else 0
-        return (*_ALWAYS_TRIED, int(meeting) - 1, int(meeting)) if 2 < meeting <= _LARGEST_TRIED else _ALWAYS_TRIED
+        if 2 < meeting <= _LARGEST_TRIED:
+            return *_ALWAYS_TRIED, int(meeting) - 1, int(meeting)
+        return _ALWAYS_TRIED
 
 
 def _at(value: Any, batch: int) -> Any:

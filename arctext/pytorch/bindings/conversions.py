@@ -28,11 +28,11 @@ def convert(t: Tracer, x: Tensor, dtype: torch.dtype | None, copy: bool = False)
     if not t.is_live(x):
         # A table that is rounded to the model's half precision keeps its digits: the rebuilt module rounds it too.
         is_rounded = x.is_floating_point() and dtype is t.state.float_dtype and dtype.itemsize < x.dtype.itemsize < 8
-        return (
-            x
-            if x.is_meta
-            else t.state.on_cpu(x).to(x.dtype if is_rounded or not dtype else dtype, copy=copy or is_rounded)
-        )
+        if x.is_meta:
+            return x
+        if is_rounded:
+            return t.state.on_cpu(x).clone()
+        return t.state.on_cpu(x).to(dtype or x.dtype, copy=copy)
     if dtype is None or dtype == x.dtype:
         return clone(t, x) if copy else x
     check_dtype(t, x, dtype)

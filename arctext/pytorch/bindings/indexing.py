@@ -22,6 +22,7 @@ from arctext.sizes.formulas import Formula
 from arctext.sizes.spans import count, part, span
 
 _MASKS = (torch.bool, torch.uint8)
+_REDUCTIONS = {"sum": "Sum", "prod": "Prod", "mean": "Mean", "amax": "Max", "amin": "Min", "max": "Max", "min": "Min"}
 
 
 def _entries(t: Tracer, index: Any) -> list[Any]:
@@ -84,11 +85,8 @@ def _subscript(t: Tracer, x: Tensor, index: Any) -> tuple[Tensor, int, list[Node
     view = reshape(t, sliced(t, x, ranges), shape)
     axes = list(positions)
     if axes and axes[-1] - axes[0] >= len(axes):  # tensor entries that are not neighbours go first
-        return (
-            permute(t, view, axes + [axis for axis in range(len(shape)) if axis not in axes]),
-            0,
-            [*positions.values()],
-        )
+        others = [axis for axis in range(len(shape)) if axis not in axes]
+        return permute(t, view, axes + others), 0, [*positions.values()]
     return view, axes[0] if axes else 0, [*positions.values()]
 
 
@@ -140,17 +138,15 @@ def gather(t: Tracer, x: Tensor, dim: int, index: Tensor) -> Tensor:
 @binds("take_along_dim")
 def _take_along(t: Tracer, x: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     source = t.node(indices)
-    while source.op in (ops.RESHAPE, ops.PERMUTE, ops.SLICE, ops.EXPAND):
+    while source.op.view:
         source = source.inputs[0]
     with t:
         if dim is None:
             return x.flatten().gather(0, indices.flatten())
         if not (source.op.name.startswith("Arg") or batched(x.shape[dim])):  # it may count from the end
             indices = indices % x.shape[dim]
-        shape = [
-            -1 if axis == dim % x.dim() else b if is_one(a) else a
-            for axis, (a, b) in enumerate(zip(x.shape, indices.shape))
-        ]
+        shape = [theirs if is_one(own) else own for own, theirs in zip(x.shape, indices.shape)]
+        shape[dim] = -1
         return x.expand(shape).gather(dim, indices.expand(shape))
 
 
@@ -179,9 +175,7 @@ def _scatter_reduce(
 ) -> Tensor:
     if reduce == "sum" and include_self:
         return _scatter(t, x, dim, index, src, reduce="add")
-    name = {"sum": "Sum", "prod": "Prod", "mean": "Mean", "amax": "Max", "amin": "Min", "max": "Max", "min": "Min"}[
-        reduce
-    ]
+    name = _REDUCTIONS[reduce]
     return _scattered(ops.SCATTER_REDUCE, t, x, dim, index, src, reduce=name, include_self=bool(include_self))
 
 

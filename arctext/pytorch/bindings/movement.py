@@ -163,7 +163,12 @@ def _repeated(t: Tracer, x: Tensor, counts: Sequence[int], interleaved: bool) ->
     narrow: list[int] = []
     wide: list[int] = []
     for size, count in zip(shape, counts):
-        pairs = [(size, size)] if is_one(count) else [(1, count)] if is_one(size) else [(1, count), (size, size)]
+        if is_one(count):
+            pairs = [(size, size)]
+        elif is_one(size):
+            pairs = [(1, count)]
+        else:
+            pairs = [(1, count), (size, size)]
         for before, after in pairs[:: -1 if interleaved else 1]:
             narrow.append(before)
             wide.append(after)

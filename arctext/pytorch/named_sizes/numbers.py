@@ -66,7 +66,8 @@ def _batches_in(number: int) -> int:
 
 def _hold_at_every_batch(domain: Any, condition: Condition) -> None:
     """A decision on `B * each + rest` was taken at a large batch. It holds at all if it does so at a batch of one."""
-    each: Terms = tuple([(product, times) for product, number in condition.terms if (times := _batches_in(number))])
+    multiples = [(product, _batches_in(number)) for product, number in condition.terms]
+    each: Terms = tuple([(product, times) for product, times in multiples if times])
     rest = add(condition.terms, each, -BATCH)
     if not (each and rest):
         return
@@ -79,8 +80,13 @@ def _hold_at_every_batch(domain: Any, condition: Condition) -> None:
     domain.rely_on(Condition(margin, ">="))
 
 
-def _at_one_size(operation: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
-    return lambda self, other: operation(other, self.fixed()) if reflected else operation(self.fixed(), other)
+def _at_one_size(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """A method that specialises the text to the size's trial value."""
+    return lambda self, other: operation(self.fixed(), other)
+
+
+def _specialised(*values: Any) -> list[Any]:
+    return [value.fixed() if isinstance(value, _Number) else value for value in values]
 
 
 class _Number:
@@ -105,7 +111,7 @@ class _Number:
 
 
 class Symbolic(Formula, _Number, _SymInt):
-    domain: Any  # the conditions that `named` watches
+    domain: Any  # the guards that the tracer records
     __class__ = property(lambda self: int)  # for a model's `isinstance(size, int)`
 
     def fixed(self) -> int:
@@ -125,7 +131,8 @@ class Symbolic(Formula, _Number, _SymInt):
         return Formula._inexact(self, operation, left, right)
 
     def _differs(self, other: Any) -> Any:
-        if (terms := terms_of(other)) is None:
+        terms = terms_of(other)
+        if terms is None:
             return _compared(operator.ne, self, other)
         difference = add(self.terms, terms, -1)
         differs = self.domain.value(difference) != 0
@@ -199,7 +206,7 @@ class Real(_Number, _SymFloat):
         """Its value, which ties the text to the sizes that give it."""
         if self.ratio:
             return int(self.ratio[0]) / int(self.ratio[1])
-        return self.operation(*[x.fixed() if isinstance(x, _Number) else x for x in self.operands])
+        return self.operation(*_specialised(*self.operands))
 
     def __float__(self) -> float:
         _report_conversion()
@@ -219,7 +226,9 @@ class Real(_Number, _SymFloat):
         return self.__floor__() if self >= 0 else self.__ceil__()
 
     def __round__(self, digits: int | None = None) -> Any:
-        return self.ratio[0] if self.ratio and self.ratio[1] == 1 and digits is None else round(self.fixed(), digits)
+        if self.ratio and self.ratio[1] == 1 and digits is None:
+            return self.ratio[0]
+        return round(self.fixed(), digits)
 
     def __neg__(self) -> Any:
         return self * -1
@@ -263,21 +272,36 @@ def _computed(operation: Any, left: Any, right: Any) -> Any:
     if not all(isinstance(x, numbers.Real | _Number) for x in (left, right)):
         return NotImplemented
     if operation in (operator.floordiv, operator.mod) or (operation is operator.pow and type(right) is Symbolic):
-        return operation(*[x.fixed() if isinstance(x, _Number) else x for x in (left, right)])
+        return operation(*_specialised(left, right))
     first, second = _ratio(left), _ratio(right)
     if not (first and second) or operation is operator.pow:
         return Real(operation, (left, right), None)
+    top, bottom = _combined(operation, first, second)
+    if Symbolic not in (type(top), type(bottom)):
+        return top / bottom
+    return Real(operation, (left, right), (top, bottom))
+
+
+def _combined(operation: Any, first: Ratio, second: Ratio) -> Ratio:
+    """a/b and c/d, added, subtracted, multiplied or divided. A division that leaves no rest is carried out."""
     (a, b), (c, d) = first, second
-    if operation is operator.truediv:
-        top, bottom = (a * d, b * c) if c > 0 else (-a * d, -b * c)
+    if operation is operator.mul:
+        top, bottom = a * c, b * d
+    elif operation is not operator.truediv:
+        top, bottom = operation(a * d, c * b), b * d
+    elif c > 0:
+        top, bottom = a * d, b * c
     else:
-        top, bottom = a * c if operation is operator.mul else operation(a * d, c * b), b * d
+        top, bottom = -a * d, -b * c
     if value_of(bottom) == 0:
         raise ZeroDivisionError("division by zero")
-    if (exact := exact_quotient(terms_of(top) or (), terms_of(bottom) or ())) is not None:
-        sizes = [x for x in (top, bottom) if isinstance(x, Formula)]
-        top, bottom = sizes[0].domain.formula(exact) if sizes else top // bottom, 1
-    return Real(operation, (left, right), (top, bottom)) if Symbolic in (type(top), type(bottom)) else top / bottom
+    exact = exact_quotient(terms_of(top) or (), terms_of(bottom) or ())
+    if exact is None:
+        return top, bottom
+    for size in top, bottom:
+        if isinstance(size, Formula):
+            return size.domain.formula(exact), 1
+    return top // bottom, 1
 
 
 def _compared(relation: Any, left: Any, right: Any) -> Any:
@@ -285,7 +309,7 @@ def _compared(relation: Any, left: Any, right: Any) -> Any:
         return NotImplemented
     first, second = _ratio(left, rounded=True), _ratio(right)
     if not (first and second):
-        return relation(*[x.fixed() if isinstance(x, _Number) else x for x in (left, right)])
+        return relation(*_specialised(left, right))
     difference = first[0] * second[1] - second[0] * first[1]
     if type(difference) is Symbolic and relation in (operator.eq, operator.ne):
         return difference._differs(0) == (relation is operator.ne)

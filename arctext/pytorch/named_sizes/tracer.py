@@ -3,7 +3,8 @@
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -36,7 +37,7 @@ class FixedSizeError(UnsupportedError):
     """The model's code holds at one value of a named size."""
 
 
-class _Watched(Conditions):
+class _Guards(Conditions):
     """Stops at the decision that leaves a name one value, so that the error can point at it."""
 
     def __init__(self, values: Mapping[str, int], tracer: Tracer) -> None:
@@ -77,11 +78,11 @@ class NamedTracer(Tracer):
     def __init__(self, state: ModelState, training: bool, values: Mapping[str, int]) -> None:
         super().__init__(state, training)
         self._trial_sizes = values
-        self.domain = _Watched(values, self)
+        self.domain = _Guards(values, self)
 
     def restart(self) -> None:
         super().restart()
-        self.domain = _Watched(self._trial_sizes, self)
+        self.domain = _Guards(self._trial_sizes, self)
 
     def trial_sizes(self) -> dict[str, int]:
         return dict(self._trial_sizes)
@@ -131,43 +132,56 @@ def _fixed(value: Any) -> Any:
     return value.fixed() if type(value) in (Symbolic, Real) else value
 
 
+class _Failure(NamedTuple):
+    calls: int  # how far the model got
+    error: ArcTextError
+    values: dict[str, int]
+
+
 def at_named_sizes(
     capture: Callable[[Tracer], Result], given: Mapping[str, int], state: ModelState, training: bool
 ) -> Result:
     """What `capture` gives at the first trial values that the model takes. A `given` size above 1 is the user's."""
-    failures: list[tuple[int, ArcTextError, dict[str, int]]] = []
+    failures: list[_Failure] = []
     narrow: list[Result] = []
     with ExitStack() as undo:
         undo.enter_context(answering_type_questions(state.modules))
         conversions = Conversions(undo)
         for values in _trial_values(given):
-            while True:
-                tracer = NamedTracer(state, training, values)
-                try:
-                    with conversions.noticing():
-                        result = capture(tracer)
-                except ArcTextError as error:
-                    if conversions.follow_noticed():
-                        continue
-                    if not (narrow or isinstance(error, MisfitError | ModelError)):
-                        raise
-                    failures.append((tracer.calls, error, values))
-                    break
-                finally:
-                    tracer.domain.tracer = None  # the architecture keeps the domain, and must not keep the model
-                if conversions.follow_noticed():
-                    continue
-                if not tracer.domain.is_narrow():
-                    return result
+            tracer, result = _attempt(capture, partial(NamedTracer, state, training, values), conversions)
+            if isinstance(result, ArcTextError):
+                if not (narrow or isinstance(result, MisfitError | ModelError)):
+                    raise result
+                failures.append(_Failure(tracer.calls, result, values))
+            elif tracer.domain.is_narrow():
                 narrow.append(result)  # it may be the path of the shortest input, where a layer gives one value
-                break
+            else:
+                return result
     if narrow:
         return narrow[0]
-    _, failure, values = max(failures, key=lambda failure: failure[0])
+    _, failure, values = max(failures, key=lambda failure: failure.calls)
     tried = " and ".join(f"{name}={size}" for name, size in values.items())
     hint = f"That was with {tried}. To try a size that the model takes, write it after the name: {min(given)}@100"
     failure.args = (f"{failure}\n{hint}",)
     raise failure
+
+
+def _attempt(
+    capture: Callable[[Tracer], Result], new_tracer: Callable[[], NamedTracer], conversions: Conversions
+) -> tuple[NamedTracer, Result | ArcTextError]:
+    """Runs the model again for as long as that shows further files which convert a size to a plain number."""
+    while True:
+        tracer = new_tracer()
+        result: Result | ArcTextError
+        try:
+            with conversions.noticing():
+                result = capture(tracer)
+        except ArcTextError as error:
+            result = error
+        finally:
+            tracer.domain.tracer = None  # the architecture keeps the domain, and must not keep the model
+        if not conversions.follow_noticed():
+            return tracer, result
 
 
 def _trial_values(given: Mapping[str, int]) -> Iterator[dict[str, int]]:

@@ -30,9 +30,11 @@ def dtype_of(value: Any) -> str:
         return INT if type(value) is int else FLOAT
     if isinstance(value, torch.SymInt | torch.SymFloat):
         return INT if isinstance(value, torch.SymInt) else FLOAT
-    dtype = (
-        value if isinstance(value, torch.dtype) else (value if isinstance(value, Tensor) else torch.tensor(value)).dtype
-    )
+    if not isinstance(value, torch.dtype | Tensor):
+        value = torch.tensor(value)
+    dtype = value.dtype if isinstance(value, Tensor) else value
     if dtype.is_complex:
         raise UnsupportedError("it is not described for complex numbers")
-    return FLOAT if dtype.is_floating_point else BOOL if dtype is torch.bool else INT
+    if dtype.is_floating_point:
+        return FLOAT
+    return BOOL if dtype is torch.bool else INT

@@ -12,9 +12,7 @@ _GROUPED = "grouped_mm_experts_forward"
 @contextmanager
 def grouping_experts() -> Iterator[None]:
     """Within this, experts sort the tokens and take one grouped product, with no loop that depends on values."""
-    library = (
-        vars(sys.modules["transformers.integrations.moe"]) if "transformers.integrations.moe" in sys.modules else {}
-    )
+    library = getattr(sys.modules.get("transformers.integrations.moe"), "__dict__", {})
     with ExitStack() as undo:
         if {"ALL_EXPERTS_FUNCTIONS", _GROUPED, "is_torchdynamo_compiling"} <= library.keys():
             # "batched_mm" picks each token's weights by indexing, which has a text of its own.

@@ -5,6 +5,8 @@ that no later call reads the old values.
 """
 
 from collections.abc import Callable
+from typing import Any
+from weakref import WeakMethod
 
 from torch import Tensor
 
@@ -23,7 +25,8 @@ class FixedStandIns:
         """For a real view, `retrace` gives the same view of its base's lasting stand-in."""
         self.has_caches = False  # whether a buffer that is written to counts as a cache, whose old values are unknown
         self.wrote_to_a_buffer = False
-        self._fixed, self._memory, self._retrace = fixed, memory, retrace
+        self._fixed, self._memory = fixed, memory
+        self._retrace: Any = WeakMethod(retrace)  # a cycle would leave the whole record to the garbage collector
         self._unwritten: dict[int, tuple[Tensor, Traced]] = {}
         self._written: dict[int, tuple[Tensor, Traced]] = {}
         self._batch_rows: dict[tuple[int, int, int], tuple[Tensor, Traced]] = {}  # also by axis and number of rows
@@ -88,7 +91,7 @@ class FixedStandIns:
         own_values = None
         if is_intact and not self.has_caches:
             own_values = self._fixed.constant(tensor, dtype_of(tensor))
-        view = self._retrace(tensor)
+        view = self._retrace()(tensor)
         if view is not None:
             view.contents.node = own_values or view.contents.node  # the text shows no more of the base than it reads
             return view

@@ -178,12 +178,16 @@ class Memory:
         if contents.link is None or contents.seen == self.writes:
             return contents.node
         stale = [contents]
-        while (link := stale[-1].link) and link.parent.link and link.parent.seen != self.writes:
-            stale.append(link.parent)
+        parent = contents.link.parent
+        while parent.link and parent.seen != self.writes:
+            stale.append(parent)
+            parent = parent.link.parent
         for view in reversed(stale):
             view.seen = self.writes
-            if (link := view.link) and link.parent.node is not view.source:
-                shares, view.source = _shares_memory(view), link.parent.node
+            link = view.link
+            if link and link.parent.node is not view.source:
+                shares = _shares_memory(view)
+                view.source = link.parent.node
                 if shares:
                     view.node = make(link.op, view.source, *link.positions, **link.attrs)
                 elif shares is None:
@@ -197,7 +201,10 @@ class Memory:
         self.writes += 1
         contents.node = node
         written: list[Contents] = []  # those that would have repeats in their memory if this one has
-        while (link := contents.link) and (shares := _shares_memory(contents)) is not False:
+        while contents.link:
+            link, shares = contents.link, _shares_memory(contents)
+            if shares is False:
+                return
             whole = _written_back(link, contents.node) if shares else None
             if whole and link.op is DETACH:
                 whole = hidden(whole, link.parent.node)
@@ -226,8 +233,9 @@ class Memory:
         may_be_same = True
         while True:
             contents.is_locked = True  # autograd would take a later write for one to shared memory
-            link, contents.link = contents.link, None if may_be_same else contents.link
+            link = contents.link
             if may_be_same:
+                contents.link = None
                 contents.node = self._ambiguous(contents.node)
             if not link:
                 return
@@ -236,7 +244,9 @@ class Memory:
 
     def check_known(self, output: Node) -> None:
         """Refuses a result that is computed from an ambiguous value."""
-        for node in topological([output]) if self._has_ambiguous else ():
+        if not self._has_ambiguous:
+            return
+        for node in topological([output]):
             if node.op is AMBIGUOUS:
                 raise NodeError(node.attrs["cause"])
 
@@ -291,7 +301,9 @@ def _shares_memory(contents: Contents) -> bool | None:
         link = view.link
         if layout is None or link is None or link.sharing == "unknown":
             layout = None
-        elif (layout := _viewed(layout, link)) is None and link.op is RESHAPE:
+            continue
+        layout = _viewed(layout, link)
+        if layout is None and link.op is RESHAPE:  # it is a copy
             view.link, view.row_major = None, True
             # A copy could be a view after all where a named axis has one value, so those sizes are ruled out.
             layout = _in_order(view.node) if all(type(n) is int or n > 1 for n in link.parent.node.shape) else None

@@ -14,7 +14,7 @@ UNTRACKED = Op("Untracked", family="marker")
 # The first operand's value with the second operand's gradient, as after `y.data = value`.
 OVERWRITTEN = Op("Overwritten", lambda attrs, value, carrier: value, {"in_place": flag()}, (2, 2), family="marker")
 
-_MOVING = {ops.RESHAPE, ops.PERMUTE, ops.SLICE, ops.EXPAND, ops.CONCAT, ops.SLICE_WRITE}
+_MOVING = {op for op in ops.OPS.values() if op.view} | {ops.CONCAT, ops.SLICE_WRITE}
 # What a backward pass does not read. A lookup reads only its positions.
 _READING_NO_OPERAND = _MOVING | {ops.ADD, ops.SUB, ops.EMBEDDING, ops.INDEX, ops.SUM, ops.MEAN, OVERWRITTEN}
 _READING_NO_RESULT = _READING_NO_OPERAND | {ops.MUL, ops.INPUT, ops.PARAMETER, ops.MATMUL, ops.CLAMP, ops.CONSTANT}
@@ -35,9 +35,11 @@ def depends_on_parameters(node: Node) -> bool:
     """What `requires_grad` is for this value, when the inputs need no gradient."""
     seen, pending = {node}, [node]
     while pending:
-        if has_parameters(node := pending.pop()):
+        node = pending.pop()
+        if has_parameters(node):
             return True
-        pending += (fresh := set(_differentiated(node)) - seen)
+        fresh = set(_differentiated(node)) - seen
+        pending += fresh
         seen |= fresh
     return False
 
@@ -49,10 +51,7 @@ def settle_gradients(output: Node, unseen_writes: list[Node]) -> None:
     """
     overwritten = [(write, write.inputs[1]) for write in unseen_writes]
     nodes = topological([output])
-    readers: dict[Node, list[Node]] = {output: []}  # for each node that gets a gradient, those that it comes from
-    for node in reversed(nodes):
-        for x in _differentiated(node) if node in readers else ():
-            readers.setdefault(x, []).append(node)
+    readers = _gradient_sources(nodes)
     settled: dict[Node, Node] = {}
     flowing: set[Node] = set()  # the nodes that pass a gradient on to an input or a parameter
     for node in nodes:
@@ -60,7 +59,8 @@ def settle_gradients(output: Node, unseen_writes: list[Node]) -> None:
         if node.op is UNTRACKED or node.op is OVERWRITTEN:
             value = node.inputs[0]
             settled[node] = make(DETACH, value) if node in readers and value in flowing else value
-            if node.op is OVERWRITTEN and node in readers and (carrier := node.inputs[1]) in flowing:
+            carrier = node.inputs[-1]
+            if node.op is OVERWRITTEN and node in readers and carrier in flowing:
                 _check_unread(node, carrier, readers[recorded[1]])
                 settled[node] = make(ops.ADD, settled[node], gradient_only(carrier))
                 flowing.add(settled[node])
@@ -72,6 +72,16 @@ def settle_gradients(output: Node, unseen_writes: list[Node]) -> None:
         passing = [reader for reader in readers.get(carrier, ()) if reader in flowing]
         if passing and (carrier in flowing or not _READING_NO_OPERAND.issuperset(x.op for x in passing)):
             _check_unread(write, carrier, passing)
+
+
+def _gradient_sources(nodes: list[Node]) -> dict[Node, list[Node]]:
+    """For each node that gets a gradient, the users that it comes from. The output is the last of `nodes`."""
+    users: dict[Node, list[Node]] = {nodes[-1]: []}
+    for node in reversed(nodes):
+        if node in users:
+            for x in _differentiated(node):
+                users.setdefault(x, []).append(node)
+    return users
 
 
 def gradient_only(node: Node) -> Node:

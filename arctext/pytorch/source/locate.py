@@ -2,9 +2,7 @@
 
 import linecache
 import os
-import site
 import sys
-import sysconfig
 import traceback
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -12,44 +10,20 @@ from types import FrameType
 
 import torch
 
-import arctext
 from arctext.errors import ArcTextError
+from arctext.pytorch.source.installed import OUR_FOLDER, is_installed, is_pythons
 
-_NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(arctext.__file__) + os.sep, "<frozen")
-
-
-def _prefixes(*folders: str) -> tuple[str, ...]:
-    return tuple({os.path.join(form, "") for folder in folders for form in (folder, os.path.realpath(folder))})
-
-
-_STANDARD_LIBRARY = _prefixes(sysconfig.get_path("stdlib"))
-_PACKAGES = _prefixes(
-    sysconfig.get_path("purelib"),
-    sysconfig.get_path("platlib"),
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-)
+_NOT_THE_USERS = (os.path.join(os.path.dirname(torch.__file__), ""), OUR_FOLDER)
 
 
 class ModelError(ArcTextError):
     """The user's own code raised an exception."""
 
 
-def is_in_packages(filename: str) -> bool:
-    """Whether a file lies where this Python installs libraries."""
-    return filename.startswith(_PACKAGES)
-
-
-def is_installed(filename: str) -> bool:
-    """Whether a file belongs to Python, to arctext or to a library."""
-    return is_in_packages(filename) or not is_users(filename)
-
-
 @lru_cache(maxsize=1024)
 def is_users(filename: str) -> bool:
     """A model from a library counts as the user's, but torch's own layers do not."""
-    standard = filename.startswith(_STANDARD_LIBRARY) and not is_in_packages(filename)
-    return not (standard or filename.startswith(_NOT_THE_USERS))
+    return not (is_pythons(filename) or filename.startswith(_NOT_THE_USERS))
 
 
 def calls_the_model(frame: FrameType) -> bool:
@@ -91,11 +65,13 @@ def current_place(module_names: Mapping[int, str]) -> str:
 
 def comes_from_a_model(error: BaseException) -> bool:
     """Whether an exception passed through a file of the user's, or a method of a module, below our own code."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return any(
-        not is_installed(frame.f_code.co_filename) or isinstance(frame.f_locals.get("self"), torch.nn.Module)
-        for frame in frames
-    )
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        filename = frame.f_code.co_filename
+        if is_users(filename) and not is_installed(filename):
+            return True
+        if isinstance(frame.f_locals.get("self"), torch.nn.Module):
+            return True
+    return False
 
 
 def model_error(doing: str, error: BaseException, module_names: Mapping[int, str] | None = None) -> ModelError:

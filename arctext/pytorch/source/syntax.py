@@ -87,7 +87,10 @@ def resolve(node: ast.expr, scope: Scope) -> Any:
     """The object that a dotted name stands for, or None. No property is run."""
     if isinstance(node, ast.Name):
         return scope.get(node.id)
-    if not isinstance(node, ast.Attribute) or (owner := resolve(node.value, scope)) is None:
+    if not isinstance(node, ast.Attribute):
+        return None
+    owner = resolve(node.value, scope)
+    if owner is None:
         return None
     if isinstance(owner, ModuleType):
         return vars(owner).get(node.attr)

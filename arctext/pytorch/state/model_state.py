@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from arctext.errors import UnsupportedError
 from arctext.pytorch.source.patches import stand_in_for_this_thread
 from arctext.pytorch.state.modes import overrides_train, switches_mode
+from arctext.pytorch.state.saved_tensors import SavedTensors
 from arctext.pytorch.state.snapshot import Snapshot
 
 Tensor = torch.Tensor
@@ -42,7 +43,8 @@ def _named_modules(model: nn.Module) -> list[tuple[str, nn.Module]]:
     def visit(prefix: str, parent: nn.Module) -> None:
         for key, module in parent._modules.items():
             if module is not None and id(module) not in found:
-                found[id(module)] = (name := prefix + key), module
+                name = prefix + key
+                found[id(module)] = name, module
                 if module._modules:
                     visit(name + ".", module)
 
@@ -58,7 +60,9 @@ def _is_learned(buffer_name: str, in_a_norm: bool) -> bool:
 def written_by(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
     """The tensor that a torch call changes, if there is one."""
     in_place = _UPDATES_IN_PLACE.fullmatch(func.__name__) or kwargs.get("inplace") or func == _SET_DATA
-    target = (args[0] if args else kwargs.get("tensor")) if in_place else kwargs.get("out")
+    target = kwargs.get("out")
+    if in_place:
+        target = args[0] if args else kwargs.get("tensor")
     return target if isinstance(target, Tensor) else None
 
 
@@ -71,7 +75,8 @@ class ModelState:
         self.module_names = {id(module): name for name, module in named}
         self._classes = set(map(type, self.modules))
         for module in self.of_kind(torch.jit.ScriptModule):
-            what = f"module {name}" if (name := self.module_names[id(module)]) else "the model"
+            name = self.module_names[id(module)]
+            what = f"module {name}" if name else "the model"
             raise UnsupportedError(f"cannot describe {what}: it is TorchScript; pass the module it was made from")
         self.statistics: dict[int, Tensor] = {}
         self.buffers: list[Tensor] = []
@@ -85,9 +90,7 @@ class ModelState:
         self._modes: dict[int, bool] = {}  # the own `training` of those that change mode, while they are borrowed
         self._switched: list[nn.Module] = []
         self._snapshot = Snapshot()
-        self._old_values: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}  # a storage and its copy
-        self._old_views: dict[int, tuple[Tensor, Tensor]] = {}  # a tensor, and its `data` as it was
-        self._plain_tensors: list[Tensor] = []  # those among them that were no part of an autograd graph
+        self._saved = SavedTensors()
         self._cpu_copies: dict[int, tuple[Tensor, Tensor]] = {}
         self._random = _random_state()
 
@@ -198,7 +201,7 @@ class ModelState:
         finally:
             snapshot.restore()
             self._snapshot = Snapshot()  # frees the copies now, so that the garbage collector need not walk them
-            self._restore_tensors()
+            self._saved.restore()
             for parameter, requires_grad, gradient in switches:
                 if parameter.requires_grad != requires_grad:
                     parameter.requires_grad = requires_grad
@@ -240,29 +243,7 @@ class ModelState:
             module.train(training)
 
     def before_writing(self, tensor: Tensor) -> None:
-        if tensor.is_meta or tensor.layout is not torch.strided or torch.nn.parameter.is_lazy(tensor):
-            return
-        if id(tensor) not in self._old_views:
-            self._old_views[id(tensor)] = tensor, tensor.data
-            if not tensor.requires_grad:
-                self._plain_tensors.append(tensor)
-        storage = tensor.untyped_storage()
-        if storage._cdata not in self._old_values:
-            self._old_values[storage._cdata] = storage, storage.clone()
-
-    def _restore_tensors(self) -> None:
-        for storage, values in self._old_values.values():
-            if storage.nbytes() != values.nbytes():
-                storage.resize_(values.nbytes())
-            storage.copy_(values)
-        for tensor in self._plain_tensors:
-            if tensor.grad_fn is not None and not tensor._is_view():  # a real run wrote computed values to it
-                tensor.detach_()
-        self._plain_tensors = []
-        for tensor, view in self._old_views.values():
-            if tensor.shape != view.shape or tensor.stride() != view.stride() or tensor.data_ptr() != view.data_ptr():
-                tensor.data = view
-        self._old_values, self._old_views = {}, {}
+        self._saved.save(tensor)
 
     def on_cpu(self, tensor: Tensor) -> Tensor:
         if not tensor.is_cpu and id(tensor) not in self._cpu_copies:
@@ -271,12 +252,10 @@ class ModelState:
 
     def changed(self) -> bool:
         """Whether the model holds anything that it did not hold before."""
-        if self._old_values and any(
-            self.on_cpu(x).untyped_storage()._cdata in self._old_values
-            for x in self.held_tensors()
-            if not x.is_meta and x.layout is torch.strided
-        ):
-            return True
+        if self._saved.has_any():
+            with_values = [x for x in self.held_tensors() if not x.is_meta and x.layout is torch.strided]
+            if any(self._saved.has_memory_of(self.on_cpu(x)) for x in with_values):
+                return True
         return self._snapshot.changed()
 
     def skip_restoring(self) -> None:

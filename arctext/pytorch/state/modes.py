@@ -3,11 +3,12 @@
 import ast
 import dis
 import inspect
-import textwrap
 from functools import lru_cache
 from typing import Any
 
 from torch import nn
+
+from arctext.pytorch.source.syntax import definition
 
 _SIGNS_OF_TRAINING = {"backward", "fit", "optim", "DataLoader", "Trainer"}
 
@@ -42,11 +43,10 @@ def _acts_as_a_switch(function: Any, flag: str) -> bool:
     code = function.__code__
     if not any(instruction.opname.startswith("CALL") for instruction in dis.get_instructions(code)):
         return True
-    try:
-        definition = ast.parse(textwrap.dedent(inspect.getsource(code)))
-    except (OSError, SyntaxError):
+    source = definition(function)
+    if source is None:
         return False
-    for node in ast.walk(definition):
+    for node in ast.walk(source):
         match node:
             case ast.Call(func=ast.Attribute(attr="train", value=owner)):
                 is_inherited = ast.unparse(owner).startswith("super(") or ast.unparse(owner).endswith("nn.Module")

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from arctext.pytorch.source.locate import is_in_packages
+from arctext.pytorch.source.installed import is_in_packages
 
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.Size, nn.Parameter})
 # The dicts in which every module keeps its parameters, buffers, submodules and hooks.
