@@ -114,9 +114,9 @@ def test_a_miswired_edge_fails_the_check_even_behind_a_zero_scale(monkeypatch):
     monkeypatch.setitem(
         arctext.pytorch.codegen.site.WRITERS, arctext.ops.SUB, lambda site: " - ".join(site.operands[::-1])
     )
-    arctext.pytorch.build._network_class.cache_clear()
+    arctext.pytorch.build._cached_class.cache_clear()
     result = arctext.verify(model, input_size=SIZE)
-    arctext.pytorch.build._network_class.cache_clear()
+    arctext.pytorch.build._cached_class.cache_clear()
     assert not result
     assert result.error > 0.01
 
