@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from hashlib import sha224
+from itertools import zip_longest
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -44,14 +45,15 @@ class Structure(NamedTuple):
 class Architecture:
     """A network up to sameness. Two are equal when their texts are.
 
-    It holds no weights. If it was described from a model, it has the modules' names, which label reports, and the
-    values of arguments such as `causal=True`. A pickle keeps those, and a text does not.
+    It holds no weights. If it was described from a model, it has the modules' names and source lines, which label
+    reports, and the values of arguments such as `causal=True`. A pickle keeps those, and a text does not.
     """
 
     text: str
     # The `repr` of each described argument that holds no tensor, by its path. It is no part of the text or its hash.
     fixed_arguments: Mapping[tuple[int | str, ...], str] = MappingProxyType({})
     _modules: tuple[str, ...] = ()  # from a pickle: the module of each of `nodes`
+    _lines: tuple[tuple[str, int] | None, ...] = ()  # and the file and line that made it
 
     def __init__(self, units: Iterable[ArcUnit]) -> None:
         """Checks `units` that were made by hand, in any numbering, and makes them canonical."""
@@ -146,9 +148,9 @@ class Architecture:
     @cached_property
     def structure(self) -> Structure:
         parsed = parse(self.text)
-        if self._modules:
-            for node, module in zip(parsed.nodes, self._modules):
-                node.origin = Origin(module)
+        if self._modules or self._lines:
+            for node, module, line in zip_longest(parsed.nodes, self._modules, self._lines):
+                node.origin = Origin(module or "", line=line)
         return parsed.structure
 
     @cached_property
@@ -199,12 +201,15 @@ class Architecture:
         return f"<Architecture {self.hash[:12]}, {self.text.count(chr(10))} units>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        modules = self._modules
+        modules, lines = self._modules, self._lines
         if "structure" in self.__dict__:
             modules = tuple([node.origin.module for node in self.nodes])
+            lines = tuple([node.origin.line for node in self.nodes])
         beside: dict[str, Any] = {}
         if any(modules):
             beside["_modules"] = modules
+        if any(lines):
+            beside["_lines"] = lines
         if self.fixed_arguments:
             beside["fixed_arguments"] = dict(self.fixed_arguments)
         return Architecture.from_canonical, (self.text,), beside or None
