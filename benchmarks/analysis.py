@@ -22,7 +22,8 @@ from arctext.loading.zoos import zoo_model
 from arctext.porting.pairing import MismatchError
 from arctext.pytorch.capture.arguments import example_arguments
 from arctext.pytorch.capture.describe import capture
-from arctext.pytorch.trials import perturbed, random_arguments, relative_error
+from arctext.pytorch.perturbing import perturbed
+from arctext.pytorch.trials import random_arguments, relative_error
 from benchmarks.timing import command_seconds, seconds, table
 from tests.analysis.edits import try_edits
 

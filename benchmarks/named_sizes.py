@@ -20,7 +20,8 @@ from arctext.learned.slots import held_weights, learned_tensors
 from arctext.loading.zoos import zoo_model
 from arctext.pytorch.capture.arguments import Arguments
 from arctext.pytorch.capture.describe import capture
-from arctext.pytorch.trials import TOLERANCE, least_error, perturbed, relative_error, run
+from arctext.pytorch.perturbing import perturbed
+from arctext.pytorch.trials import TOLERANCE, least_error, relative_error, run
 from benchmarks.small_configs import small_model
 from benchmarks.timing import seconds, table
 

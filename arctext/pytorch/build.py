@@ -44,7 +44,8 @@ def build(arch: Architecture, weights: Mapping[str, torch.Tensor] | StrPath | No
     except (MemoryError, RuntimeError) as error:
         raise LimitError(f"there is not enough memory for {arch.parameters:,} parameters: {error}") from None
     if weights:
-        if len(dtypes := {value.dtype for value in weights.values()}) == 1 and torch.get_default_dtype() not in dtypes:
+        dtypes = {value.dtype for value in weights.values()}
+        if len(dtypes) == 1 and torch.get_default_dtype() not in dtypes:
             module.to(dtypes.pop())
         with torch.no_grad():  # load_state_dict would scan every key once for each layer
             for key, value in weights.items():
@@ -66,7 +67,8 @@ class _Rebuilt(nn.Module):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._inputs is not None and (kwargs or len(args) > len(self._inputs)):
-            described = {(key,): None for numbered in enumerate(self._inputs) for key in numbered}
+            positions_and_names = *range(len(self._inputs)), *self._inputs
+            described = {(key,): None for key in positions_and_names}
             check_arguments(dict(enumerate(args)) | kwargs, described)  # type: ignore[arg-type]
         return super().__call__(*args, **kwargs)
 

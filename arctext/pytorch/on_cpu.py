@@ -15,7 +15,9 @@ class OnCpu(TorchFunctionMode):
         if func is torch.Tensor.to:
             args = tuple("cpu" if _names_gpu(value) else value for value in args)
         kwargs = kwargs or {}
-        return func(*args, **kwargs | {"device": "cpu"} if _names_gpu(kwargs.get("device")) else kwargs)
+        if _names_gpu(kwargs.get("device")):
+            kwargs = kwargs | {"device": "cpu"}
+        return func(*args, **kwargs)
 
 
 def _names_gpu(value: Any) -> bool:

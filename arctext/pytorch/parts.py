@@ -54,13 +54,15 @@ class Part(nn.Module):
         for name, blank, places in self._steps:
             operands = iter([tensors[place] for place in places])
             args, kwargs = blank.replace_tensors(lambda tensor, path: next(operands))  # noqa: B023
-            results.setdefault(name, []).append(result := self.get_submodule(name)(*args, **kwargs))
+            result = self.get_submodule(name)(*args, **kwargs)
+            results.setdefault(name, []).append(result)
             tensors += tensors_in(result)
-        by_name = {name: found if found[1:] else found[0] for name, found in results.items()}
+        by_name = {name: found if len(found) > 1 else found[0] for name, found in results.items()}
         return by_name if len(by_name) > 1 else by_name.popitem()[1]
 
 
 def _outside_tensors(calls: list[Call]) -> dict[Any, tuple[torch.Size, torch.dtype]]:
+    """The shape and dtype of each tensor that the calls read, and that none of them has made."""
     made: set[Any] = set()
     found: dict[Any, tuple[torch.Size, torch.dtype]] = {}
     for call in calls:
@@ -78,8 +80,9 @@ def take_part(model: nn.Module, modules: str | Iterable[str], arguments: Argumen
         runs = [traced_run(model, _at_one_size(arguments), batch, training) for batch in (2, 3)]
         if not all(_has_finished(run, names) for run in runs):  # only values lead the model on to them
             runs = [watched_run(model, _at_one_size(arguments), batch, training) for batch in (2, 3)]
-    if unused := [name for name in names if not _calls_of(runs[0], [name])]:
-        raise ArcTextError(f"the model never calls {unused[0]}" + ("" if training else ", at least at inference"))
+    for name in names:
+        if not _calls_of(runs[0], [name]):
+            raise ArcTextError(f"the model never calls {name}" + ("" if training else ", at least at inference"))
     return _assembled(model, names, runs, arguments)
 
 
@@ -89,7 +92,8 @@ def _checked_names(model: nn.Module, modules: str | Iterable[str]) -> list[str]:
     known = [name for name, _ in model.named_modules() if name]
     for name in names or [""]:
         if name not in known:
-            hint = suggestion(name, known) or f"; it has {', '.join([x for x in known if '.' not in x][:12]) or 'none'}"
+            children = [child for child in known if "." not in child]
+            hint = suggestion(name, known) or f"; it has {', '.join(children[:12]) or 'none'}"
             raise ArcTextError(f"the model has no module {name!r}{hint}")
     return names
 
@@ -108,8 +112,13 @@ def _calls_of(run: Run, names: list[str]) -> list[Call]:
     return [x for x in run.calls if _is_within(x.name, names) and not any(_is_within(y, names) for y in x.callers)]
 
 
+def _was_refused(run: Run) -> bool:
+    """Whether it stopped at something that cannot be described, and not at an input that does not fit."""
+    return isinstance(run.failure, UnsupportedError) and not isinstance(run.failure, MisfitError)
+
+
 def _has_finished(run: Run, names: list[str]) -> bool:
-    if isinstance(run.failure, UnsupportedError) and not isinstance(run.failure, MisfitError):
+    if _was_refused(run):
         called = {call.name for call in run.calls}
         is_open = any(_is_within(name, names) for name in run.unfinished)
         return not is_open and all(name in called for name in names)
@@ -128,9 +137,9 @@ def _assembled(model: nn.Module, names: list[str], runs: list[Run], arguments: A
             raise UnsupportedError(f"cannot take {call.name} as a part: {call.fault}. Name the modules inside it")
     examples = []
     for (shape, dtype), (other, _) in zip(_outside_tensors(first).values(), _outside_tensors(second).values()):
-        grown = [axis for axis, (a, b) in enumerate(zip(shape, other)) if a != b]
-        zeros = torch.zeros((), dtype=dtype).expand([1 if axis in grown[:1] else n for axis, n in enumerate(shape)])
-        examples.append(zeros if first is second else with_batch_axis(zeros, grown[0] if grown else None))
+        batch = next((axis for axis, (a, b) in enumerate(zip(shape, other)) if a != b), None)
+        zeros = torch.zeros((), dtype=dtype).expand([1 if axis == batch else n for axis, n in enumerate(shape)])
+        examples.append(zeros if first is second else with_batch_axis(zeros, batch))
     result = Part(model, first)
     result.arctext_example = tuple(_with_names(examples, arguments))
     return result
@@ -140,19 +149,20 @@ def _with_names(examples: list[Tensor], arguments: Arguments) -> Iterator[Tensor
     """An input keeps the named axes of the model's input that it is, or of which it is a resized copy."""
     given = [(named_axes(x), y.shape) for x, y in zip(arguments.tensors(), _at_one_size(arguments).tensors())]
     for example in examples:
-        alike = (
-            names
-            for names, shape in given
-            if names and example.dim() == len(shape) and (len(examples) == 1 or example.shape[1:] == shape[1:])
-        )
-        yield with_named_axes(example, names) if (names := next(alike, None)) else example
+        for names, shape in given:
+            is_alike = example.dim() == len(shape) and (len(examples) == 1 or example.shape[1:] == shape[1:])
+            if names and is_alike:
+                yield with_named_axes(example, names)
+                break
+        else:
+            yield example
 
 
 def largest_part(model: Any, arguments: Arguments, training: bool) -> list[str]:
     """The names of the most modules that run before the model's refusal, and that can be described together."""
     with BORROWING, suppress(ArcTextError):
         first = traced_run(model, _at_one_size(arguments), 2, training)
-        if not isinstance(first.failure, UnsupportedError) or isinstance(first.failure, MisfitError):
+        if not _was_refused(first):
             return []
         runs = [first, traced_run(model, _at_one_size(arguments), 3, training)]
         names = _finished_modules(model, first)
@@ -180,7 +190,8 @@ def _finished_modules(model: nn.Module, run: Run) -> list[str]:
         if call.name in unusable or not unusable.issuperset(call.callers):
             continue
         if _has_parameters(model, call.name) or (call.operands and made.issuperset(call.operands)):
-            names += [call.name] * (call.name not in names)
+            if call.name not in names:
+                names.append(call.name)
             made.update(call.results)
     while names and not _has_parameters(model, names[-1]):
         names.pop()

@@ -19,7 +19,7 @@ class SkipInitialising(TorchFunctionMode):
         kwargs = kwargs or {}
         target = args[0] if args else kwargs.get("tensor")
         learned = isinstance(target, nn.Parameter) or hasattr(target, "_holds_parameter")
-        if learned and func.__name__.endswith("_") and not func.__name__.startswith(("__", "requires_grad")):
+        if learned and _overwrites_values(func.__name__):
             return target
         if learned and func.__name__.strip("_") in ("lt", "gt"):  # a truncated normal would redraw its outliers
             return torch.tensor(False)
@@ -29,10 +29,18 @@ class SkipInitialising(TorchFunctionMode):
         return result
 
 
+def _overwrites_values(function: str) -> bool:
+    """By torch's convention, the name of a function that works in place ends in one underscore."""
+    return function.endswith("_") and not function.startswith(("__", "requires_grad"))
+
+
 class _Unallocated(SkipInitialising):
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if func in _MAKING_WEIGHTS and (meta := func(*args, **(kwargs or {}) | {"device": "meta"})).numel() >= _LARGE:
-            return meta
+        if func in _MAKING_WEIGHTS:
+            on_meta = (kwargs or {}) | {"device": "meta"}
+            tensor = func(*args, **on_meta)
+            if tensor.numel() >= _LARGE:
+                return tensor
         return super().__torch_function__(func, types, args, kwargs)
 
 

@@ -15,29 +15,27 @@ from arctext.learned.slots import held_weights, learned_tensors, simplified_with
 from arctext.pytorch.build import build
 from arctext.pytorch.capture.arguments import Arguments
 from arctext.pytorch.capture.describe import BORROWING, capture, materialised
-from arctext.pytorch.capture.results import result_form
-from arctext.pytorch.kinks import Ramped
+from arctext.pytorch.gradients import differentiate, relative_gradient_error
+from arctext.pytorch.perturbing import perturbed
+from arctext.pytorch.relu_ramp import Ramped
 from arctext.pytorch.source.locate import ModelError
-from arctext.pytorch.state.aliases import storage_groups
 from arctext.pytorch.state.model_state import ModelState
+from arctext.pytorch.steady import Steady
 from arctext.pytorch.trials import (
     TOLERANCE,
-    Steady,
     hard_arguments,
     holding,
     least_error,
-    perturbed,
     random_arguments,
     relative_error,
     run,
-    running,
     squeezed_error,
 )
 from arctext.rules.simplifying.pipeline import simplify
 
 Tensor = torch.Tensor
 
-# A last-bit change can move a value across a ReLU's kink, which changes a gradient far more than an output.
+# A last-bit change can move a value across zero before a ReLU, which changes a gradient far more than an output.
 GRADIENT_TOLERANCE = 1e-2
 _HARD_TOLERANCE = 1e-3
 
@@ -55,9 +53,10 @@ class Verification:
     runtime_tolerance: float = TOLERANCE
 
     def __bool__(self) -> bool:
-        is_close = self.error <= TOLERANCE and (self.gradient_error or 0) <= GRADIENT_TOLERANCE
-        is_close = is_close and (self.runtime_error or 0) <= self.runtime_tolerance
-        return self.same_text and is_close and not self.failed_on
+        outputs_agree = self.error <= TOLERANCE and not self.failed_on
+        gradients_agree = (self.gradient_error or 0) <= GRADIENT_TOLERANCE
+        runtime_agrees = (self.runtime_error or 0) <= self.runtime_tolerance
+        return self.same_text and outputs_agree and gradients_agree and runtime_agrees
 
 
 def verify_model(model: Any, arguments: Arguments, training: bool) -> Verification:
@@ -69,14 +68,15 @@ def verify_model(model: Any, arguments: Arguments, training: bool) -> Verificati
         captured = capture(model, arguments.args, kwargs=arguments.kwargs, training=training)
         arguments = arguments.as_taken_by(captured.architecture)
         check = _Check(model, captured, arguments, training)
-        result = check.compare(torch.promote_types(state.float_dtype, torch.float32))
+        dtype = torch.promote_types(state.float_dtype, torch.float32)
+        result = check.compare(dtype)
         # A deep network can magnify float32's rounding past the tolerances.
         if not result and state.float_dtype is not torch.float64:
             with suppress(ModelError):  # not every model runs in float64
                 result = _better(result, check.compare(torch.float64))
         if state.float_dtype.itemsize < 4 and not check.agrees_in(state.float_dtype):
             result = replace(result, failed_on=(*result.failed_on, f"the model's own weights in {state.float_dtype}"))
-        args, kwargs = random_arguments(arguments, torch.promote_types(state.float_dtype, torch.float32))
+        args, kwargs = random_arguments(arguments, dtype)
         again = capture(check.rebuilt, args, kwargs=kwargs, training=training).architecture
     return replace(result, same_text=result.architecture == captured.architecture == again)
 
@@ -88,14 +88,15 @@ def _odd_sizes(names: Iterable[str]) -> dict[str, int]:
 def _better(single: Verification, double: Verification) -> Verification:
     """Outputs that are right in float64 excuse a rounding error in float32, but not an overflow."""
     errors = [result.gradient_error for result in (single, double) if result.gradient_error is not None]
+    keeps_error = math.isinf(single.error) or single.error <= TOLERANCE
     return replace(
-        single,
-        error=single.error if math.isinf(single.error) or single.error <= TOLERANCE else double.error,
-        gradient_error=min(errors, default=None),
+        single, error=single.error if keeps_error else double.error, gradient_error=min(errors, default=None)
     )
 
 
 class _Check:
+    """Compares one model with the module that its text builds."""
+
     rebuilt: Any = None  # from the first comparison
 
     def __init__(self, model: Any, captured: Captured, arguments: Arguments, training: bool) -> None:
@@ -128,44 +129,43 @@ class _Check:
         return build(self.parsed, held_weights(self.captured, copies=False)).to(dtype)
 
     def compare(self, dtype: torch.dtype) -> Verification:
+        """Only the first comparison ramps the ReLUs, and tries the harder inputs."""
         with perturbed(self.model, self.learned, self._inputs(dtype), dtype, self.training):
             inputs, rebuilt = self._inputs(dtype), self._build(dtype)
-            is_first = self.rebuilt is None
-            self.rebuilt = self.rebuilt or rebuilt
-            expected, actual, gradient_error = self._with_gradients(rebuilt, inputs, Ramped if is_first else Steady)
-            if is_first and (gradient_error or 0) > GRADIENT_TOLERANCE:  # the model may spell its ReLU by hand
-                gradient_error = self._with_gradients(rebuilt, inputs, Steady)[2]
-            trials = self._harder_inputs(inputs, dtype) if is_first else ()
-            failed_on = [name for name, hard in trials if not self._agrees_on(rebuilt, hard)]
-        return Verification(
-            self.parsed, relative_error(expected, actual), True, gradient_error, tuple(dict.fromkeys(failed_on))
-        )
+            failed_on = []
+            if self.rebuilt is None:
+                self.rebuilt = rebuilt
+                expected, actual, gradient_error = self._with_gradients(rebuilt, inputs, Ramped)
+                if (gradient_error or 0) > GRADIENT_TOLERANCE:  # the model may spell its ReLU by hand
+                    _, _, gradient_error = self._with_gradients(rebuilt, inputs, Steady)
+                trials = self._harder_inputs(inputs, dtype)
+                failed_on = [name for name, hard in trials if not self._agrees_on(rebuilt, hard)]
+            else:
+                expected, actual, gradient_error = self._with_gradients(rebuilt, inputs, Steady)
+        error = relative_error(expected, actual)
+        failures = tuple(dict.fromkeys(failed_on))
+        return Verification(self.parsed, error, same_text=True, gradient_error=gradient_error, failed_on=failures)
 
     def _with_gradients(
         self, rebuilt: torch.nn.Module, inputs: Arguments, mode: type[Steady]
     ) -> tuple[list[Tensor], list[Tensor], float | None]:
         """The model's outputs, the rebuilt module's, and the error in the gradients."""
-        parameters = [
-            x
-            for x in (*ModelState(self.model).parameters, *self.learned)
-            if isinstance(x, torch.nn.Parameter) or x.requires_grad
-        ]
+        tensors = dict.fromkeys((*ModelState(self.model).parameters, *self.learned))
+        parameters = [x for x in tensors if isinstance(x, torch.nn.Parameter) or x.requires_grad]
         try:
-            expected, wanted, by_tensor = _differentiate(
-                self.model, list(dict.fromkeys(parameters)), inputs, self.training, mode()
-            )
+            expected, wanted, by_tensor = differentiate(self.model, parameters, inputs, self.training, mode())
         except ModelError:
             return run(self.model, inputs, self.training), run(rebuilt, inputs, self.training), None
         named = dict(rebuilt.named_parameters())
         try:
-            actual, found, by_slot = _differentiate(rebuilt, list(named.values()), inputs, self.training, mode())
+            actual, found, by_slot = differentiate(rebuilt, list(named.values()), inputs, self.training, mode())
         except ModelError:
             return expected, run(rebuilt, inputs, self.training), math.inf
         for key, weight in slot_weights(self.captured).items():
             if key in named:
                 wanted.append(evaluate(weight, by_tensor.__getitem__))
                 found.append(by_slot[named[key]])
-        return expected, actual, _gradient_error(wanted, found)
+        return expected, actual, relative_gradient_error(wanted, found)
 
     def _agrees_on(self, rebuilt: torch.nn.Module, inputs: Arguments) -> bool:
         """Large inputs magnify rounding, so the error is weighed against what the weights' last digits do."""
@@ -176,7 +176,8 @@ class _Check:
             actual = run(rebuilt, inputs, self.training)
         except ModelError:
             return expected is None
-        if (error := squeezed_error(expected, actual, skips_nan=True)) <= _HARD_TOLERANCE:
+        error = squeezed_error(expected, actual, skips_nan=True)
+        if error <= _HARD_TOLERANCE:
             return True
         with holding(self.model, None, self.learned):
             for tensor in self.learned:
@@ -193,51 +194,10 @@ class _Check:
         error = relative_error(expected, actual, skips_nan=True)
         if error <= max(_HARD_TOLERANCE, 8 * torch.finfo(dtype).eps):
             return True
+        precise_inputs = inputs.replace_tensors(lambda x, path: x.float() if x.is_floating_point() else x)
         with holding(self.model, torch.float32, self.learned):
-            precise = run(
-                self.model,
-                inputs.replace_tensors(lambda x, path: x.float() if x.is_floating_point() else x),
-                self.training,
-            )
+            precise = run(self.model, precise_inputs, self.training)
         return error <= 4 * relative_error(precise, expected, skips_nan=True)
-
-
-def _differentiate(
-    model: Any, parameters: list[Tensor], inputs: Arguments, training: bool, mode: Steady
-) -> tuple[list[Tensor], list[Tensor], dict[Tensor, Tensor]]:
-    """The outputs, and the gradient of one random sum of them: for each float input, and by parameter."""
-    inputs = inputs.replace_tensors(lambda x, path: x.clone().requires_grad_(x.is_floating_point()))
-    leaves = [x for x in inputs.tensors() if x.requires_grad]
-    outputs: list[Tensor] = []
-    generator = torch.Generator().manual_seed(0)
-    with running(model, training, mode), torch.inference_mode(False), torch.enable_grad():
-        for parameter in parameters:  # freezing a parameter is a training setting, and is undone with the rest
-            parameter.requires_grad_(parameter.is_floating_point() or parameter.is_complex())
-        args, kwargs = inputs.replace_tensors(lambda x, path: x.clone())
-        result_form(model(*args, **kwargs), outputs)
-        total = torch.zeros((), requires_grad=True)
-        for x in outputs:
-            total = total + (x * torch.randn(x.shape, generator=generator)).sum()
-        total.backward()  # `autograd.grad` would fail on reentrant checkpoints
-        gradients = {x: torch.zeros_like(x) if x.grad is None else x.grad.to_dense() for x in (*leaves, *parameters)}
-        outputs = [x.detach().clone() for x in outputs]
-    for group in storage_groups(parameters):  # each name of shared memory gets the gradient of them all
-        memory = group[0].new_zeros(group[0].untyped_storage().nbytes() // group[0].element_size())
-        for x in group:
-            gradients[x] = memory.as_strided(x.shape, x.stride(), x.storage_offset()).add_(gradients[x])
-    return outputs, [gradients[x] for x in leaves], gradients
-
-
-def _gradient_error(wanted: list[Tensor], found: list[Tensor]) -> float:
-    """A gradient that is zero but for rounding, as that of a bias before a norm, is weighed against the largest."""
-    lengths, errors = [], []
-    for a, b in zip(wanted, found):
-        if not a.sum().isfinite():  # where the model's own gradient is not a number, any is as good
-            a, b = a.nan_to_num(0, 0, 0), b.where(a.isfinite(), 0)
-        lengths.append(float(a.norm()))
-        errors.append(float(torch.dist(a, b).nan_to_num(math.inf, math.inf)))
-    floor = max(1e-3 * max(lengths, default=0), 1e-6)
-    return max([error / max(length, floor) for error, length in zip(errors, lengths)], default=0.0)
 
 
 def verify_simplified(
@@ -258,10 +218,10 @@ def verify_simplified(
             with perturbed(model, learned_tensors(captured), inputs, dtype, training):
                 rebuilt = build(parsed, held_weights(simple, copies=False)).to(dtype)
                 expected = run(model, inputs, training)
-            tensors = inputs.tensors()  # a lone input is the first argument
-            return relative_error(
-                expected, run(rebuilt, Arguments(tuple(tensors), {}) if len(tensors) == 1 else inputs, training)
-            )
+            tensors = inputs.tensors()
+            if len(tensors) == 1:  # a lone input is the first argument
+                inputs = Arguments(tuple(tensors), {})
+            return relative_error(expected, run(rebuilt, inputs, training))
 
         error = least_error(difference)
     return Verification(parsed, error, simple.architecture == parsed == simplify(parsed, inference))

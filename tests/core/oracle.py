@@ -13,7 +13,7 @@ import arctext
 from arctext.learned.evaluation import evaluate
 from arctext.learned.slots import held_weights, slot_weights
 from arctext.pytorch.capture.describe import capture
-from arctext.pytorch.trials import Steady
+from arctext.pytorch.steady import Steady
 
 SAMPLES = 40
 WAYS = ("parameters", "inputs", "result written", "operand written")

@@ -16,9 +16,10 @@ from arctext.learned.slots import held_weights, learned_tensors
 from arctext.ops import BATCH
 from arctext.pytorch.build import build, build_without_weights
 from arctext.pytorch.capture.arguments import Arguments, Replace
+from arctext.pytorch.perturbing import perturbed
 from arctext.pytorch.source.locate import ModelError
 from arctext.pytorch.state.model_state import ModelState
-from arctext.pytorch.trials import TOLERANCE, least_error, perturbed, random_arguments, run, squeezed_error
+from arctext.pytorch.trials import TOLERANCE, least_error, random_arguments, run, squeezed_error
 from arctext.rules.simplifying.pipeline import simplify
 
 _LAYOUT_FLIPS = ([True], [True, False], [False, True])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from arctext.pytorch.trials import Steady
+from arctext.pytorch.steady import Steady
 
 _RELUS = {F.relu, torch.relu, Tensor.relu, torch.relu_, Tensor.relu_}
 _RAMP = 0.1  # its width, for values of unit variance
