@@ -9,6 +9,7 @@ from arctext.errors import ArcTextError
 from arctext.files import StrPath
 from arctext.learned.checkpoints import State
 from arctext.loading.hub import quietly
+from arctext.loading.hub_weights import without_progress_bar
 
 
 def check_folder(path: StrPath) -> None:
@@ -27,7 +28,7 @@ def write_folder(model: Any, state: State, path: StrPath) -> None:
         tensor.data = state[key]
     try:
         scratch.mkdir()
-        with quietly(transformers):
+        with quietly(transformers), without_progress_bar():
             model.save_pretrained(scratch)
         scratch.replace(target)
     except OSError as error:

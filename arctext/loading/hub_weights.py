@@ -34,7 +34,7 @@ def with_weights(kind: Any, config: Any, place: Place, report: Callable[[str], N
         raise ArcTextError(f"the weights of {place} are quantised ({method!s:.40}): name the model that they came from")
     try:
         dtypes = _stored_dtypes(config, place)
-        with _without_progress_bar():  # the files have been fetched by now
+        with without_progress_bar():  # the files have been fetched by now
             model, loading = kind.from_pretrained(
                 place.path,
                 **place.options,
@@ -59,7 +59,7 @@ def stored_tensors(model: nn.Module) -> dict[str, Tensor]:
 
 
 @contextmanager
-def _without_progress_bar() -> Iterator[None]:
+def without_progress_bar() -> Iterator[None]:
     from transformers import logging
 
     was_shown = logging.is_progress_bar_enabled()

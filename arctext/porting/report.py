@@ -40,11 +40,14 @@ def settled_by_running(found: AtSize) -> tuple[str, ...]:
     regions = found.decision.verdict.settled if found.decision.verdict else []
     kinds: dict[str, list[Region]] = {}
     for region in regions:
-        ours, theirs = (
-            _operations([x for x in nodes if x not in region.starts]) for nodes in (region.first, region.second)
+        ours, theirs = map(_operations, region.own_glue)
+        kind = (
+            f"{ours}, in another arrangement"
+            if ours == theirs
+            else f"{ours or 'nothing'} against {theirs or 'nothing'}"
         )
         if ours or theirs:
-            kinds.setdefault(f"{ours or 'nothing'} against {theirs or 'nothing'}", []).append(region)
+            kinds.setdefault(kind, []).append(region)
     return tuple([kind + _where(alike) for kind, alike in kinds.items()])
 
 
