@@ -35,8 +35,8 @@ def settle(first: Architecture, second: Architecture, ignored: Collection[str]) 
     if sorted(end[1:] for end in ours) != sorted(end[1:] for end in theirs):
         return Substance(first, second)
     question = Question(pair_inputs(ours, theirs), minds_blind_queries=True)
-    sides = [Captured(rewritten(arch, ONE_WAY_TO_HOLD), {}) for arch in (first, second)]
-    return substance_of(closest(*sides, question))
+    first, second = (rewritten(arch, ONE_WAY_TO_HOLD) for arch in (first, second))
+    return substance_of(closest(Captured(first, {}), Captured(second, {}), question))
 
 
 def substance_of(decision: Decision) -> Substance:

@@ -68,7 +68,7 @@ class Search:
         """A parameter comes just before the first step that reads it, when the layers beside it are paired."""
         readers = [_Step(x) for x in self.second.nodes if is_layer(x) or x.op is ops.ATTENTION]
         readers += [_Step(x, place) for place, x in enumerate(self.second.results) if self.outputs[place]]
-        steps = []
+        steps: list[_Step] = []
         for reader in readers:
             behind = self.second.upstream[reader.node] | {reader.node}
             tensors = [x for x in behind if is_source(x) and not x.inputs and x.op is not ops.INPUT]

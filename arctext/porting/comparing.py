@@ -193,11 +193,12 @@ def _by_values(job: Job, found: AtSize, difference: Difference, calls: Calls) ->
     return Parting(places[0], places[1], _error(traces[0].last, traces[1].last), "on this input")
 
 
-def _permuted(found: AtSize, side: int) -> set[Node | None]:
+def _permuted(found: AtSize, side: int) -> set[Node]:
     """The layers whose channels the two models have in another order, as one of them spells those."""
     matches = found.decision.verdict.matches if found.decision.verdict else []
     given = set(found.captured[side].architecture.nodes)
-    return {(x.first, x.second)[side].origin.within(given) for x in matches if x.first and x.channels}  # type: ignore[union-attr]
+    layers = [(match.first, match.second)[side] for match in matches if match.first and match.channels]
+    return set(filter(None, [layer.origin.within(given) for layer in layers]))
 
 
 def _table_steps(job: Job, side: int, arguments: Arguments) -> list[TableStep]:

@@ -4,9 +4,11 @@ A window, a table's end or a branch shows only past some length. A description a
 conditions have the branches, and its arithmetic on positions has the windows.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
@@ -25,6 +27,8 @@ from arctext.pytorch.trials import random_arguments, run
 Sizes = dict[str, int]
 
 _LADDER = (1, 2, 100, 520, 1100, 2100, 4200, 8400, 33_000)  # for a model that has no text at a named size
+_LONGEST_FOR_DRIFT = 2**12  # a model's last length is tried if it is no longer than this
+_ROUND = 256  # for a model that takes only multiples of some length
 _MOST_SIZES = 16  # for one name
 _MOST_NAMED_TEXTS = 4
 _NAMES = "LTUVW"
@@ -128,32 +132,48 @@ class Describer:
         return None
 
 
-def sizes_to_try(
-    describers: tuple[Describer, Describer], name: str, base: Sizes, given: int
-) -> Iterator[tuple[int, bool]]:
-    """Values for one name, each with whether a text points to it. Describing at one may bring up more."""
+class Size(NamedTuple):
+    value: int
+    is_needed: bool  # a text says that a model behaves otherwise there, so it will not do to pass over it
+
+
+def sizes_to_try(describers: tuple[Describer, Describer], name: str, base: Sizes, given: int) -> Iterator[Size]:
+    """Values for one name, in ascending order. Describing at one may bring up more."""
     tried = {base[name]}
     while len(tried) <= _MOST_SIZES:
         texts = [x.architecture for describer in describers for x in describer.named]
+        needed = {size for arch in texts for size in _beyond_conditions(arch, name)}
         windows = [number + 2 for arch in texts for number in numbers_beside_positions(arch)]
-        pointed = {size for arch in texts for size in _around_conditions(arch, name)} | {max(windows, default=given)}
-        others = {LONG} if all(x.named for x in describers) else set(_LADDER)
+        step = _ROUND if any(f"{name}%" in condition for arch in texts for condition in arch.conditions) else 1
+        if max(windows, default=0) > base[name]:
+            needed.add(math.ceil(max(windows) / step) * step)
+
         if name not in sequence_names(describers[0].arguments):
             others = {2 * base[name]}
-        waiting = sorted(size for size in (pointed | others | {given}) - tried if 0 < size <= LONGEST)
+        elif all(describer.named for describer in describers):
+            limits = [limit for arch in texts for limit in _upper_limits(arch, name) if limit <= _LONGEST_FOR_DRIFT]
+            others = {*limits, *([] if any(limit >= LONG for limit in limits) else [math.ceil(LONG / step) * step])}
+        else:
+            others = {*_LADDER, given}
+        waiting = [size for size in (needed | others) - tried if 0 < size <= LONGEST]
         if not waiting:
             return
-        tried.add(waiting[0])
-        yield waiting[0], waiting[0] in pointed
+        tried.add(min(waiting))
+        yield Size(min(waiting), min(waiting) in needed)
 
 
-def _around_conditions(arch: Architecture, name: str) -> Iterator[int]:
-    """Both sides of each condition, and a little further, since two paths often meet where they part."""
+def _upper_limits(arch: Architecture, name: str) -> list[int]:
+    return [int(x.removeprefix(f"{name}<=")) for x in arch.conditions if re.fullmatch(rf"{name}<=\d+", x)]
+
+
+def _beyond_conditions(arch: Architecture, name: str) -> Iterator[int]:
+    """Sizes at which a condition fails. Past an upper limit there are two, since paths often meet where they part."""
+    for limit in _upper_limits(arch, name):
+        yield limit + 1
+        yield limit + limit // 8 + 2
     for condition in arch.conditions:
-        if found := re.fullmatch(rf"{name}(<=|>=|!=)(\d+)", condition):
-            relation, number = found[1], int(found[2])
-            further = [number + number // 8 + 2] if number > SHORT else []
-            yield from {"<=": [number, number + 1, *further], ">=": [number - 1, number], "!=": [number]}[relation]
-        elif re.search(rf"\b{name}\b", condition):
+        if found := re.fullmatch(rf"{name}(>=|!=)(\d+)", condition):
+            yield from [1, int(found[2]) - 1] if found[1] == ">=" else [int(found[2])]
+        elif re.search(rf"\b{name}\b", condition) and not re.fullmatch(rf"{name}<=\d+", condition):
             yield arch.sizes[name] + 1
             yield from (int(number) + 1 for number in re.findall(r"\d{2,}", condition))

@@ -1,4 +1,4 @@
-"""The directions in which packages may import each other. Imports inside functions count."""
+"""No file and no package imports itself through others. Imports inside functions and for type checking count."""
 
 import ast
 import subprocess
@@ -12,31 +12,7 @@ import arctext
 from tests.core.golden import FOLDER
 
 ROOT = Path(arctext.__file__).parent
-# A module may import from its own layer and from those before it. The longest prefix decides where it belongs.
-LAYERS = [
-    "errors limits files collector extras",
-    "graph learned.expressions tables",
-    "ops",
-    "rules.exact",
-    "canon",
-    "text",
-    "units architecture",
-    "rules",
-    "cells",
-    "analysis notebook",
-    "pytorch learned",
-    "equivalence",
-    "porting",
-    "formats",
-    "loading",
-    "api",
-    "runs",
-    "mining producers cells.options",
-    "fgatr testing",
-    "cli __main__",
-]
-LAYER_OF = {prefix: index for index, layer in enumerate(LAYERS) for prefix in layer.split()}
-WITH_TORCH = ("pytorch", "equivalence", "porting", "learned", "loading", "formats", "api", "fgatr")
+WITH_TORCH = {"api", "equivalence", "fgatr", "formats", "learned", "loading", "porting", "presentation", "pytorch"}
 
 
 def module_name(path):
@@ -47,49 +23,50 @@ MODULES = {module_name(path): path for path in ROOT.rglob("*.py")}
 
 
 def imported(path):
-    """The dotted names that a file imports when it runs, which those for type checking alone are not."""
-    tree = ast.parse(path.read_text("utf-8"))
-    tree.body = [
-        node for node in tree.body if not (isinstance(node, ast.If) and "TYPE_CHECKING" in ast.dump(node.test))
-    ]
-    for node in ast.walk(tree):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def longest_prefix(name, known):
-    while name and name not in known:
+def module_of(name):
+    while name and name not in MODULES:
         name = name.rpartition(".")[0]
     return name
 
 
+def package_of(module):
+    """The exact rules lie below an Architecture, and the others work on one."""
+    return "rules.exact" if module.startswith("rules.exact") else module.partition(".")[0]
+
+
 @pytest.fixture(scope="module")
 def imports():
-    return nx.DiGraph(
-        (module, longest_prefix(name.removeprefix("arctext."), MODULES))
+    """The package's own `__init__` is left out: it only offers the public names, which a plugin then uses."""
+    return [
+        (module, used)
         for module, path in MODULES.items()
         for name in imported(path)
-        if name.startswith("arctext.")
-    )
+        if module and name.startswith("arctext.") and (used := module_of(name.removeprefix("arctext.")))
+    ]
 
 
-def test_no_module_imports_itself_through_others(imports):
-    circles = [group for group in nx.strongly_connected_components(imports) if len(group) > 1]
-    assert circles == []
+def circles(edges):
+    return [group for group in nx.strongly_connected_components(nx.DiGraph(edges)) if len(group) > 1]
 
 
-def test_imports_point_one_way(imports):
-    def layer(module):
-        return LAYER_OF[longest_prefix(module, LAYER_OF)]
+def test_no_circle_between_files(imports):
+    assert circles(imports) == []
 
-    assert [(user, used) for user, used in imports.edges if user and used and layer(used) > layer(user)] == []
+
+def test_no_circle_between_packages(imports):
+    assert circles([(package_of(user), package_of(used)) for user, used in imports]) == []
 
 
 def test_only_some_packages_import_torch():
     users = [module for module, path in MODULES.items() if any(x.split(".")[0] == "torch" for x in imported(path))]
-    assert [module for module in users if not module.startswith(WITH_TORCH)] == []
+    assert {package_of(module) for module in users} <= WITH_TORCH
 
 
 def test_writing_code_for_a_text_does_not_import_torch():

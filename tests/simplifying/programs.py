@@ -290,13 +290,22 @@ def judge(seed):
         "any order of rules": simplified(described, shuffled_rules(rng)) == arch,
         "idempotent": arctext.simplify(arctext.parse(arch.text)) == arch,
     }
-    if found["respelt alike"]:
-        for tensor in source.state_dict().values():
-            tensor.add_(torch.rand(tensor.shape).mul(0.5).to(tensor.dtype))
-        x = torch.randn(3, *SIZE, dtype=torch.float64)
-        arctext.port(source.double(), target.double(), x)
-        torch.testing.assert_close(output(target, x), output(source, x), rtol=1e-4, atol=1e-4)
+    for tensor in source.state_dict().values():
+        tensor.add_(torch.rand(tensor.shape).mul(0.5).to(tensor.dtype))
+    x = torch.randn(3, *SIZE, dtype=torch.float64)
+    found["ports"] = ports(source.double(), target.double(), x)
+    assert found["ports"] or not found["respelt alike"]
     return found
+
+
+def ports(source, target, x):
+    """Whether it does. A port with unequal outputs raises."""
+    try:
+        arctext.port(source, target, x)
+    except arctext.ArcTextError:
+        return False
+    torch.testing.assert_close(output(target, x), output(source, x), rtol=1e-4, atol=1e-4)
+    return True
 
 
 def judge_all(seeds):

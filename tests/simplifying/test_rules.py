@@ -177,7 +177,7 @@ def test_every_operation_keeps_its_outputs():
 def test_random_networks():
     held = judge_all(range(40))
     assert held.pop("respelt alike") >= 39
-    assert held == {"mutant differs": 40, "any order of rules": 40, "idempotent": 40}
+    assert held == {"ports": 40, "mutant differs": 40, "any order of rules": 40, "idempotent": 40}
 
 
 def test_random_movement():
