@@ -18,7 +18,9 @@ from arctext.pytorch.recording.tracer import Tracer
 
 def promoted(*values: Any) -> str:
     kinds = set(map(dtype_of, values))
-    return FLOAT if FLOAT in kinds else INT if INT in kinds else BOOL
+    if FLOAT in kinds:
+        return FLOAT
+    return INT if INT in kinds else BOOL
 
 
 def _pair(op: Op, t: Tracer, x: Any, other: Any) -> Tensor:

@@ -129,7 +129,10 @@ def _to(t: Tracer, z: Tensor, *args: Any, dtype: Any = None) -> Tensor:
     """The precision is the network's own. A real dtype keeps the real part, as in torch."""
     wanted = [x.dtype if isinstance(x, Tensor) else x for x in (*args, dtype)]
     is_real = any(isinstance(x, torch.dtype) and not x.is_complex for x in wanted)
-    return _parts(t, z)[0].to(*args, **{"dtype": dtype} if dtype else {}) if is_real else _pair(t, *_both_parts(t, z))
+    if not is_real:
+        return _pair(t, *_both_parts(t, z))
+    options = {"dtype": dtype} if dtype else {}
+    return _parts(t, z)[0].to(*args, **options)
 
 
 _bind(_set, "__setitem__")
@@ -156,7 +159,10 @@ def _product(times: Callable[[Any, Any], Tensor], t: Tracer, x: Any, other: Any)
 
 def _quotient(t: Tracer, x: Any, other: Any) -> Pair:
     c, d = _parts(t, other)
-    a, b = _both_parts(t, x if d is None else x * other.conjugate() if isinstance(other, complex) else x * other.conj())
+    if d is not None:
+        conjugate = other.conjugate() if isinstance(other, complex) else other.conj()
+        x = x * conjugate
+    a, b = _both_parts(t, x)
     divisor = c if d is None else c**2 + d**2
     return _pair(t, a / divisor, b / divisor)
 

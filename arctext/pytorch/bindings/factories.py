@@ -47,7 +47,9 @@ def _bind_factory(name: str, create: Any, records: Any) -> None:
     def sized(
         t: Tracer, *sizes: Any, size: Any = None, dtype: torch.dtype | None = None, memory_format: Any = None
     ) -> Tensor:
-        result = create(t, size if size is not None else sizes[0] if len(sizes) == 1 else sizes, dtype=dtype)
+        if size is None:
+            size = sizes[0] if len(sizes) == 1 else sizes
+        result = create(t, size, dtype=dtype)
         if type(result) is Traced and memory_format not in (None, torch.contiguous_format):
             result.contents.row_major = False
         return result
@@ -119,11 +121,11 @@ def _arange(t: Tracer, start: Any = 0, end: Any = None, step: Any = 1, *, dtype:
     if any(isinstance(bound, torch.SymInt | torch.SymFloat) for bound in (start, end, step)):
         return _named_range(t, start, end, step, dtype)
     is_whole = all(type(bound) is int for bound in (start, end, step))
-    if not (is_whole and step and (end - start) % step == 0 and batched(count := (end - start) // step)):
+    if not (is_whole and step and (end - start) % step == 0 and batched((end - start) // step)):
         raise UnsupportedError("the length of a range over the batch must be a multiple of the batch size")
     if batched(abs(start)) or batched(abs(step)):
         raise UnsupportedError("it computes with the batch size as a number")
-    positions = t.wrap(t.make(POSITIONS, size=(count,)))
+    positions = t.wrap(t.make(POSITIONS, size=((end - start) // step,)))
     with t:
         return (positions if (start, step) == (0, 1) else positions * step + start).to(dtype or torch.int64)
 

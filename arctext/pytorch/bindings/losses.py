@@ -16,7 +16,9 @@ def _reduction(size_average: Any, reduce: Any, reduction: str) -> str:
     """torch's two old flags take precedence, if either is given."""
     if size_average is None and reduce is None:
         return reduction
-    return "none" if reduce is False else "sum" if size_average is False else "mean"
+    if reduce is False:
+        return "none"
+    return "sum" if size_average is False else "mean"
 
 
 def _loss(target: Any) -> Any:

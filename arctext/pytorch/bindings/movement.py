@@ -335,7 +335,8 @@ def _rot90(x: Tensor, k: int = 1, dims: Any = (0, 1)) -> Tensor:
 
 @binds("roll")
 def _roll(t: Tracer, x: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
-    if not (axes := unpacked((dims,))):
+    axes = unpacked((dims,))
+    if not axes:
         return reshape(t, _roll(t, _flatten(t, x), shifts, 0), x.shape)
     return t.apply(ops.ROLL, x, axes=tuple(axis_of(axis, x.dim()) for axis in axes), shifts=unpacked((shifts,)))
 

@@ -19,7 +19,8 @@ def _matmul(
     t: Tracer, x: Tensor, other: Any = None, *, mat2: Any = None, vec: Any = None, tensor: Any = None
 ) -> Tensor:
     other = one_of(other, mat2, vec, tensor)
-    left, right = unsqueeze(t, x, 0) if x.dim() == 1 else x, unsqueeze(t, other, 1) if other.dim() == 1 else other
+    left = unsqueeze(t, x, 0) if x.dim() == 1 else x
+    right = unsqueeze(t, other, 1) if other.dim() == 1 else other
     result = t.wrap(t.make(ops.MATMUL, t.node(left), t.node(right)), left, right, row_major=True)
     if left is x and right is other:
         return result

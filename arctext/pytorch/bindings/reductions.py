@@ -64,7 +64,8 @@ def _spread(
 ) -> Tensor:
     if isinstance(dim, bool):
         dim, unbiased = None, dim
-    correction = (True if unbiased is None else unbiased) if correction is None else correction
+    if correction is None:
+        correction = True if unbiased is None else unbiased
     require(correction == int(correction) >= 0, "the correction must be a whole number")
     return _reduce(op, t, x, dim, keepdim, correction=int(correction))
 
@@ -143,7 +144,9 @@ def _position_of(op: Op, t: Tracer, x: Tensor, dim: int | None = None, keepdim: 
 
 
 def _extreme(name: str, t: Tracer, x: Tensor, dim: Any = None, keepdim: bool = False, other: Any = None) -> Any:
-    if isinstance(other := dim if other is None else other, Tensor):
+    if other is None:
+        other = dim
+    if isinstance(other, Tensor):
         with t:
             return getattr(torch, f"{name}imum")(x, other)
     value, position = (ops.MAX, ops.ARG_MAX) if name == "max" else (ops.MIN, ops.ARG_MIN)
@@ -159,7 +162,8 @@ for _op, _name in (ops.ARG_MAX, "max"), (ops.ARG_MIN, "min"):
 
 
 def _along(op: Op, t: Tracer, x: Tensor, dim: int | None = None, dtype: Any = None, _stacklevel: int = 3) -> Tensor:
-    if (dtype := torch_dtype(dtype)) is not None:
+    dtype = torch_dtype(dtype)
+    if dtype is not None:
         check_dtype(t, torch.empty(0), dtype)
     if x.dim() == 0:
         return reshape(t, _along(op, t, reshape(t, x, (1,)), 0, dtype), ())

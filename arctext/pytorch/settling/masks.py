@@ -83,7 +83,7 @@ def _reshaped_table(node: Node) -> Node | None:
 @lru_cache(maxsize=4)  # every layer asks about the same mask
 def _above_diagonal(values: str, shape: Shape, row_axis: int, column_axis: int) -> float | None:
     table = np.moveaxis(fixed_values.expand(values).reshape(shape), (row_axis, column_axis), (-2, -1))
-    return _only_value(table[..., ~np.tri(*table.shape[-2:], dtype=bool)])
+    return _only_value(table[..., ~np.tri(*table.shape[-2:], dtype=np.bool_)])
 
 
 def table_of(constant: Node) -> np.ndarray:
