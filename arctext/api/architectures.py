@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from arctext.diffing.diff import Diff, Substance
     from arctext.presentation.picture import Picture
     from arctext.presentation.summary import Summary
-    from arctext.stages.blocks import Tree
+    from arctext.stages.tree import Tree
 
     Weights = Mapping[str, Tensor] | StrPath | None
 
