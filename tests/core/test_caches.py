@@ -45,6 +45,18 @@ def by_hand(m, q, k, v):
     return F.dropout((q @ k.mT / 2).masked_fill(mask == 0, -math.inf).softmax(-1), 0.1, m.training) @ v
 
 
+def by_einsum(m, q, k, v):
+    k, v, mask = written(m, k, v)
+    scores = torch.einsum("bqd,bkd->bqk", q, k) + torch.zeros(mask.shape).masked_fill(~mask, -math.inf)
+    return torch.einsum("bqk,bkd->bqd", scores.softmax(-1), v)
+
+
+def copied(m, q, k, v):
+    batch, steps, _ = q.shape
+    m.keys[:batch].narrow(1, 0, steps).copy_(k)
+    return q * m.keys[:batch, :steps] + v
+
+
 def decoder(attend, rows=ROWS, seen=0):
     return Model(
         lambda m, x: attend(m, *m.project(x).chunk(3, -1)),
@@ -63,7 +75,7 @@ def assert_rebuilds(model, example, *inputs):
             torch.testing.assert_close(rebuilt(x), model(x))
 
 
-@pytest.mark.parametrize("attend", [sliced, stacked, masked, causal, by_hand])
+@pytest.mark.parametrize("attend", [sliced, stacked, masked, causal, by_hand, by_einsum, copied])
 def test_a_cache_that_each_call_overwrites_is_no_state(attend):
     model, x = decoder(attend), torch.randn(1, 5, WIDTH)
     assert arctext.verify(model, x)
@@ -101,7 +113,7 @@ def advancing(m, q, k, v):
 
 @pytest.mark.parametrize("size", [5, "L@5"])
 @pytest.mark.parametrize("make", [*[lambda x=x: decoder(x) for x in (unmasked, read_first, accumulated, advancing)],
-                                  lambda: decoder(masked, seen=1), lambda: decoder(by_hand, seen=1)])  # fmt: skip
+                                  *[lambda x=x: decoder(x, seen=1) for x in (masked, by_hand, by_einsum)]])  # fmt: skip
 def test_a_result_that_depends_on_earlier_calls_is_refused(make, size):
     with pytest.raises(arctext.UnsupportedError):
         arctext.describe(make(), input_size=(size, WIDTH))

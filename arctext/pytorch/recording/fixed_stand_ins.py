@@ -45,6 +45,11 @@ class FixedStandIns:
         return self._written[id(tensor)][1]
 
     def note_write(self, tensor: Tensor) -> None:
+        if type(tensor) is Traced:
+            viewed = tensor.contents.base().fixed_tensor
+            if viewed is None:
+                return
+            tensor = viewed
         base = tensor if tensor._base is None else tensor._base
         self.wrote_to_a_buffer = self.wrote_to_a_buffer or self._fixed.state.holds(base)
 

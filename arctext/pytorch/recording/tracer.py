@@ -163,7 +163,7 @@ class Tracer(Recorder, TorchFunctionMode):
                 out = args[0]
         if binding.in_place:
             out = args[0]
-        if type(out) is Tensor:
+        if type(out) in (Tensor, Traced):
             self.fixed_stand_ins.note_write(out)
             if self.fixed_stand_ins.has_caches:
                 self.writable(out)  # before the handler reads it, since a cache's values are not read at all

@@ -179,12 +179,26 @@ def _axes_to_cut(node: Node, operand: int, axis: int, length: int) -> list[int |
         return [None, -1]
     if op is ops.MATMUL and (operand, axis) in ((0, -1), (1, -2)):  # weights times values
         return [-1, -2] if tail_value(inputs[0], -1, length) == 0 else None
+    if op is ops.EINSUM:
+        return _einsum_axes(node, operand, axis, length)
     if op is ops.ATTENTION and len(inputs) == 4:
         hiding = 0 if inputs[3].dtype == ops.BOOL else -math.inf
         return [None, -2, -2, -1] if tail_value(inputs[3], -1, length) == hiding else None
     if op is ops.ATTENTION and node.attrs["causal"]:
         return [None, -2, -2] if surely_equal(inputs[0].shape[-2], length) else None
     return None
+
+
+def _einsum_axes(node: Node, operand: int, axis: int, length: int) -> list[int | None] | None:
+    """An axis may be cut if the result keeps it, or if it is summed over and one factor is zero beyond the cut."""
+    operands, _, result = node.attrs["equation"].partition(">")
+    terms = operands.split(",")
+    letter = terms[operand][axis]
+    if any(term.count(letter) > 1 for term in terms):
+        return None
+    axes = [term.index(letter) - len(term) if letter in term else None for term in terms]
+    is_hidden = any(at is not None and tail_value(x, at, length) == 0 for x, at in zip(node.inputs, axes))
+    return axes if letter in result or is_hidden else None
 
 
 def _cut(node: Node, axis: int | None, length: int) -> Node:
