@@ -127,7 +127,7 @@ class Tracer(Recorder, TorchFunctionMode):
         if func in MAKING_COMPLEX or (may_be_complex and _is_complex((*args, *kwargs.values()))):
             self.has_complex = True
             binding = COMPLEX_BINDINGS.get(func)
-        if func in _SUBSCRIPTS and self.fixed_stand_ins.has_caches:
+        if self.fixed_stand_ins.has_caches and func in _SUBSCRIPTS:
             try:
                 args = self._with_batch_rows(args)
             except UnsupportedError as error:
@@ -163,7 +163,7 @@ class Tracer(Recorder, TorchFunctionMode):
                 out = args[0]
         if binding.in_place:
             out = args[0]
-        if type(out) in (Tensor, Traced):
+        if out is not None and type(out) in (Tensor, Traced):
             self.fixed_stand_ins.note_write(out)
             if self.fixed_stand_ins.has_caches:
                 self.writable(out)  # before the handler reads it, since a cache's values are not read at all

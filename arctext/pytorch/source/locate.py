@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import cache
 from types import FrameType
 
 import torch
@@ -20,7 +20,7 @@ class ModelError(ArcTextError):
     """The user's own code raised an exception."""
 
 
-@lru_cache(maxsize=1024)
+@cache  # it is asked for several frames of every call
 def is_users(filename: str) -> bool:
     """A model from a library counts as the user's, but torch's own layers do not."""
     return not (is_pythons(filename) or filename.startswith(_NOT_THE_USERS))
