@@ -10,6 +10,7 @@ from arctext.diffing.edits import Edit
 from arctext.graph.shapes import is_free
 from arctext.ops import ATTENTION, CONSTANT, INPUT, Node
 from arctext.ops.endpoints import is_table
+from arctext.ops.forms import path_text
 from arctext.rules.strided import unmoved
 from arctext.text.labels import module_name, node_label
 
@@ -122,7 +123,7 @@ def _operand(node: Node) -> str:
     """By what computes it, since a reshape says little."""
     source = unmoved(node)
     if source.op is INPUT:
-        return "the input"
+        return f"the input {path_text(source.attrs['at'])}"
     if source.op is CONSTANT:
         return "a table"
     module = module_name(source)

@@ -35,8 +35,12 @@ def settle(first: Architecture, second: Architecture, ignored: Collection[str]) 
     if sorted(end[1:] for end in ours) != sorted(end[1:] for end in theirs):
         return Substance(first, second)
     question = Question(pair_inputs(ours, theirs), minds_blind_queries=True)
-    first, second = (rewritten(arch, ONE_WAY_TO_HOLD) for arch in (first, second))
-    return substance_of(closest(Captured(first, {}), Captured(second, {}), question))
+    held_alike = [rewritten(arch, ONE_WAY_TO_HOLD) for arch in (first, second)]
+    decision = closest(Captured(held_alike[0], {}), Captured(held_alike[1], {}), question)
+    has_settled = bool(decision.verdict and decision.verdict.settled)
+    if has_settled or decision.is_equal or held_alike != [first, second]:
+        return substance_of(decision)
+    return Substance(first, second)
 
 
 def substance_of(decision: Decision) -> Substance:

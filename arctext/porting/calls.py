@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Collection, Iterator
-from itertools import islice, permutations
+from itertools import chain, islice, permutations
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
 from arctext.equivalence.ends import End, pair_inputs
+from arctext.equivalence.samples import input_domain
 from arctext.errors import ArcTextError, LimitError
 from arctext.ops.forms import Key
 from arctext.pytorch.capture.arguments import Arguments, batch_axis, named_axes, with_named_axes
@@ -88,22 +89,55 @@ def calls_from_source(
 
     The source goes without its `optional` keywords, unless the target has them too, or cannot do without.
     """
-    failures = []
+    failures: list[ArcTextError] = []
     for source in _ways_to_call(models[1], given, optional):
         # Each tensor becomes an object of its own, by which it is found again among the target's arguments.
         source = source.replace_tensors(lambda tensor, path: with_named_axes(tensor, named_axes(tensor)))
-        paths = {id(tensor): path for path, tensor in by_path(source).items()}
-        for target in islice(_placements(models, source), _MOST_ATTEMPTS):
-            calls = Calls(source, target, {path: paths[id(tensor)] for path, tensor in by_path(target).items()})
-            try:
-                args, kwargs = calls.at_sizes(sizes).target
-                capture(models[1], args, kwargs=kwargs, training=training)
+        taken = _taken_calls(models, source, sizes, training, failures)
+        first = next(taken, None)
+        if first is None:
+            continue
+        if not _has_like_integers(source):
+            return first[0]
+        # Tokens, segments and a mask all fit in each other's places. The tables that they look up tell them apart.
+        ours = _tables_by_input(models[0], first[0].at_sizes(sizes).source, training)
+        for calls, theirs in chain([first], taken):
+            if all(theirs[path] == ours[own] for path, own in calls.shared.items()):
                 return calls
-            except LimitError:
-                raise
-            except ArcTextError as error:
-                failures.append(error)
+        return first[0]
     raise failures[0]
+
+
+def _taken_calls(
+    models: tuple[nn.Module, nn.Module],
+    source: Arguments,
+    sizes: dict[str, int],
+    training: bool,
+    failures: list[ArcTextError],
+) -> Iterator[tuple[Calls, dict[Path, int | None]]]:
+    """Each call that the target takes, with the tables that its inputs look up. The others' errors are `failures`."""
+    paths = {id(tensor): path for path, tensor in by_path(source).items()}
+    for target in islice(_placements(models, source), _MOST_ATTEMPTS):
+        calls = Calls(source, target, {path: paths[id(tensor)] for path, tensor in by_path(target).items()})
+        try:
+            tables = _tables_by_input(models[1], calls.at_sizes(sizes).target, training)
+        except LimitError:
+            raise
+        except ArcTextError as error:
+            failures.append(error)
+        else:
+            yield calls, tables
+
+
+def _tables_by_input(model: nn.Module, arguments: Arguments, training: bool) -> dict[Path, int | None]:
+    """For each input, the number of rows of the table in which it is looked up, if it is."""
+    arch = capture(model, arguments.args, kwargs=arguments.kwargs, training=training).architecture
+    return {node.attrs["at"]: input_domain([node], None).tokens for node in arch.structure.inputs}
+
+
+def _has_like_integers(arguments: Arguments) -> bool:
+    shapes = [tensor.shape for tensor in arguments.tensors() if not tensor.is_floating_point()]
+    return len(set(shapes)) < len(shapes)
 
 
 def _ways_to_call(target: nn.Module, given: Arguments, optional: Collection[str]) -> list[Arguments]:

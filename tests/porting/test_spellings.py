@@ -243,6 +243,24 @@ class Renamed(Named):
         return super().forward(text, mask, image)
 
 
+def test_inputs_of_one_shape_pair_by_the_tables_that_they_look_up():
+    class Source(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.parts = nn.Embedding(7, 6), nn.Embedding(2, 6)
+
+        def forward(self, x, segments, mask):
+            return (self.words(x) + self.parts(segments)) * mask[..., None]
+
+    class Target(Source):
+        def forward(self, ids, attended, types):
+            return super().forward(ids, types, attended)
+
+    source, target, ids = Source(), Target(), torch.randint(7, (2, 5))
+    arctext.port(source, target, (ids, ids % 2, MASK))
+    assert torch.equal(target(ids, MASK, ids % 2), source(ids, ids % 2, MASK))
+
+
 def test_inputs_pair_by_name_and_then_by_shape_and_dtype():
     source, target, ids = Named(), Renamed(), torch.randint(7, (2, 5))
     arctext.port(source, target, kwargs={"input_ids": ids, "mask": MASK, "pixel_values": X})
