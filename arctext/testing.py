@@ -4,8 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import arctext
+from arctext.api.architectures import diff
+from arctext.api.models import describe
 from arctext.files import StrPath, read_text
+from arctext.formats.model_files import load
 
 __all__ = ["assert_architecture"]
 
@@ -31,12 +33,12 @@ def assert_architecture(
         ignore: As for `arctext.diff`.
     """
     __tracebackhide__ = True  # pytest then points at the caller
-    arch = arctext.describe(model, example, kwargs=kwargs, training=training)
+    arch = describe(model, example, kwargs=kwargs, training=training)
     if os.environ.get(UPDATE_VARIABLE) == "1":
         return arch.save(path)
     if not os.path.exists(path):
         raise AssertionError(f"{path} does not exist. To write it, run the test with {UPDATE_VARIABLE}=1.")
-    if read_text(path) != arch.text and (found := arctext.diff(arctext.load(path), arch, ignore)):
+    if read_text(path) != arch.text and (found := diff(load(path), arch, ignore)):
         raise AssertionError(
             f"the model is no longer the network in {path}:\n{found.text()}"
             f"If that is intended, run the test with {UPDATE_VARIABLE}=1."

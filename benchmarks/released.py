@@ -26,8 +26,11 @@ from tests.examples import IMAGES, RELEASE, ROOT, examples, pages, run_example
 STORE_CASES = """
 import sys, torch, arctext
 from torch.utils._pytree import tree_leaves
-from arctext.pytorch.arguments import arguments_for
 from arctext.pytorch.verify import random_arguments
+try:
+    from arctext.pytorch.capture.arguments import arguments_for
+except ImportError:  # 0.1.0
+    from arctext.pytorch.arguments import arguments_for
 from tests.core.cases import CASES
 
 for name, (make, size) in CASES.items():

@@ -10,7 +10,7 @@ from arctext.ops.queries import reading_input
 from arctext.rules.strided import permute, unmoved, view_through
 
 _LEARNED = (ops.PARAMETER, ops.STATISTIC)
-_SEPARABLE_NORMS = (ops.LAYER_NORM, ops.RMS_NORM, ops.GROUP_NORM)
+_SEPARABLE_NORMS = [op for op in ops.of_family("norm") if op.is_trailing_norm or op is ops.GROUP_NORM]
 
 
 def untie(build: Builder, node: Node) -> Node | None:

@@ -41,7 +41,7 @@ class Database:
         note_read(path)
         address = f"{file_uri(self.path.absolute())}?mode={'rwc' if create else 'rw'}"
         with self._explaining():
-            self._connection = sqlite3.connect(address, WAIT_SECONDS, isolation_level=None, uri=True)
+            self._connection = sqlite3.connect(address, timeout=WAIT_SECONDS, isolation_level=None, uri=True)
         try:
             self.read("PRAGMA trusted_schema = OFF")
             if create and self._is_blank():

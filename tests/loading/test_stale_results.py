@@ -93,6 +93,7 @@ def run(project, tmp_path_factory):
         DATA + "os.spawnlp(os.P_WAIT, 'cp', 'cp', 'new.json', 'cfg.json')" + FROM_FILE,
         "toolkit.prepare()" + FROM_FILE,
         DATA + "toolkit.prepare()" + FROM_FILE,
+        DATA + "status = toolkit.prepare() or len(data)" + FROM_FILE,
         # Other listings
         "pathlib.Path('classes/dog/a').mkdir(parents=True)\nmodel = nn.Linear(6, len(glob.glob('classes/*')))",
         DATA + "for i in range(len(data)):\n    os.mkdir(os.path.join('classes', str(i)))\n"

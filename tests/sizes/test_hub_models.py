@@ -1,6 +1,7 @@
 """transformers' models as they come, and `hf:FOLDER`. Nothing here needs the network."""
 
 import json
+import re
 
 import pytest
 import torch
@@ -112,6 +113,6 @@ def test_a_configuration_as_people_save_it(tmp_path):
     path.write_text(settings, "utf-8-sig", newline="\r\n")
     assert clean and run("hash", f"hf:{tmp_path}").stdout == clean
     path.write_text(settings.replace("9", "9,"))
-    assert "line 7" in run("hash", f"hf:{tmp_path}").stderr
+    assert re.search("line [67]", run("hash", f"hf:{tmp_path}").stderr)  # Python 3.13 moved it to the comma's line
     path.write_text(settings.replace("9", '"9"'))
     assert "expected int" in run("hash", f"hf:{tmp_path}").stderr

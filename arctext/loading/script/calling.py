@@ -298,6 +298,7 @@ class Calls(Objects):
         is_library = callee.package not in self.sources.module_names
         if is_library and callee.has_unknown_settings and callee.may_change_arguments and not is_plain:
             effects.may_configure.add(callee.package)
+            effects.written.add(ANYTHING)
 
         self.change_all({x for x in given if isinstance(target_of(x), _GENERATORS)})
         if callee.may_change_arguments:

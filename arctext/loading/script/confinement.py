@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from arctext.loading.script import landlock
-from arctext.loading.script.folders import cache_folders, is_within, library_folders
+from arctext.loading.script.folders import cache_folders, is_within
 from arctext.pytorch.capture.describe import BORROWING
+from arctext.pytorch.source.installed import LIBRARY_FOLDERS
 
 Result = TypeVar("Result")
 
@@ -51,7 +52,7 @@ def confined(work: Callable[[], Result], *projects: str) -> Result:
         with BORROWING:
             return work()
     protected = [os.path.realpath(path) for path in (os.getcwd(), *projects)]
-    shared = [*library_folders(), *cache_folders()]
+    shared = [*map(os.path.normpath, LIBRARY_FOLDERS), *cache_folders()]
     writable = [folder for folder in shared if not any(is_within(path, folder) for path in protected)]
     with _own_temporary_folder() as temporary:
         thread = _ConfinedThread(work, [*writable, temporary, _DEVICES])

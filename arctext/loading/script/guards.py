@@ -104,6 +104,14 @@ def _stopping(reason: str) -> AnyFunction:
     return replacement
 
 
+def _joining_alone(script: Script, original: AnyFunction, /, *args: Any, **kwargs: Any) -> Any:
+    """Layers that can be spread over processes need a group. One of this process alone, held in memory, is harmless."""
+    is_alone = kwargs.get("world_size") == 1 and isinstance(kwargs.get("store"), torch.distributed.HashStore)
+    if not is_alone:
+        stop("joins other processes")
+    return original(*args, **kwargs)
+
+
 def _parsing_leniently(
     script: Script, original: AnyFunction, parser: argparse.ArgumentParser, /, *args: Any, **kwargs: Any
 ) -> Any:
@@ -211,7 +219,7 @@ _REPLACEMENTS: list[tuple[Any, str, AnyFunction]] = [
     (np.random, "seed", partial(_seeding, "numpy")),
     (random, "seed", partial(_seeding, "random")),
     # Training
-    (torch.distributed, "init_process_group", _stopping("joins other processes")),
+    (torch.distributed, "init_process_group", _joining_alone),
     (torch.optim.Optimizer, "__init__", _stopping("sets up training")),
     (torch.utils.data.DataLoader, "__init__", _stopping("loads data")),
     ("torchvision.datasets.vision.VisionDataset", "__init__", _stopping("loads data")),

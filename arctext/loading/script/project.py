@@ -9,9 +9,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from arctext.loading.script.folders import is_installed
 from arctext.loading.script.runner import run_file
 from arctext.loading.script.state import Script
+from arctext.pytorch.source.installed import is_installed
 
 _PROJECT_MARKS = (".git", "pyproject.toml", "setup.py", "requirements.txt")
 _FOLDERS_ABOVE = 5  # how many are put on the path

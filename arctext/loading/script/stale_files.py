@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from arctext.loading.script.folders import cache_folders, is_installed, is_within
+from arctext.loading.script.folders import cache_folders, is_within
+from arctext.pytorch.source.installed import is_installed
 
 ANYTHING = "*"  # in a path or a command, it stands for the part that is unknown
 

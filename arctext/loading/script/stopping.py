@@ -14,9 +14,9 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
-from arctext.loading.script.folders import is_installed
 from arctext.loading.script.skips import STARTS_A_PROGRAM, WRITES, Skip
 from arctext.loading.script.state import Script
+from arctext.pytorch.source.installed import is_installed
 
 _EVENTS_BY_REASON = {
     "uses the network": ("socket.connect", "socket.getaddrinfo"),

@@ -5,15 +5,14 @@ import site
 import sys
 import sysconfig
 from functools import cache
-
-import arctext
+from pathlib import Path
 
 
 def _prefixes(*folders: str) -> tuple[str, ...]:
     return tuple({os.path.join(form, "") for folder in folders for form in (folder, os.path.realpath(folder))})
 
 
-OUR_FOLDER = os.path.join(os.path.dirname(arctext.__file__), "")
+OUR_FOLDER = os.path.join(Path(__file__).parents[2], "")
 _STANDARD_LIBRARY = _prefixes(sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"))
 _PACKAGES = _prefixes(
     sysconfig.get_path("purelib"),
