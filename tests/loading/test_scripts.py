@@ -387,10 +387,10 @@ FC = {"fc.weight": torch.zeros(10, 3600), "fc.bias": torch.zeros(10)}
 
 
 @pytest.mark.parametrize(("processes", "status"), [(1, 0), (2, 2)])
-def test_a_group_of_one_process_may_be_formed(project, processes, status):
+def test_a_group_of_one_process_may_be_formed(project, tmp_path, processes, status):
     project(
         net="import torch.distributed as dist\nfrom torch import nn\n"
         f"dist.init_process_group('gloo', store=dist.HashStore(), rank=0, world_size={processes})\n"
         "model = nn.Linear(6, 2 * dist.get_world_size())"
     )
-    assert command("describe", "net.py", "--input", "6")[0] == status
+    assert in_fork(tmp_path, command, "describe", "net.py", "--input", "6")[0] == status
