@@ -1,1 +1,1 @@
-"""Learned values: which tensor fills which slot, checkpoints, and porting."""
+"""Learned values: which tensor fills which slot, checkpoints, and carrying weights into an edited text."""

@@ -232,6 +232,16 @@ def test_a_faulty_text_is_refused(old, new, cause):
         arctext.parse(TEXT.replace(old, new))
 
 
+def test_a_conjugated_table():
+    turns = torch.polar(torch.ones(4, 3), torch.arange(12.0).view(4, 3))
+
+    def rotated(x):
+        return torch.view_as_real(torch.view_as_complex(x) * turns.conj())
+
+    rebuilt, x = arctext.build(arctext.describe(rotated, input_size=(4, 3, 2))), torch.randn(2, 4, 3, 2)
+    torch.testing.assert_close(rebuilt(x), rotated(x), atol=1e-4, rtol=1e-4)
+
+
 def test_a_complex_table_is_cut_to_a_named_length():
     turns = torch.polar(torch.ones(16, 3), torch.arange(48.0).view(16, 3))
 

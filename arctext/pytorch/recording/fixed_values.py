@@ -109,7 +109,7 @@ class FixedValues:
             values = values.double()
             is_extreme = values.isfinite() & ((values.abs() == self._largest) | (values.abs() > FLOAT32_MAX))
             values = values.where(~is_extreme, values.sign() * FLOAT32_MAX)
-        return values.to(dtype).reshape(-1).numpy().copy()
+        return values.to(dtype).reshape(-1).numpy(force=True).copy()
 
     def number(self, value: Any) -> float:
         """A scalar for the text. The ends of a half-precision model's range stand for those of float32's."""
