@@ -17,7 +17,7 @@ _NAMED_OPERATIONS = 5
 class Step(Group):
     """A layer or a join, with the small operations around it and the parameters that they read."""
 
-    chain: list[Node]  # those that depend on the input, in running order
+    chain: list[Node]  # without the weights and constants, in running order
     nodes: list[Node]
     main: Node | None = None
 
@@ -68,28 +68,39 @@ class Level:
         self.items: list[Item] = []
         self.owner: dict[Node, Item] = {}
         self.outside: dict[Node, Node] = {}  # a tensor from outside, for the nodes that only move it
+        self.learned: set[Node] = set()  # layers that read no input, such as an embedding of positions, and their uses
+        weights = []
         for part in holder.parts:
             if isinstance(part, Stage):
                 self.items.append(part)
                 self.owner.update(dict.fromkeys(part.nodes, part))
             elif part in flow.live:
                 self._place(part)
-        self._attach_weights([part for part in holder.parts if isinstance(part, Node) and part not in flow.live])
+            elif part.inputs and (part.owns_weights or not self.learned.isdisjoint(part.inputs)):
+                self.learned.add(part)
+                self._place(part)
+            else:
+                weights.append(part)
+        self._attach_weights(weights)
 
     def source(self, node: Node) -> Item | Node:
         return self.owner.get(node) or self.outside.get(node, node)
 
     def sources(self, item: Item) -> list[Item | Node]:
         """A node stands for a tensor from outside the block."""
-        read = [x for node in item.nodes for x in self.flow.operands[node] if x in self.flow.live]
+        read = [x for node in item.nodes for x in self._operands(node)]
         return [source for source in dict.fromkeys(map(self.source, read)) if source is not item]
+
+    def _operands(self, node: Node) -> list[Node]:
+        """Those that a step computes, unlike weights and constants."""
+        return [x for x in self.flow.operands[node] if x in self.flow.live or x in self.learned]
 
     def _letter(self, node: Node) -> str:
         """A mean over a sequence's features is part of a norm, and no pooling."""
         return "" if node.op is ops.MEAN and len(node.shape) == 3 else self.flow.letter[node]
 
     def _place(self, node: Node) -> None:
-        sources = list(dict.fromkeys(map(self.source, self.flow.live_operands(node))))
+        sources = list(dict.fromkeys(map(self.source, self._operands(node))))
         if node.op.view and not isinstance(sources[0], Step):
             if isinstance(sources[0], Stage):
                 self.owner[node] = sources[0]
@@ -135,7 +146,7 @@ class Level:
             return True
         if step.main and step.main.op is ops.INPUT:
             return False
-        is_only_user = all(user is node for x in self.flow.live_operands(node) for user in self.flow.users[x])
+        is_only_user = all(user is node for x in self._operands(node) for user in self.flow.users[x])
         if is_main:
             forks = len(self.flow.users[last]) > 1
             return is_only_user and not (step.main or step.is_gate or forks)

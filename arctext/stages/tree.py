@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,8 @@ from typing import NamedTuple
 
 from arctext import ops
 from arctext.architecture import mac_count, parameter_count
-from arctext.ops import Node
+from arctext.ops import Node, Shape
+from arctext.sizes.formulas import mapped, value_of
 from arctext.stages.flow import Flow
 from arctext.text.labels import module_name, shape_text
 
@@ -61,6 +63,12 @@ class Block(Group):
 
     @property
     def output(self) -> str:
+        """A block that keeps its size shows it as it came in, however the result is rearranged for what follows."""
+        computed = self.exit
+        while computed.op.view and computed is not self.entry:
+            computed = computed.inputs[0]
+        if computed.shape == self.entry.shape or _is_flattened(computed.shape, self.entry.shape):
+            return shape_text(self.entry.shape)
         return shape_text(self.exit.shape)
 
     def __repr__(self) -> str:
@@ -129,6 +137,14 @@ class Tree(Group):
 
     def __repr__(self) -> str:
         return "\n".join(_outline(self.stages)) or "no blocks"
+
+
+def _is_flattened(tokens: Shape, grid: Shape) -> bool:
+    """Whether they are one tensor with its channels last, as 3136x96 and 56x56x96 are."""
+    if not 0 < len(tokens) < len(grid):
+        return False
+    tokens, grid = mapped(tokens, value_of), mapped(grid, value_of)
+    return tokens[-1] == grid[-1] and math.prod(tokens) == math.prod(grid)
 
 
 def _outline(stages: list[Stage]) -> Iterator[str]:
