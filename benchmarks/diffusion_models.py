@@ -22,7 +22,10 @@ def _calls():
     return {
         "UNet2DModel": (
             UNET
-            | {"down_block_types": ("DownBlock2D", "AttnDownBlock2D"), "up_block_types": ("AttnUpBlock2D", "UpBlock2D")},
+            | {
+                "down_block_types": ("DownBlock2D", "AttnDownBlock2D"),
+                "up_block_types": ("AttnUpBlock2D", "UpBlock2D"),
+            },
             step | {"sample": _image(3)},
         ),
         "UNet2DConditionModel": (
