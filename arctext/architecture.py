@@ -18,7 +18,7 @@ from arctext.canon.number import number
 from arctext.collector import collector_paused
 from arctext.errors import ArcTextError
 from arctext.files import StrPath, read_text, write_text
-from arctext.graph.node import Origin
+from arctext.graph.node import ModuleCall, Origin
 from arctext.graph.op import is_statistic
 from arctext.graph.rewrite import Weights, rewrite
 from arctext.graph.shapes import at_batch, check_writable
@@ -54,6 +54,7 @@ class Architecture:
     fixed_arguments: Mapping[tuple[int | str, ...], str] = MappingProxyType({})
     _modules: tuple[str, ...] = ()  # from a pickle: the module of each of `nodes`
     _lines: tuple[tuple[str, int] | None, ...] = ()  # and the file and line that made it
+    _calls: tuple[ModuleCall | None, ...] = ()  # and the call that it was made in
 
     def __init__(self, units: Iterable[ArcUnit]) -> None:
         """Checks `units` that were made by hand, in any numbering, and makes them canonical."""
@@ -149,8 +150,8 @@ class Architecture:
     def structure(self) -> Structure:
         parsed = parse(self.text)
         if self._modules or self._lines:
-            for node, module, line in zip_longest(parsed.nodes, self._modules, self._lines):
-                node.origin = Origin(module or "", line=line)
+            for node, module, line, call in zip_longest(parsed.nodes, self._modules, self._lines, self._calls):
+                node.origin = Origin(module or "", line=line, call=call)
         return parsed.structure
 
     @cached_property
@@ -201,13 +202,15 @@ class Architecture:
         return f"<Architecture {self.hash[:12]}, {self.text.count(chr(10))} units>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        modules, lines = self._modules, self._lines
+        modules, lines, calls = self._modules, self._lines, self._calls
         if "structure" in self.__dict__:
             modules = tuple([node.origin.module for node in self.nodes])
             lines = tuple([node.origin.line for node in self.nodes])
+            calls = tuple([node.origin.call for node in self.nodes])
         beside: dict[str, Any] = {}
         if any(modules):
             beside["_modules"] = modules
+            beside["_calls"] = calls
         if any(lines):
             beside["_lines"] = lines
         if self.fixed_arguments:

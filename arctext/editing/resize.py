@@ -45,6 +45,8 @@ def resize(
     if input_size is not None and not isinstance(input_size, Mapping):
         resized = _with_input_size(resized, input_size, guess)
     result = parse(resized.text)
+    for node, source in zip(result.nodes, resized.nodes):
+        node.origin = source.origin._replace(unit=node.origin.unit, node=None)
     result.fixed_arguments = arch.fixed_arguments
     return result
 
@@ -106,6 +108,7 @@ def _derived(arch: Architecture, settings: dict[Node, Attrs], guess: bool, keep_
             if node.op is RESIZE and keep_weights:
                 attrs |= _resized(node, inputs[0].shape, arch.nodes[0].shape, made[arch.nodes[0]].shape, assume)
             made[node] = new = make(node.op, *inputs, **attrs)
+            new.origin = node.origin
             if keep_weights and new.slots() != node.slots():
                 sizes = f"{shape_text(node.inputs[0].shape)}, and would get {shape_text(inputs[0].shape)}"
                 assume(f"its weights fit an input of {sizes}", "the weights take the new size")

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from arctext import limits
 from arctext.architecture import Architecture
 from arctext.errors import ArcTextError, ShapeError
-from arctext.graph.node import Origin
 from arctext.graph.rewrite import Weights
 from arctext.graph.shapes import batch_first, batched
 from arctext.ops import CONSTANT, INPUT, INT, POSITIONS, SIZE, Node, make
@@ -24,7 +23,7 @@ def specialised(
     try:
         for node in arch.nodes:
             made[node] = _specialised_node(node, [made[x] for x in node.inputs], values)
-            made[node].origin = Origin(node.origin.module, 0, node, node.origin.line)
+            made[node].origin = node.origin.rewritten_from(node)
             if weights and node in weights:
                 weights[made[node]] = weights[node]
         return Architecture.from_graph([made[x] for x in arch.structure.inputs], made[arch.structure.output], weights)

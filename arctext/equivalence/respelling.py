@@ -15,7 +15,6 @@ from arctext.equivalence.ends import End, pair_inputs
 from arctext.equivalence.preparation import ONE_WAY_TO_HOLD
 from arctext.equivalence.trying import Disagreement
 from arctext.equivalence.verdict import Verdict
-from arctext.graph.node import Origin
 from arctext.graph.sorting import find_cycle, topological
 from arctext.learned.captured import Captured
 from arctext.ops import Node
@@ -102,9 +101,7 @@ def respelt(first: Architecture, second: Architecture, verdict: Verdict) -> Arch
         else:
             own = layers.get(node, node)
             attrs = own.attrs if own.inputs else node.attrs
-            made[part] = Node(
-                node.op, attrs, operands, node.shape, node.dtype, Origin(own.origin.module, 0, own, own.origin.line)
-            )
+            made[part] = Node(node.op, attrs, operands, node.shape, node.dtype, own.origin.rewritten_from(own))
     inputs = dict.fromkeys(x for x in made.values() if x.op is ops.INPUT)
     result = Architecture.from_graph(list(inputs), made[output])
     return second if verdict.differences and result == first else result

@@ -1,12 +1,22 @@
 """The node that applies an operation, and where it came from."""
 
 from collections.abc import Container
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from arctext.errors import ShapeError
 from arctext.graph.fields import round_number
 from arctext.graph.op import MANY, Attrs, Op, floating
 from arctext.graph.shapes import Shape, batch_first, check_fixed, size_text
+
+
+@dataclass(eq=False, slots=True)
+class ModuleCall:
+    """One call of one of the model's modules. A module that runs twice has two."""
+
+    path: str
+    class_name: str  # the user's text, which may be anything. It is empty for torch's own Sequential
+    caller: "ModuleCall | None"
 
 
 class Origin(NamedTuple):
@@ -16,6 +26,7 @@ class Origin(NamedTuple):
     unit: int = 0  # the id of the line that it was read from
     node: "Node | None" = None  # the node of another architecture that it was rewritten from
     line: tuple[str, int] | None = None  # the model's file, and the line that made it
+    call: ModuleCall | None = None  # the innermost one that was running
 
     def within(self, nodes: "Container[Node]") -> "Node | None":
         """The one among these nodes that it was rewritten from, in any number of steps."""
@@ -23,6 +34,10 @@ class Origin(NamedTuple):
         while node and node not in nodes:
             node = node.origin.node
         return node
+
+    def rewritten_from(self, node: "Node") -> "Origin":
+        """The same place in the model, for a node that stands for this one."""
+        return Origin(self.module, 0, node, self.line, self.call)
 
 
 UNKNOWN = Origin()

@@ -3,7 +3,7 @@
 from arctext.architecture import Architecture
 from arctext.collector import collector_paused
 from arctext.errors import ArcTextError, ShapeError
-from arctext.graph.node import Node, Origin, make
+from arctext.graph.node import Node, make
 from arctext.graph.rewrite import RuleSet, Weights, rewrite
 from arctext.ops import PARAMETER, STATISTIC, topological
 
@@ -47,7 +47,7 @@ def copied(arch: Architecture, weights: Weights | None = None) -> tuple[list[Nod
     """Copies of the Input nodes and of all nodes, for the engine to use up."""
     copies: dict[Node, Node] = {}
     for node in arch.nodes:
-        origin = Origin(node.origin.module, 0, node, node.origin.line)
+        origin = node.origin.rewritten_from(node)
         copies[node] = Node(node.op, node.attrs, [copies[x] for x in node.inputs], node.shape, node.dtype, origin)
         if weights and node in weights:
             weights[copies[node]] = weights[node]

@@ -1,4 +1,4 @@
-"""`blocks`: finds a network's blocks along its main path, and then in its branches and inside those blocks."""
+"""`blocks`: takes the authors' blocks, and finds others along the main path, in its branches and inside blocks."""
 
 from collections import Counter
 
@@ -7,14 +7,17 @@ from arctext.architecture import Architecture, check_architecture
 from arctext.collector import collector_paused
 from arctext.graph.shapes import has_batch
 from arctext.ops import Node
+from arctext.stages.authors import authors_stages
+from arctext.stages.calls import class_name
 from arctext.stages.flow import DEPTHWISE, Flow, MainPath, count_layers
 from arctext.stages.grouping import stage_runs
 from arctext.stages.names import block_name, numbered_name
 from arctext.stages.repeats import PLAIN_RUN, Span, find_spans
-from arctext.stages.tree import Block, Stage, Tree, every_stage, in_running_order
+from arctext.stages.tree import Block, Stage, Tree, can_be_ordered, every_stage, in_running_order
 
 _DEEPEST_SEARCH = 12  # branches of branches, and repeats of repeats
 _SEARCHED_LAYERS = 4  # a branch with fewer is not searched
+_LONG_REPEAT = 4  # blocks
 _NAMING_SAMPLE = 8  # so many blocks of a kind decide its name
 
 
@@ -23,11 +26,36 @@ def blocks(arch: Architecture) -> Tree:
     """`arctext.blocks`, once any name has been opened."""
     check_architecture(arch, "blocks")
     flow = Flow(arch.nodes)
-    stages = _stages_among(flow, [node for node in flow.nodes if node in flow.live], level=0)
+    live = [node for node in flow.nodes if node in flow.live]
+    stages = _combined(flow, live, authors_stages(flow))
     roots = [*arch.structure.inputs, arch.structure.output]
     tree = Tree(flow, flow.nodes, in_running_order(flow, flow.nodes, stages, roots))
     _name_blocks(tree)
     return tree
+
+
+def _combined(flow: Flow, live: list[Node], known: list[Stage]) -> list[Stage]:
+    """The stages that are known already, and those that the main path shows beside them.
+
+    A long repeat also takes the place of lone blocks, as where attentions and perceptrons are kept in two lists.
+    """
+    repeated = {node for stage in known if stage.count > 1 for node in stage.nodes}
+    if known and flow.count_layers(node for node in live if node not in repeated) < _SEARCHED_LAYERS:
+        return known
+    found = _stages_among(flow, live, level=0)
+    if not known:
+        return found
+    owner = {node: stage for stage in known for node in stage.nodes}
+    half_of_layers = flow.count_layers(live) / 2
+    stages = known
+    for stage in found:
+        overlapped = {owner[node] for node in stage.nodes if node in owner}
+        is_long = stage.count >= _LONG_REPEAT or flow.count_layers(stage.nodes) > half_of_layers
+        joins_lone_blocks = is_long and 2 < 2 * stage.count <= len(overlapped) and repeated.isdisjoint(stage.nodes)
+        is_beside = not overlapped and (stage.count >= PLAIN_RUN or count_layers(stage.typical.kind) > 1)
+        if joins_lone_blocks or is_beside:
+            stages = [other for other in stages if other not in overlapped] + [stage]
+    return stages if can_be_ordered(flow, flow.nodes, stages) else known
 
 
 def _stages_among(flow: Flow, nodes: list[Node], level: int) -> list[Stage]:
@@ -112,12 +140,16 @@ def _private_nodes(path: MainPath, span: Span) -> list[Node]:
 
 
 def _name_blocks(tree: Tree) -> None:
-    """Blocks of one kind share a name. A further kind that would have the same name gets a number."""
+    """A block has the name of its class, or else one for its kind. A name that is taken gets a number."""
     kinds: dict[str, list[Block]] = {}
+    times: Counter[str] = Counter()
     for stage in every_stage(tree):
         for block in stage.blocks:
-            kinds.setdefault(block.kind, []).append(block)
-    times: Counter[str] = Counter()
+            if block.call and block.has_authors_name:
+                block.name = class_name(block.call)
+                times[block.name] = 1
+            else:
+                kinds.setdefault(block.kind, []).append(block)
     for members in kinds.values():
         name = block_name(tree.flow, members[:_NAMING_SAMPLE])
         times[name] += 1

@@ -1,7 +1,8 @@
 """The graph as blocks see it: what flows from the input, along which main path, and where that path can be cut."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from arctext import ops
@@ -90,6 +91,17 @@ class Flow:
     def live_operands(self, node: Node) -> list[Node]:
         """Those that depend on an input."""
         return [operand for operand in self.operands[node] if operand in self.live]
+
+    def is_layer(self, node: Node) -> bool:
+        return self.letter[node] in LAYER_LETTERS
+
+    def count_layers(self, nodes: Iterable[Node]) -> int:
+        return sum(map(self.is_layer, nodes))
+
+    @cached_property
+    def position(self) -> dict[Node, int]:
+        """Each node's index in `nodes`."""
+        return {node: index for index, node in enumerate(self.nodes)}
 
     def is_shortcut(self, join: Node, branch: Sequence[Node]) -> bool:
         """Whether the nodes beside the main path only fit a block's input to the sum that ends it."""

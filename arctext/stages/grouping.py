@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby, pairwise
 
 from arctext import ops
+from arctext.ops import Shape
 from arctext.ops.pooling import as_pool
 from arctext.stages.flow import Flow, count_layers
 from arctext.stages.repeats import likeness
@@ -18,7 +19,7 @@ def stage_runs(flow: Flow, blocks: list[Block]) -> Iterator[list[Block]]:
         growing: list[Block] = []  # blocks in a row that each have another width
         for _, group in groupby(chain, lambda block: block.last.shape):
             run = list(group)
-            if growing and (len(run) > 1 or not _only_wider(growing[-1], run[0])):
+            if growing and (len(run) > 1 or not only_wider(growing[-1].last.shape, run[0].last.shape)):
                 yield from _growing_stages(growing)
                 growing = []
             if len(run) > 1:
@@ -96,9 +97,8 @@ def _is_reduction_cell(block: Block) -> bool:
     return any(as_pool(node) and node.shape[2:] == sides for node in block.nodes)
 
 
-def _only_wider(first: Block, second: Block) -> bool:
-    """Whether their results differ in one axis, which is not an image's height."""
-    old, new = first.last.shape, second.last.shape
+def only_wider(old: Shape, new: Shape) -> bool:
+    """Whether they differ in one axis, which is not an image's height."""
     return len(old) == len(new) and sum(a != b for a, b in zip(old, new)) == 1 and old[2:3] == new[2:3]
 
 

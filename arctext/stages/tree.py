@@ -7,13 +7,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import takewhile
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from arctext import ops
 from arctext.architecture import mac_count, parameter_count
+from arctext.graph.node import ModuleCall
 from arctext.ops import Node, Shape
 from arctext.sizes.formulas import mapped, value_of
+from arctext.stages.calls import class_name
 from arctext.stages.flow import Flow
 from arctext.text.labels import module_name, shape_text
 
@@ -47,7 +50,7 @@ class Group:
 
 @dataclass(eq=False, repr=False)
 class Block(Group):
-    """Operations with one result. `entry` is its main input, and `parts` are its own nodes and its stages in order."""
+    """`entry` is its main input and `exit` its main result. `parts` are its own nodes and its stages in order."""
 
     kind: str
     last: Node  # its last layer or join, which gives it its size
@@ -56,6 +59,22 @@ class Block(Group):
     nodes: list[Node]
     parts: list[Node | Stage] = field(default_factory=list)
     name: str = ""
+    other_results: list[Node] = field(default_factory=list)  # such as a second stream
+    call: ModuleCall | None = None  # if it is one of the authors' modules
+
+    @property
+    def results(self) -> list[Node]:
+        return [self.exit, *self.other_results]
+
+    @property
+    def has_authors_name(self) -> bool:
+        return bool(self.call and class_name(self.call))
+
+    @cached_property
+    def module(self) -> str:
+        if self.call and self.call.path.isprintable():
+            return self.call.path
+        return super().module
 
     @property
     def stages(self) -> list[Stage]:
@@ -77,7 +96,7 @@ class Block(Group):
 
 @dataclass(eq=False, repr=False)
 class Stage(Group):
-    """Blocks in a row. Each but the last is read by the next alone or, if they have two inputs, by the next two."""
+    """Blocks in a row. None reads a later one, and nothing outside the stage lies between two of them."""
 
     blocks: list[Block]
     number: int = 0  # from 1, among the stages beside it
@@ -88,6 +107,16 @@ class Stage(Group):
     @property
     def count(self) -> int:
         return len(self.blocks)
+
+    def is_chain(self, flow: Flow) -> bool:
+        """Whether each block has one result, which the next takes as its main input, and only the next two read."""
+        if any(block.other_results for block in self.blocks):
+            return False
+        for index, (before, block) in enumerate(pairwise(self.blocks), 1):
+            readers = {node for reader in self.blocks[index : index + 2] for node in reader.nodes}
+            if block.entry is not before.exit or not readers.issuperset(flow.users[before.exit]):
+                return False
+        return True
 
     def has_two_inputs(self, flow: Flow) -> bool:
         """Whether a block's result is also read by the block after the next, as a DARTS cell's is."""
@@ -206,3 +235,17 @@ def in_running_order(flow: Flow, nodes: list[Node], stages: list[Stage], roots: 
     for number, stage in enumerate([part for part in parts if isinstance(part, Stage)], 1):
         stage.number = number
     return parts
+
+
+def can_be_ordered(flow: Flow, nodes: list[Node], stages: list[Stage]) -> bool:
+    """Whether each stage can run as one step: no two of them wait for each other."""
+    owner: dict[Node, Node | Stage] = {node: node for node in nodes}
+    owner.update({node: stage for stage in stages for node in stage.nodes})
+    sorter: TopologicalSorter[Node | Stage] = TopologicalSorter()
+    for node, part in owner.items():
+        sorter.add(part, *[owner[x] for x in flow.operands[node] if x in owner and owner[x] is not part])
+    try:
+        sorter.prepare()
+    except CycleError:
+        return False
+    return True

@@ -14,6 +14,7 @@ from tests.codegen.test_code import AWKWARD
 from tests.core.cases import CASES
 from tests.core.programs import SIZE as PROGRAM_SIZE
 from tests.stages import stacks
+from tests.stages.test_authors import WITH_CLASSES
 from tests.stages.test_blocks import BUILT
 
 
@@ -40,6 +41,25 @@ def check(model, size, is_stable=True):
 def test_known_stages(case):
     make, size, _ = BUILT[case]
     check(make(), size)
+
+
+@pytest.mark.parametrize("case", [*BUILT, *WITH_CLASSES])
+@pytest.mark.parametrize("simplify", [False, True])
+def test_the_authors_blocks_describe_back(case, simplify):
+    make, size, _ = (BUILT | WITH_CLASSES)[case]
+    arch = described(make(), size=size)
+    if simplify:
+        arch = arctext.simplify(arch)
+    assert described(network_of(arch), size=size) == arch
+
+
+@pytest.mark.parametrize("name", ["Network", "F", "nn", "TABLE1", "None", "C3", "_9", "é", "A(): pass\n<b>"])
+def test_any_class_name_is_harmless(name):
+    kind = type(name, (stacks.Residual,), {})
+    arch = described(nn.Sequential(*[kind(3, 3) for _ in range(3)]))
+    (stage,) = arctext.blocks(arch).stages
+    assert stage.name.isidentifier() and stage.name.isascii()
+    assert described(network_of(arch)) == arch
 
 
 def test_cells_hand_on_two_tensors_in_a_loop():
@@ -85,7 +105,7 @@ def test_depth_costs_no_line_and_sizes_are_derived():
     short, long = (arctext.code(described(stacks.transformer(n), size=stacks.TOKENS), blocks=True) for n in (3, 24))
     assert len(short.splitlines()) == len(long.splitlines())
     assert "self.qkv = nn.Linear(dim, 3 * dim)" in long
-    assert "TransformerBlock(16, 24, heads=2) for _ in range(24)" in long
+    assert "TransformerEncoderLayer(16, 24, heads=2) for _ in range(24)" in long
 
 
 def test_keys_stay_text():

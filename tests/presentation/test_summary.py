@@ -76,7 +76,7 @@ def test_the_lines_of_each_depth_add_up_to_the_totals(case):
 
 def test_each_block_is_shown_once_and_a_long_network_fits_a_screen():
     text = arctext.summary(described(stacks.resnet(5, 9))).text()
-    assert ("ResidualBlock x5" in text, "ResidualBlock x9" in text, text.count("Conv 3x3")) == (True, True, 2)
+    assert ("Residual x5" in text, "Residual x9" in text, text.count("Conv 3x3")) == (True, True, 2)
     layers = [
         layer for width in range(3, 90) for layer in (conv(width, width + 1, 1), nn.MaxPool2d(3, 1, 1))[: 1 + width % 2]
     ]

@@ -88,7 +88,7 @@ def shared(depth):
 def groups(count, depth):
     """A repeat of repeats."""
     pairs = [[*[Residual(3, 3) for _ in range(depth)], conv(kernel=1), nn.Tanh()] for _ in range(count)]
-    return nn.Sequential(*[layer for pair in pairs for layer in pair])
+    return nn.Sequential(*[nn.Sequential(*pair) for pair in pairs])
 
 
 def rising_rates(depth):
@@ -126,3 +126,55 @@ def relay(depth, returns_both=False):
         return (older, newer) if returns_both else newer
 
     return Function(forward, conv(3, 6), *[Cell() for _ in range(depth)])
+
+
+class Joint(nn.Module):
+    """Two streams that attend together. The last block hands on only the first."""
+
+    def __init__(self, is_last):
+        super().__init__()
+        self.is_last = is_last
+        self.gates = nn.ModuleList(nn.Linear(16, 16) for _ in range(2))
+        self.qkv = nn.ModuleList(nn.Linear(16, 48) for _ in range(2))
+        self.mlps = nn.ModuleList(nn.Sequential(nn.Linear(16, 24), nn.GELU(), nn.Linear(24, 16)) for _ in range(2))
+
+    def forward(self, image, text, time):
+        streams = image, text
+        joined = torch.cat([qkv(x) for qkv, x in zip(self.qkv, streams)], 1)
+        attended = nn.functional.scaled_dot_product_attention(*joined.chunk(3, -1))
+        results = []
+        for x, y, gate, mlp in zip(streams, attended.split([x.shape[1] for x in streams], 1), self.gates, self.mlps):
+            x = x + y * gate(nn.functional.silu(time))[:, None]
+            results.append(x + mlp(x))
+        return results[0], None if self.is_last else results[1]
+
+
+class TwoStreams(nn.Module):
+    SIZES = [(6, 16), (4, 16), (16,)]  # noqa: RUF012
+
+    def __init__(self, depth):
+        super().__init__()
+        self.time = nn.Linear(16, 16)
+        self.blocks = nn.ModuleList(Joint(index == depth - 1) for index in range(depth))
+        self.head = nn.Linear(16, 3)
+
+    def forward(self, image, text, time):
+        time = self.time(time)
+        for block in self.blocks:
+            image, text = block(image, text, time)
+        return self.head(image)
+
+
+class Split(nn.Module):
+    """As YOLO's C2f: every inner result goes into one concatenation."""
+
+    def __init__(self, depth):
+        super().__init__()
+        self.first, self.last = conv(kernel=1), nn.Conv2d(3 * (depth + 1), 3, 1)
+        self.inner = nn.ModuleList(Residual(3, 3) for _ in range(depth))
+
+    def forward(self, x):
+        results = [self.first(x)]
+        for block in self.inner:
+            results.append(block(results[-1]))
+        return self.last(torch.cat(results, 1))

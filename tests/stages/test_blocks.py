@@ -72,8 +72,8 @@ def test_a_block_has_its_modules_parameters_and_name():
     for arch in described(model), pickle.loads(pickle.dumps(described(model))):
         stages = arctext.blocks(arch).stages
         assert [[block.module for block in stage.blocks] for stage in stages] == [
-            ["1.0.body", "1.1.body"],
-            ["2.0", "2.1.body", "2.2.body"],
+            ["1.0", "1.1"],
+            ["2.0", "2.1", "2.2"],
         ]
         for stage, modules in zip(stages, model[1:]):
             assert [x.parameters for x in stage.blocks] == [sum(x.numel() for x in m.parameters()) for m in modules]
@@ -132,7 +132,7 @@ def test_a_diffs_picture_opens_only_the_changed_block():
 
 def test_a_picture_has_each_block_once_and_no_box_for_movement():
     picture = arctext.draw(described(stacks.transformer(5), size=TOKENS))
-    assert [box.label.split("\n")[0] for box in picture.boxes.values() if box.inside] == ["TransformerBlock x5"]
+    assert [box.label.split("\n")[0] for box in picture.boxes.values() if box.inside] == ["TransformerEncoderLayer x5"]
     (inset,) = picture.insets
     labels = " ".join(box.label for box in inset.boxes.values())
     assert (labels.count("Linear"), labels.count("Attention"), labels.count("+")) == (4, 1, 2)

@@ -4,7 +4,8 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import TypeVar
+from itertools import count
+from typing import Any, TypeVar
 
 from arctext import ops
 from arctext.architecture import Architecture, check_architecture
@@ -24,6 +25,8 @@ from arctext.stages.names import numbered_name
 from arctext.stages.tree import Block, Stage, every_stage
 
 Value = TypeVar("Value")
+
+_RESERVED = re.compile(r"F|Network|OWN|Result\d*|TABLE\w*")  # names that the file has for itself
 
 
 def code(arch: Architecture, *, blocks: bool = False) -> str:
@@ -49,7 +52,7 @@ class BlockProgram:
         sizes = ["batch", *map(formula_source, arch.sizes)] if arch.sizes else []
         self.context = Context(self.tree.flow, sizes)
         self.classes: list[str] = []
-        self.class_names: Counter[str] = Counter()
+        self.class_names: set[str] = set()
         self.attributes: dict[Node | Stage, str] = {}  # each part's name in the module that holds it
         stages = list(every_stage(self.tree))
         heights: dict[Stage, int] = {}
@@ -96,20 +99,20 @@ class BlockProgram:
     def _write_stages(self, stages: list[Stage]) -> None:
         """Writes the classes of their blocks, and each stage's constructor."""
         block_of: dict[Draft, Block] = {}
-        groups: dict[tuple[str, ...], list[Draft]] = {}  # by their name without its number, and their parameters
+        groups: dict[tuple[Any, ...], list[Draft]] = {}  # by name, number of results and parameters
         for stage in stages:
             for block in stage.blocks:
                 names = {block.entry: "x"} | _extra_names(self.context.extras(block))
-                draft = Draft(self.context, block.parts, names, [block.exit])
-                draft.add(f"return {draft.names[block.exit]}")
+                draft = Draft(self.context, block.parts, names, block.results)
+                draft.add("return " + ", ".join([draft.names[x] for x in block.results]))
                 block_of[draft] = block
-                groups.setdefault((block.name.rstrip("0123456789"), *names.values()), []).append(draft)
+                stem = block.name if block.has_authors_name else block.name.rstrip("0123456789")
+                groups.setdefault((stem, len(block.results), *names.values()), []).append(draft)
         instances: dict[Block, Instance] = {}
         shapes = {draft: block.entry.shape for draft, block in block_of.items()}
-        for (stem, *parameters), drafts in groups.items():
+        for (stem, _, *parameters), drafts in groups.items():
             for family in families_of(drafts):
-                self.class_names[stem] += 1
-                name = numbered_name(stem, self.class_names[stem])
+                name = self._class_name(stem)
                 writer = ClassWriter(family, shapes)
                 self._note_attributes(writer)
                 self.classes.append(writer.source(name, parameters + self.context.sizes))
@@ -117,6 +120,14 @@ class BlockProgram:
                     instances[block_of[draft]] = Instance(name, writer.signature.arguments, index)
         for stage in stages:
             self.context.constructors[stage] = constructor([instances[block] for block in stage.blocks])
+
+    def _class_name(self, stem: str) -> str:
+        if _RESERVED.fullmatch(stem):
+            stem = "Block" + stem
+        names = (numbered_name(stem, number) for number in count(1))
+        name = next(name for name in names if name not in self.class_names)
+        self.class_names.add(name)
+        return name
 
     def _note_attributes(self, writer: ClassWriter) -> None:
         for row, attribute in zip(writer.rows, writer.attributes):

@@ -56,6 +56,9 @@ class Context:
         """A stage's main input comes first."""
         if isinstance(part, Node):
             return self.flow.operands[part]
+        if not part.is_chain(self.flow):
+            own = set(part.nodes)
+            return [x for block in part.blocks for x in (block.entry, *self.extras(block)) if x not in own]
         second_inputs = self.second_inputs(part)
         read = [part.blocks[0].entry]
         for block in part.blocks:
@@ -85,10 +88,12 @@ class Draft:
         self.busy = set(names.values())
         self.statements: list[Statement] = []
         for part in parts:
-            if isinstance(part, Stage):
+            if not isinstance(part, Stage):
+                self._node(part)
+            elif part.is_chain(self.flow):
                 self._stage(part)
             else:
-                self._node(part)
+                self._streams(part)
 
     def add(self, forward: str, stem: str = "", setup: str = "", part: Node | Stage | None = None) -> None:
         self.statements.append(Statement(stem, self.context.template(setup, forward), part))
@@ -167,8 +172,30 @@ class Draft:
             if name != entry:
                 lines.append(f"{name} = {entry}")
             assignment = f"{previous}, {name} = {name}, " if second_inputs else f"{name} = "
-            lines += _loops(assignment, name, extras)
+            lines += _loops([(assignment, name + extra) for extra in extras])
         self.add("\n".join(lines), "stage", f"self.{OWN} = {self.context.constructors[stage]}", stage)
+
+    def _streams(self, stage: Stage) -> None:
+        """A stage whose blocks have several results, or are read from elsewhere too."""
+        inputs = {block: [block.entry, *self.context.extras(block)] for block in stage.blocks}
+        own = set(stage.nodes)
+        self.uses.update(x for read in inputs.values() for x in read if x in own)
+        calls = []
+        for block, read in inputs.items():
+            arguments = ", ".join([*(self.names[x] for x in read), *self.context.sizes])
+            self._release(read)
+            ended = [x for x in read if not self.uses[x] and self.names[x].isidentifier()]
+            for result in block.results:
+                # It takes the variable of an input like it, so that the next call reads the same.
+                ended.sort(key=lambda x: x.shape != result.shape)
+                unused = (self.names[x] for x in ended if self.names[x] not in self.busy)
+                self.names[result] = next(unused, None) or self._free("y")
+                self.busy.add(self.names[result])
+            calls.append((", ".join([self.names[x] for x in block.results]) + " = ", arguments))
+        forward = "\n".join(_loops(calls))
+        if stage.count == 1:
+            forward = forward.replace(f"{OWN}[0]", OWN)  # a lone block is in no list
+        self.add(forward, "stage", f"self.{OWN} = {self.context.constructors[stage]}", stage)
 
     def _stream_variable(self, main_input: Node) -> str:
         """The variable that passes from block to block. It is the input's own, if nothing else reads that."""
@@ -200,14 +227,14 @@ def _as_own(source: str, node: Node) -> str:
     return _NAME.sub(lambda name: OWN if name[0] == node.name else name[0], source)
 
 
-def _loops(assignment: str, argument: str, extras: list[str]) -> Iterator[str]:
-    """Calls a stage's blocks, with one loop for each run of those that take the same further arguments."""
+def _loops(calls: list[tuple[str, str]]) -> Iterator[str]:
+    """Calls a stage's blocks, each with its assignment and arguments. Equal calls in a row share a loop."""
     first = 0
-    for extra, run in groupby(extras):
+    for (assignment, arguments), run in groupby(calls):
         length = len(list(run))
         if length > 1:
-            blocks = f"self.{OWN}" if length == len(extras) else f"self.{OWN}[{first}:{first + length}]"
-            yield f"for block in {blocks}:\n    {assignment}block({argument}{extra})"
+            blocks = f"self.{OWN}" if length == len(calls) else f"self.{OWN}[{first}:{first + length}]"
+            yield f"for block in {blocks}:\n    {assignment}block({arguments})"
         else:
-            yield f"{assignment}self.{OWN}[{first}]({argument}{extra})"
+            yield f"{assignment}self.{OWN}[{first}]({arguments})"
         first += length

@@ -24,6 +24,7 @@ from arctext.pytorch.bindings.registry import (
 )
 from arctext.pytorch.recording.dtypes import torch_dtype
 from arctext.pytorch.recording.fixed_values import NoValuesError
+from arctext.pytorch.recording.module_calls import ModuleCalls
 from arctext.pytorch.recording.real_views import batch_slice, view_call
 from arctext.pytorch.recording.recorder import Recorder
 from arctext.pytorch.recording.traced import SIZE_READERS, Pair, Traced
@@ -35,7 +36,6 @@ Tensor = torch.Tensor
 
 BINDINGS[Traced.is_contiguous] = METADATA  # how `Tensor.is_contiguous(x)` arrives
 
-_MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
 _SWITCH_GRADIENTS = torch._C._set_grad_enabled
 _GET_ITEM = Tensor.__getitem__
 _SUBSCRIPTS = (_GET_ITEM, Tensor.__setitem__)
@@ -82,6 +82,7 @@ class Tracer(Recorder, TorchFunctionMode):
         Recorder.__init__(self, state, training)
         TorchFunctionMode.__init__(self)
         self.calls = 0
+        self.module_calls = ModuleCalls(state.module_names)
         self.log = Log()  # of the latest run
         self.asked_for_gradients = True  # by the code's last switch; torch also turns them off within a Function
 
@@ -212,13 +213,10 @@ class Tracer(Recorder, TorchFunctionMode):
         return self.memory.refuse(kind(f"cannot describe {name}: {cause}\n{self.place()}".rstrip()))
 
     def _note_origin(self) -> None:
-        """Sets `origin`. The outer of a module call's two frames is read, since it has far fewer variables."""
-        frame: Any = sys._getframe(3)
-        line = users_line(frame)
-        while frame and frame.f_code is not _MODULE_CALL:
-            frame = frame.f_back
-        name = self.state.module_names.get(id(frame.f_locals["self"]), "") if frame else ""
-        self.origin = tuple.__new__(Origin, (name, 0, None, line))  # a third of the time of Origin(...)
+        frame = sys._getframe(3)
+        call = self.module_calls.around(frame)
+        fields = call.path if call else "", 0, None, users_line(frame), call
+        self.origin = tuple.__new__(Origin, fields)  # a third of the time of Origin(...)
 
     def _is_recorded(self, binding: Binding | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         values = (*args, *kwargs.values())

@@ -1,0 +1,35 @@
+"""Tells from Python's frames which call of which module is running."""
+
+from types import FrameType
+from typing import Any
+
+from torch import nn
+
+from arctext.graph.node import ModuleCall
+
+# The outer of a module call's two frames, which has far fewer variables to read.
+_MODULE_CALL = nn.Module._wrapped_call_impl.__code__
+
+
+class ModuleCalls:
+    def __init__(self, module_names: dict[int, str]) -> None:
+        self.module_names = module_names
+        # Each call has its own dict of keywords. An entry holds that dict, so that its id stays taken.
+        self.by_keywords: dict[int, tuple[ModuleCall, dict[str, Any]]] = {}
+
+    def around(self, frame: FrameType | None) -> ModuleCall | None:
+        """The innermost call that this frame runs in."""
+        while frame and frame.f_code is not _MODULE_CALL:
+            frame = frame.f_back
+        if frame is None:
+            return None
+        variables = frame.f_locals
+        keywords = variables["kwargs"]
+        known = self.by_keywords.get(id(keywords))
+        if known:
+            return known[0]
+        module = variables["self"]
+        class_name = "" if type(module) is nn.Sequential else type(module).__name__
+        call = ModuleCall(self.module_names.get(id(module), ""), class_name, self.around(frame.f_back))
+        self.by_keywords[id(keywords)] = call, keywords
+        return call
