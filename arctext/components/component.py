@@ -31,7 +31,7 @@ class Component:
 
 
 # A summary leaves these out. A diff tells them.
-_UNSAID = ("eps", "scale", "shift", "axes", "head width", "pairs", "base", "channels", "weight")
+_UNSAID = ("eps", "scale", "shift", "axes", "head width", "pairs", "base", "channels", "weight", "cap")
 _PHRASES = {
     "heads": "{} heads",
     "key heads": "{} for keys",

@@ -129,7 +129,7 @@ def _activations(nodes: list[Node]) -> Iterator[Reference]:
         yield Reference(kind, {}, function)
     cap = nodes[-1].attrs["scalar"] if nodes[-1].op is ops.MUL else 0
     if cap > 0:
-        yield Reference("Soft cap", {"at": cap}, lambda x: cap * np.tanh(x / cap))
+        yield Reference("Soft cap", {"cap": cap}, lambda x: cap * np.tanh(x / cap))
 
 
 def _norms(nodes: list[Node], axes: tuple[int, ...]) -> Iterator[Reference]:

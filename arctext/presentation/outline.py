@@ -10,7 +10,7 @@ from arctext.architecture import mac_count, parameter_count
 from arctext.ops import Node
 from arctext.presentation.steps import Item, Level, Step
 from arctext.stages.tree import Block, Stage, Tree, one_of_each
-from arctext.text.labels import module_name
+from arctext.text.labels import input_name, module_name
 
 SCREEN = 40  # lines
 _FRAME = 8  # the lines of headings, totals and notes
@@ -60,9 +60,15 @@ def opened(tree: Tree, depth: int) -> list[Section]:
 
 
 def _shown(level: Level) -> list[Item]:
+    """An input that has a name, or that is the only one, needs no line."""
     inputs = [item for item in level.items if _is(item, ops.INPUT)]
-    hidden = inputs if len(inputs) == 1 else []
+    hidden = inputs if len(inputs) == 1 else list(filter(_keyword, inputs))
     return [item for item in level.items if item not in hidden and not _is(item, ops.OUTPUT)]
+
+
+def _keyword(source: Item | Node) -> str:
+    node = source.main if isinstance(source, Step) else source
+    return input_name(node) if isinstance(node, Node) and node.op is ops.INPUT else ""
 
 
 def _is(item: Item, op: ops.Op) -> bool:
@@ -75,7 +81,7 @@ def _lines(tree: Tree, level: Level, depth: int, prefix: str = "") -> Iterator[L
     numbers: dict[Item | Node, str] = {item: str(number) for number, item in enumerate(items, 1)}
     above = "in"
     for item in items:
-        read = list(dict.fromkeys(numbers.get(source, "in") for source in level.sources(item)))
+        read = list(dict.fromkeys(numbers.get(source) or _keyword(source) or "in" for source in level.sources(item)))
         sources = "" if read == [above] else ",".join(abridged(read))
         above = numbers[item]
         number = prefix + numbers[item]
@@ -105,27 +111,23 @@ def _shortened(lines: list[Line], items: list[Item]) -> list[Line]:
     if 2 * len(alone) >= room:  # each also splits a run
         alone = set()
     longest_run = math.ceil(len(lines) / (room - 2 * len(alone)))
-    runs: list[list[Line]] = []
-    for index, line in enumerate(lines):
+    runs: list[list[int]] = []
+    for index in range(len(lines)):
         if index == 0 or index in alone or index - 1 in alone or len(runs[-1]) == longest_run:
             runs.append([])
-        runs[-1].append(line)
-    return [run[0] if len(run) == 1 else _joined(run) for run in runs]
+        runs[-1].append(index)
+    return [_joined([lines[index] for index in run], [items[index] for index in run]) for run in runs]
 
 
-def _joined(run: list[Line]) -> Line:
-    names = Counter(_first_name(line.label) for line in run)
+def _joined(run: list[Line], items: list[Item]) -> Line:
+    if len(run) == 1:
+        return run[0]
+    names = Counter(item.name for item in items)
     label = ", ".join(f"{times} {name}" for name, times in names.most_common(3))
     if len(names) > 3:
         label += ", ..."
     parameters, macs = sum(line.parameters for line in run), sum(line.macs for line in run)
     return Line(f"{run[0].number}-{run[-1].number}", "", label, run[-1].output, parameters, macs, run[0].module)
-
-
-def _first_name(label: str) -> str:
-    """The name of a line's first operation, or of its stage's blocks."""
-    after_stage_number = label.rpartition(": ")[2]
-    return after_stage_number.replace(",", " ").split()[0]
 
 
 def by_module(nodes: list[Node], depth: int) -> list[Section]:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 from arctext import ops
+from arctext.components.component import Component
+from arctext.components.finding import components_of, outermost
+from arctext.components.graph import value_count
+from arctext.graph.shapes import batch_first
 from arctext.ops import Node
 from arctext.stages.flow import ACTIVATION, NORM, Flow
 from arctext.stages.tree import Block, Group, Stage, Tree
-from arctext.text.labels import module_name, node_label, shape_text
+from arctext.text.labels import input_name, module_name, node_label, shape_text
 
 _NAMED_OPERATIONS = 5
 
@@ -20,14 +25,16 @@ class Step(Group):
     chain: list[Node]  # without the weights and constants, in running order
     nodes: list[Node]
     main: Node | None = None
+    components: dict[Node, Component] = field(default_factory=dict)  # for each node that lies in one
 
     @property
     def output(self) -> str:
-        """The size of what it computes, before any movement."""
+        """The size of what it computes, before any movement but one that gives it back its batch axis."""
         shown = self.shown
         if not shown or shown[-1].op is ops.OUTPUT:
             return ""
-        return shape_text(shown[-1].shape)
+        shapes = [node.shape for node in self.chain[self.chain.index(shown[-1]) :]]
+        return shape_text(next(filter(batch_first, shapes), shapes[0]))
 
     @property
     def shown(self) -> list[Node]:
@@ -40,24 +47,49 @@ class Step(Group):
 
     @property
     def module(self) -> str:
-        if self.is_gate:
+        if self.is_gate or self._is_led_by_layers:
             return super().module
         if self.main:
             return module_name(self.main)
         return module_name(next((node for node in self.nodes if node.owns_weights), self.nodes[0]))
 
+    @property
+    def _is_led_by_layers(self) -> bool:
+        return self.main in self.components and sum(node.owns_weights for node in self.components[self.main].nodes) > 1
+
+    @property
+    def name(self) -> str:
+        """Its main operation or component, without settings."""
+        if not self.shown:
+            return "weights"
+        node = self.main or self.shown[0]
+        return self.components[node].kind if node in self.components else node.op.name
+
     def words(self) -> list[str]:
-        """Its operations, each named once."""
+        """Its components and its other operations, each named once."""
         if self.is_gate:
             return ["Squeeze and excite"]
-        words = list(dict.fromkeys(node_label(node) if node is self.main else node.op.name for node in self.shown))
+        words = list(dict.fromkeys(map(self.word_for, self.shown)))
         if len(words) > _NAMED_OPERATIONS + 1:
-            main = [node_label(self.main)] if self.main else []
+            main = [self.word_for(self.main)] if self.main else []
             words = list(dict.fromkeys([*words[: _NAMED_OPERATIONS - 1], *main, "..."]))
         return words or ["shared weights"]
 
+    def word_for(self, node: Node) -> str:
+        if node in self.components:
+            return self.components[node].label
+        if node.op is ops.INPUT:
+            return f"Input {input_name(node)}".rstrip()
+        return node_label(node) if node is self.main else node.op.name
+
 
 Item = Step | Stage
+
+
+@lru_cache(maxsize=1)
+def _components_in(flow: Flow) -> dict[Node, Component]:
+    """Found once for all the levels of a network."""
+    return outermost(components_of(flow.nodes))
 
 
 class Level:
@@ -69,18 +101,26 @@ class Level:
         self.owner: dict[Node, Item] = {}
         self.outside: dict[Node, Node] = {}  # a tensor from outside, for the nodes that only move it
         self.learned: set[Node] = set()  # layers that read no input, such as an embedding of positions, and their uses
-        weights = []
+        self._components = _components_in(flow)
+        self._members: dict[Component, list[Node]] = {}
+        parts, weights = [], []
         for part in holder.parts:
+            if isinstance(part, Node) and part not in flow.live:
+                if not (part.inputs and (part.owns_weights or not self.learned.isdisjoint(part.inputs))):
+                    weights.append(part)
+                    continue
+                self.learned.add(part)
+            if isinstance(part, Node) and part in self._components:
+                self._members.setdefault(self._components[part], []).append(part)
+            parts.append(part)
+        for part in sorted(parts, key=lambda part: isinstance(part, Stage) or part.op is not ops.INPUT):
             if isinstance(part, Stage):
                 self.items.append(part)
                 self.owner.update(dict.fromkeys(part.nodes, part))
-            elif part in flow.live:
+            elif part not in self._components:
                 self._place(part)
-            elif part.inputs and (part.owns_weights or not self.learned.isdisjoint(part.inputs)):
-                self.learned.add(part)
-                self._place(part)
-            else:
-                weights.append(part)
+            elif part not in self.owner and self._is_read_from_outside(part):
+                self._place_component(self._components[part])
         self._attach_weights(weights)
 
     def source(self, node: Node) -> Item | Node:
@@ -98,6 +138,36 @@ class Level:
     def _letter(self, node: Node) -> str:
         """A mean over a sequence's features is part of a norm, and no pooling."""
         return "" if node.op is ops.MEAN and len(node.shape) == 3 else self.flow.letter[node]
+
+    def _is_read_from_outside(self, node: Node) -> bool:
+        members = self._members[self._components[node]]
+        return any(user not in members for user in self.flow.users[node])
+
+    def _place_component(self, component: Component) -> None:
+        """One with a product or a layer leads a step. A smaller one joins the step that it alone reads."""
+        members = self._members[component]
+        main = next((node for node in reversed(members) if node.op.macs), None)
+        step = None if main else self._step_before(members)
+        if step is None:
+            step = Step([], [], main)
+            self.items.append(step)
+        step.chain += members
+        step.nodes += members
+        step.components.update(dict.fromkeys(members, component))
+        self.owner.update(dict.fromkeys(members, step))
+
+    def _step_before(self, members: list[Node]) -> Step | None:
+        read = [x for node in members for x in self._operands(node) if x not in members]
+        if not read:
+            return None
+        largest = max(read, key=value_count)
+        step = self.source(largest)
+        if not isinstance(step, Step) or step.is_gate or step.chain[0].op is ops.INPUT:
+            return None
+        # A step reads only from those above it.
+        is_last = not set(map(self.source, read)).intersection(self.items[self.items.index(step) + 1 :])
+        is_only_user = all(user in members for user in self.flow.users[largest])
+        return step if is_last and is_only_user else None
 
     def _place(self, node: Node) -> None:
         sources = list(dict.fromkeys(map(self.source, self._operands(node))))
@@ -150,6 +220,8 @@ class Level:
         if is_main:
             forks = len(self.flow.users[last]) > 1
             return is_only_user and not (step.main or step.is_gate or forks)
+        if last in step.components:
+            return is_only_user
         # After these, more arithmetic is part of one formula, as rotary angles are.
         is_in_formula = last.op.view is not None or last.op in (ops.MUL, ops.CONCAT)
         return is_only_user or (is_in_formula and not letter and len(step.chain) > 1)

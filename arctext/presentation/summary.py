@@ -17,7 +17,7 @@ from arctext.presentation import grid, outline
 from arctext.presentation.memory import Activations, activations
 from arctext.stages.blocks import blocks
 from arctext.stages.tree import Block, Stage, Tree
-from arctext.text.labels import module_name, shape_text, unit_label
+from arctext.text.labels import input_name, module_name, shape_text, unit_label
 
 if TYPE_CHECKING:
     from torch import nn
@@ -162,7 +162,8 @@ class Summary:
         notes = []
         if self.by != "units":
             notes.append(self._memory_note())
-        inputs = f"input {', '.join(self.inputs)}"
+        names = map(input_name, arch.structure.inputs)
+        inputs = "input " + ", ".join([f"{name}={size}" if name else size for name, size in zip(names, self.inputs)])
         if arch.conditions:
             notes.append(f"MACs and activations are{stated_sizes(arch)}; --at gives other sizes")
             inputs += f", for {', '.join(arch.conditions)}"

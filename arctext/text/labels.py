@@ -4,12 +4,12 @@ from typing import Any
 
 from arctext.canon.fold import Unit
 from arctext.graph.shapes import axis_text, batch_first
-from arctext.ops import BATCH, Node, Shape
+from arctext.ops import BATCH, PARAMETER, Node, Shape
 from arctext.ops.pooling import as_pool
 from arctext.ops.windows import WINDOW_FIELDS
 
 _VALUE_CHARACTERS = 30
-_UNSAID = {"kernel", "padding", "bias_used", "values", "form", "at", "holds"}
+_UNSAID = {"kernel", "padding", "bias_used", "values", "form", "at", "holds", "padding_index"}
 
 
 def shape_text(shape: Shape) -> str:
@@ -48,6 +48,8 @@ def node_label(node: Node) -> str:
             sides = value[:1] if len(set(value)) == 1 else value
             if set(sides) != {1}:
                 words.append(f"{name} {'x'.join(map(str, sides))}")
+        elif name == "given_weights":
+            words.append("(shared)" if all(x.op is PARAMETER for x in node.inputs[1:]) else "(computed weights)")
         elif value is True:
             words.append(name)
         elif value is False:
@@ -65,4 +67,10 @@ def unit_label(unit: Unit) -> str:
 def module_name(node: Node) -> str:
     """The module that the node came from, safe to print. It is empty for a node from a text."""
     name = node.origin.module
+    return name if name.isprintable() else ascii(name)
+
+
+def input_name(node: Node) -> str:
+    """An input's keyword, safe to print. It is empty for one that is given by position."""
+    name = ".".join([key for key in node.attrs["at"] if isinstance(key, str)])
     return name if name.isprintable() else ascii(name)
