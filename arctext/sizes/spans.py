@@ -22,8 +22,6 @@ def span(start: int, stop: int, step: int = 1) -> range:
 
 
 def count(kept: range) -> int:
-    if type(kept) is range:
-        return len(kept)
     return (kept.stop - kept.start + kept.step - 1) // kept.step if kept.stop > kept.start else 0
 
 

@@ -138,8 +138,7 @@ def test_a_resnet_has_one_text_and_its_costs_at_a_stated_size(resnet):
     assert arctext.resize(arch, (3, 97, 33)) == arctext.describe(model, input_size=(3, 97, 33))
     assert "are at H=224, W=224" in arctext.summary(arch).text()
     assert arctext.resize(arch, classes=7).conditions == arch.conditions
-    with pytest.raises(arctext.ArcTextError, match="only a text for one size"):
-        arctext.simplify(arch)
+    assert arctext.simplify(arch, inference=True).conditions == arch.conditions
 
 
 def test_code_by_blocks_takes_any_size():

@@ -54,7 +54,9 @@ def _has_names(node: Node) -> bool:
 
 
 _ADDED = RuleSet.from_table([(global_adaptive_pool, [ops.ADAPTIVE_AVG_POOL, ops.ADAPTIVE_MAX_POOL])])
-_RULES = RuleSet({op: list(map(_at_every_size, rules)) for op, rules in (EXACT + _ADDED).rules.items()}, EXACT.stages)
+AT_EVERY_SIZE = RuleSet(
+    {op: list(map(_at_every_size, rules)) for op, rules in (EXACT + _ADDED).rules.items()}, EXACT.stages
+)
 
 
 def normalised(nodes: list[Node], inputs: list[Node], domain: Conditions, weights: Weights) -> list[Node]:
@@ -63,7 +65,7 @@ def normalised(nodes: list[Node], inputs: list[Node], domain: Conditions, weight
         _check(nodes)
         for _ in range(_MOST_ROUNDS):
             with domain.in_mode(PROVING):
-                nodes = rewrite(nodes, _RULES, weights)
+                nodes = rewrite(nodes, AT_EVERY_SIZE, weights)
             # Reading the text starts from its conditions alone, and must come to the same ones.
             stated = domain.texts()
             domain.restart(stated)

@@ -13,6 +13,7 @@ from arctext.graph.shapes import Shape, has_batch
 from arctext.ops import fixed_values
 from arctext.ops.endpoints import is_table
 from arctext.ops.movement import slice_ranges
+from arctext.sizes.formulas import is_named
 
 _DTYPES = {ops.FLOAT: np.float64, ops.INT: np.int64, ops.BOOL: np.bool_}
 _FUNCTIONS: dict[ops.Op, Any] = {
@@ -45,7 +46,7 @@ def constant(build: Builder, values: np.ndarray, shape: Shape, exact: bool = Fal
 def moved_table(build: Builder, node: Node) -> Node | None:
     """Permute(Constant) -> Constant and Slice(Constant) -> Constant"""
     source = node.inputs[0]
-    if not is_table(source):
+    if not is_table(source) or is_named([*node.shape, *node.attrs.get("start", ())]):
         return None
     if node.op is ops.PERMUTE:
         values = values_of(source).transpose(node.attrs["axes"])

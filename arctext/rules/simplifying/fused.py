@@ -27,6 +27,8 @@ from arctext.rules.strided import (
     view_through,
     views_of,
 )
+from arctext.sizes.formulas import surely_at_least
+from arctext.sizes.spans import count, span
 
 _ONE_TO_ONE = (*REARRANGING, ops.SLICE)
 
@@ -226,9 +228,10 @@ def slice_of_one_part(build: Builder, node: Node) -> Node | None:
         return None
     axis, ranges, start = source.attrs["axis"], slice_ranges(node.attrs, source.shape), 0
     kept = ranges[axis]
+    stop = kept.start + (count(kept) - 1) * kept.step + 1
     for part in source.inputs:
-        if start <= kept[0] and kept[-1] < start + part.shape[axis]:
-            ranges[axis] = range(kept[0] - start, kept[-1] - start + 1, kept.step)
+        if surely_at_least(kept.start, start) and surely_at_least(start + part.shape[axis], stop):
+            ranges[axis] = span(kept.start - start, stop - start, kept.step)
             return build.make(ops.SLICE, part, **slice_attrs(ranges, part.shape))
         start += part.shape[axis]
     return None

@@ -34,7 +34,7 @@ def plain_mask(build: Builder, node: Node) -> Node | None:
     *operands, mask = node.inputs
     queries, keys = operands[0].shape[-2], operands[1].shape[-2]
     if mask.dtype == ops.FLOAT:
-        seen = _seen(build, mask, _MOST_STEPS)
+        seen = seen_keys(build, mask)
         if seen is None or (_is_finite_somewhere(mask) and _may_blind_a_query(_at_least_2d(build, seen))):
             return None
         return build.replace(node, [*operands, _at_least_2d(build, seen)])
@@ -74,10 +74,10 @@ def _at_least_2d(build: Builder, node: Node) -> Node:
     return reshaped(build, node, (1,) * (2 - len(node.shape)) + node.shape)
 
 
-def _seen(build: Builder, mask: Node, most: int) -> Node | None:
+def seen_keys(build: Builder, mask: Node, most: int = _MOST_STEPS) -> Node | None:
     """The Bool mask of the keys that are seen, if an additive one only hides keys."""
     if mask.op in MOVEMENT:
-        seen = _seen(build, unmoved(mask), most)
+        seen = seen_keys(build, unmoved(mask), most)
         return seen and moved_alike(build, mask, seen)
     if mask.op is ops.CONSTANT and not mask.attrs["exact"]:
         values = values_of(mask)
@@ -90,7 +90,7 @@ def _seen(build: Builder, mask: Node, most: int) -> Node | None:
     terms = mask.inputs[1:] if mask.op is ops.WHERE else mask.inputs
     if len(terms) > _MOST_TERMS or (mask.op is ops.ADD and mask.attrs["scalar"]):
         return None
-    found = list(filter(None, [_seen(build, x, most - 1) for x in terms]))
+    found = list(filter(None, [seen_keys(build, x, most - 1) for x in terms]))
     if len(found) < len(terms):
         return None
     if mask.op is ops.WHERE:

@@ -3,11 +3,11 @@
 from arctext import ops
 from arctext.architecture import Architecture, check_architecture
 from arctext.collector import collector_paused
-from arctext.errors import ArcTextError
 from arctext.graph.node import Node
 from arctext.graph.rewrite import RuleSet, Weights, rewrite
 from arctext.rules.apply import copied
 from arctext.rules.exact import EXACT
+from arctext.rules.exact.named_sizes import AT_EVERY_SIZE
 from arctext.rules.simplifying import (
     fixed_tensors,
     formulas,
@@ -16,6 +16,7 @@ from arctext.rules.simplifying import (
     inference,
     linear_maps,
     masks,
+    named_sizes,
     picking,
     scales_and_biases,
 )
@@ -91,11 +92,8 @@ def simplifying_rules(inference: bool) -> RuleSet:
 @collector_paused()
 def simplified(arch: Architecture, rule_set: RuleSet, weights: Weights | None = None) -> Architecture:
     """Applies the exact rules, these and the layout pass until nothing changes. `weights` is extended to it."""
-    if arch.conditions:
-        raise ArcTextError("only a text for one size can be simplified; arctext.resize(arch, arch.sizes) gives one")
     if weights is None:
         weights = {}
-    rule_set = EXACT + forgiving(rule_set)
     result, is_unsure = _once(arch, rule_set, weights)
     # Where a layout hung on the spelling, it goes on until a text comes again, and takes the least of those that do.
     results = [result]
@@ -111,10 +109,21 @@ def _once(arch: Architecture, rule_set: RuleSet, weights: Weights) -> tuple[Arch
     inputs, nodes = copied(arch, weights)
     if len(inputs) == 1:  # a lone input is the first argument, whatever its keyword
         inputs[0].attrs = inputs[0].attrs | {"at": (0,)}
-    nodes, placer = rewrite(nodes, rule_set, weights), Placer(weights)
+    if arch.conditions:
+        stand_ins = named_sizes.prepared(arch, nodes)
+        rule_set = named_sizes.with_stand_ins(rule_set, stand_ins) + named_sizes.ALONG_NAMED_AXES
+        rule_set = AT_EVERY_SIZE + forgiving(rule_set)
+        placer: Placer = named_sizes.StandInPlacer(weights, stand_ins)
+        laid_out = or_nothing(named_sizes.lay_out_stand_ins)
+    else:
+        rule_set = EXACT + forgiving(rule_set)
+        placer = Placer(weights)
+        laid_out = or_nothing(lay_out)
+
+    nodes = rewrite(nodes, rule_set, weights)
     seen = [_fingerprint(nodes)]
     while seen[-1] not in seen[:-1] and len(seen) <= _MOST_ROUNDS:
-        nodes = rewrite(or_nothing(lay_out)(nodes, placer) or nodes, rule_set, weights)
+        nodes = rewrite(laid_out(nodes, placer) or nodes, rule_set, weights)
         seen.append(_fingerprint(nodes))
     is_settled = seen[-1] == seen[-2]
     return Architecture.from_graph(inputs, nodes[-1], weights), placer.is_unsure or not is_settled

@@ -11,6 +11,7 @@ from arctext.graph.shapes import Shape
 from arctext.ops.movement import pad_amounts, pad_attrs
 from arctext.ops.wirings import own_axes, unordered_along_axes
 from arctext.rules.simplifying.arrangement import Arrangement, Roles, Run, count_of, interleaved, joined, shape_of
+from arctext.rules.simplifying.stand_ins import OPAQUE
 from arctext.rules.simplifying.tiling import tiled_shape, tiles, window_over
 from arctext.rules.simplifying.values import Placer, Value, regrouped
 from arctext.rules.strided import View, whole
@@ -213,7 +214,7 @@ def dropping(placer: Placer, node: Node, operands: list[Value]) -> View:
 
 PLACING: dict[Op, Placing] = {
     **dict.fromkeys(ops.of_family("reduction"), reduction),
-    **dict.fromkeys([*ops.of_family("scan"), ops.FLIP, ops.ROLL, ops.PAD], along_axes),
+    **dict.fromkeys([*ops.of_family("scan"), ops.FLIP, ops.ROLL, ops.PAD, OPAQUE[ops.SLICE]], along_axes),
     **dict.fromkeys([*ops.of_family("pooling"), ops.RESIZE], pooling),
     **dict.fromkeys(ops.of_family("dropout"), dropping),
     ops.CONCAT: concatenation,

@@ -7,6 +7,7 @@ from arctext.graph.node import Node
 from arctext.graph.shapes import Shape
 from arctext.rules.simplifying.arrangement import Part
 from arctext.rules.strided import View, boundaries, coalesced, cut_at_axes, whole
+from arctext.sizes.primes import stands_for_name
 
 
 def tiles(node: Node) -> bool:
@@ -38,7 +39,7 @@ def window_over(view: View, parts: Sequence[Part], channels: bool) -> Shape | No
     kernel = []
     for side, stride in zip(shape[2:], strides[2:]):
         size = size_at_stride.get(stride, 1) if side > 1 else 1
-        if size > 1 and (size >= side or side % size):
+        if size > 1 and (size >= side or side % size or stands_for_name(size)):
             return None
         kernel.append(size)
     expected = coalesced([(shape[1] if channels else 1, strides[1]), *zip(kernel, strides[2:])])
