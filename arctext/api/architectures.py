@@ -189,12 +189,12 @@ def simplify(arch: Architecture | StrPath, inference: bool = False) -> Architect
     permuting, splitting or joining.
 
     Args:
-        arch: An Architecture for one size, or a name as `describe` takes it.
+        arch: An Architecture, or a name as `describe` takes it. Named sizes stay, with their conditions.
         inference: Also drops dropout, stochastic depth and `detach`, and folds a BatchNorm into the layer before it.
     """
     from arctext.rules.simplifying import pipeline
 
-    return pipeline.simplify(architecture_of(arch, one_size=True), inference)
+    return pipeline.simplify(architecture_of(arch), inference)
 
 
 def resize(

@@ -69,8 +69,7 @@ def contained(*sources: str) -> Iterator[None]:
 def open_network(source: str, options: Options | None = None) -> Network:
     options = options or Options()
     network = _as_spelt(source, options)
-    needs_one_size = options.one_size or options.simplify
-    if options.at or (needs_one_size and network.architecture.conditions):
+    if options.at or (options.one_size and network.architecture.conditions):
         network = _at_one_size(network, options)
     return replace(network, architecture=as_asked(network.architecture, options))
 
