@@ -42,7 +42,8 @@ def command(
             raise ArcTextError(f"{network} holds {len(rows)} cells, and a picture shows one")
         picture = draw(source.cell(rows[0]), path)
     elif second:
-        picture = draw(compared(network, second, (options, options), ignore), path, units=units)
+        found = compared(network, second, (options, options), ignore)
+        picture = draw(found, path, units=units, names=(network, second))
     else:
         check_options_apply(options, network)
         picture = draw(open_network(network, options).architecture, path, units=units)

@@ -1,15 +1,18 @@
 """The picture of a network by its blocks: the stages in a column, and each kind of block once beside it."""
 
+import textwrap
 from functools import partial
 from itertools import cycle
 
 from arctext import ops
+from arctext.architecture import parameter_count
 from arctext.ops import Node
 from arctext.presentation.picture import BLUE, GREEN, GREY, ORANGE, PURPLE, WHITE, Arrow, Box, Picture
 from arctext.presentation.steps import Level, Step
+from arctext.presentation.unit_picture import input_label, node_details
 from arctext.stages.flow import POOLING
 from arctext.stages.tree import Block, Group, Stage, Tree, one_of_each
-from arctext.text.labels import module_name, node_label, shape_text
+from arctext.text.labels import shape_text
 
 _FAMILY_FILLS = {"convolution": BLUE, "linear": ORANGE}
 _BLOCK_FILLS = ("#c5cdf7", "#bfe8e2", "#f7c9dc", "#efe39c", "#d9c2f0", "#c8e6b4")
@@ -17,6 +20,7 @@ _JOINS = {ops.ADD: "+", ops.CONCAT: "concat", ops.MUL: "\u00d7"}
 _MOST_INSETS = 8
 _DETAILED_NODES = 12
 _ONE_LINE = 28  # a label with fewer characters is not broken
+_LONGEST_LINE = 48
 
 
 class BlockPictures:
@@ -43,18 +47,20 @@ class BlockPictures:
             where += f", blocks {first + 1} to {stop}" if run.count > 1 else f", block {stop}"
         label = f"{run.label}\n{_beside(where, run.module)}\n{run.output}"
         inside = partial(self._run, run, first) if run.count > 1 else partial(self._block, run.blocks[0], where)
-        return Box(label, _details(where, run), self.fills[run.name], stacked=run.count > 1, inside=inside)
+        details = _details(_beside(where, run.module), run)
+        return Box(label, details, self.fills[run.name], stacked=run.count > 1, inside=inside)
 
     def _run(self, run: Stage, first: int) -> Picture:
         picture = Picture(f"stage {run.number}")
         numbered = dict(enumerate(run.blocks, first + 1))
-        made_by = {block.exit: number for number, block in numbered.items()}
+        made_by = {result: number for number, block in numbered.items() for result in block.results}
         for number, block in numbered.items():
             where = f"block {number} of stage {run.number}"
             heading = _beside(f"{block.name} {number}", block.module)
             label = f"{heading}\n{block.output}"
             inside = partial(self._block, block, where)
-            picture.boxes[number] = Box(label, _details(where, block), self.fills[block.name], inside=inside)
+            details = _details(_beside(where, block.module), block)
+            picture.boxes[number] = Box(label, details, self.fills[block.name], inside=inside)
             read = {made_by[x] for node in block.nodes for x in self.tree.flow.operands[node] if x in made_by}
             picture.arrows += [Arrow(source, number) for source in sorted(read - {number})]
         return picture
@@ -75,20 +81,19 @@ class BlockPictures:
             sources = level.sources(item)
             for source in sources:
                 if isinstance(source, Node):
-                    picture.boxes[source] = Box(shape_text(source.shape), "an input of the block", WHITE, small=True)
+                    picture.boxes[source] = _block_input_box(source)
             picture.boxes[item] = self._step_box(item, prefix) if isinstance(item, Step) else self.run_box(item)
             picture.arrows += [Arrow(source, item) for source in sources]
         return picture
 
     def _step_box(self, step: Step, prefix: str) -> Box:
         words, main = step.words(), step.main
-        listed = [_beside(node_label(node), module_name(node)) for node in step.chain[:_DETAILED_NODES]]
-        if len(step.chain) > _DETAILED_NODES:
-            listed.append("...")
-        details = _details("\n".join(listed), step)
+        if main and main.op is ops.INPUT:
+            words = [input_label(main)]
+        details = _details("\n".join(_listed_nodes(step)), step)
         if main and main.op in _JOINS and main is step.chain[0] and len(words) <= 2:
             return Box(", ".join([_JOINS[main.op], *words[1:]]), details, WHITE, small=True)
-        lines = [*_label_lines(words, main), _beside(step.output, step.module.removeprefix(prefix))]
+        lines = [*_label_lines(words, step), _beside(step.output, step.module.removeprefix(prefix))]
         return Box("\n".join(filter(None, lines)), details, self._step_fill(step))
 
     def _step_fill(self, step: Step) -> str:
@@ -104,14 +109,33 @@ class BlockPictures:
         return PURPLE if letter or step.parameters else GREY
 
 
-def _label_lines(words: list[str], main: Node | None) -> list[str]:
-    """A long label is broken after its main operation."""
-    if main and node_label(main) in words:
-        at = words.index(node_label(main)) + 1
-        lines = [", ".join(words[:at]), ", ".join(words[at:])]
-        if len("".join(lines)) >= _ONE_LINE:
-            return lines
-    return [", ".join(words)]
+def _block_input_box(source: Node) -> Box:
+    label = shape_text(source.shape)
+    if source.op is ops.INPUT:
+        label = f"{input_label(source)}\n{label}"
+    return Box(label, "an input of the block", WHITE, small=True)
+
+
+def _listed_nodes(step: Step) -> list[str]:
+    """Its components, its first operations and all that have weights, so that a search finds every such module."""
+    first = step.shown[:_DETAILED_NODES]
+    weighted = [node for node in step.nodes if node not in first and (node.op.slots or parameter_count(node))]
+    lines = list(dict.fromkeys(component.label for component in step.components.values()))
+    lines += map(node_details, first)
+    if len(step.shown) > _DETAILED_NODES:
+        lines.append("...")
+    return [*lines, *map(node_details, weighted)]
+
+
+def _label_lines(words: list[str], step: Step) -> list[str]:
+    """A long label is broken after its main operation, and again wherever a line is still too long."""
+    lines = [", ".join(words)]
+    if step.main and step.word_for(step.main) in words:
+        at = words.index(step.word_for(step.main)) + 1
+        halves = [", ".join(words[:at]), ", ".join(words[at:])]
+        if len("".join(halves)) >= _ONE_LINE:
+            lines = halves
+    return [part for line in lines for part in textwrap.wrap(line, _LONGEST_LINE)]
 
 
 def _beside(text: str, module: str) -> str:
@@ -121,7 +145,7 @@ def _beside(text: str, module: str) -> str:
 def _details(head: str, group: Group) -> str:
     lines, units = [head], group.units
     if group.parameters:
-        lines.append(f"{group.parameters:,} parameters")
+        lines.append(f"{group.parameters:,} parameters in all")
     if group.macs:
         lines.append(f"{group.macs:,} MACs")
     if len(units) > 4:

@@ -1,165 +1,191 @@
-"""The picture of a diff: the second network, with the units that only the first has."""
+"""The picture of a diff: the second network, with what only the first has, and the diff's lines as its notes."""
 
-from collections.abc import Hashable
-from itertools import groupby
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from arctext.architecture import Architecture
-from arctext.diffing.diff import Diff
-from arctext.ops import INPUT, Node
-from arctext.presentation.block_picture import BlockPictures
-from arctext.presentation.picture import GREY, INK, WHITE, Arrow, Picture
-from arctext.presentation.unit_picture import INPUT_KEY, Copy, unit_picture
+from arctext.diffing.diff import Alignment, Diff
+from arctext.diffing.wording import Place, place_of
+from arctext.ops import Node
+from arctext.presentation.closed_blocks import close_unchanged, close_whole_blocks
+from arctext.presentation.picture import GREY, WHITE, Arrow, Note, Picture
+from arctext.presentation.unit_picture import box_keys, main_nodes, unit_picture
 from arctext.stages.blocks import blocks
-from arctext.stages.tree import Block, Tree
+from arctext.stages.tree import Tree
 
 
-class _Colours(NamedTuple):
+class _Mark(NamedTuple):
+    word: str
     fill: str
     outline: str
 
 
-_ADDED = _Colours("#c9f0d2", "#1a7f37")
-_REMOVED = _Colours("#ffd7d5", "#cf222e")
-_CHANGED = _Colours("#fff1b8", "#b07d00")
+_ADDED = _Mark("added", "#c9f0d2", "#1a7f37")
+_REMOVED = _Mark("removed", "#ffd7d5", "#cf222e")
+_CHANGED = _Mark("changed", "#fff1b8", "#b07d00")
 
 
-def diff_picture(found: Diff, units: bool) -> Picture:
-    """Without `units`, the blocks in which nothing has changed are closed."""
-    old, new = unit_picture(found.first), unit_picture(found.second)
+def diff_picture(found: Diff, units: bool, names: tuple[str, str] | None = None) -> Picture:
+    """Without `units`, blocks are closed unless something has changed inside them."""
+    first, second = names or (found.first.hash[:12], found.second.hash[:12])
     legend = "green added, red removed, yellow changed" if found else "no difference"
-    picture = Picture(f"{found.first.hash[:12]} to {found.second.hash[:12]}: {legend}", arrows=new.arrows)
-    picture.boxes = {key: box._replace(fill=WHITE if box.small else GREY) for key, box in new.boxes.items()}
-    if found and found.alignment:
-        _mark_edits(picture, old, found)
-    if not units:
-        _close_unchanged(picture, found.second)
+    drawing = _Drawing(found, units)
+    picture = drawing.picture
+    picture.title = f"{first} to {second}\n{legend}"
+    if drawing.new.tree:
+        close_unchanged(picture, drawing.new.tree, drawing.new.main, drawing.new.whole)
+    _drop_loops(picture)
+    picture.notes = drawing.notes()
     return picture
 
 
-def _mark_edits(picture: Picture, old: Picture, found: Diff) -> None:
-    """Colours the boxes that the edits touch, and adds the boxes and arrows that only the `old` picture has."""
-    assert found.alignment
-    partner, edits = found.alignment
-    old_keys, new_keys = _box_keys(found.first, old), _box_keys(found.second, picture)
-    survivors = _survivors(partner, old_keys, new_keys)
-    inherited = {new_keys[node] for node in partner if node in new_keys}
-    removed: dict[Hashable, Hashable] = {}  # each old box that is gone, and its key in this picture
-    for edit, note in edits:
-        for key in dict.fromkeys(new_keys[node] for node in edit.after if node in new_keys):
-            _mark(picture, key, _CHANGED if key in inherited else _ADDED, note)
-        gone = [node for node in edit.before if node in old_keys and node not in partner]
-        for key in dict.fromkeys(old_keys[node] for node in gone):
-            if key in survivors:
-                _mark(picture, survivors[key], _CHANGED, note)
+class _Side:
+    """One of the two networks, and the boxes that show it."""
+
+    def __init__(self, arch: Architecture, picture: Picture, own: set[Node], units: bool) -> None:
+        self.picture = picture
+        self.own = own  # the nodes that the other network lacks
+        self.main = main_nodes(picture, arch)
+        self.keys = box_keys(picture, arch)
+        self.tree: Tree | None = None  # set if blocks are drawn
+        self.whole: dict[Node, Hashable] = {}  # the closed box of each node in a block that the other network lacks
+        self.marked: dict[Place, Hashable] = {}  # the box that tells of each edited operation
+        if not units:
+            tree = blocks(arch)
+            if tree.repeats:
+                self.tree = tree
+                self.whole = close_whole_blocks(picture, tree, own)
+
+    def by_box(self, nodes: Iterable[Node]) -> dict[Hashable, list[Node]]:
+        found: dict[Hashable, list[Node]] = {}
+        for node in nodes:
+            key = self.whole.get(node, self.keys.get(node))
+            if key is not None:
+                found.setdefault(key, []).append(node)
+        return found
+
+    def is_own(self, key: Hashable) -> bool:
+        """Whether the other network has no such box."""
+        return key not in self.main or self.main[key] in self.own
+
+
+class _Drawing:
+    """Colours the boxes that the edits touch, and adds the boxes and arrows that only the first network has."""
+
+    def __init__(self, found: Diff, units: bool) -> None:
+        self.found = found
+        self.partner, self.edits = found.alignment or Alignment({}, [])
+        gone = {node for edit, _ in self.edits for node in edit.before if node not in self.partner}
+        arrived = {node for edit, _ in self.edits for node in edit.after if node not in self.partner}
+        self.old = _Side(found.first, unit_picture(found.first, "was "), gone, units or not gone)
+        self.new = _Side(found.second, unit_picture(found.second), arrived, units)
+        self.picture = self.new.picture
+        for key, box in self.picture.boxes.items():
+            self.picture.boxes[key] = box._replace(fill=WHITE if box.small else GREY)
+        self.survivors = self._survivors()
+        self.removed: dict[Hashable, Hashable] = {}  # each old box that is gone, and its key in the picture
+        for edit, wording in self.edits:
+            self._mark_new(edit.after, wording)
+            self._mark_old([node for node in edit.before if node in gone], wording)
+        self._add_lost_arrows()
+
+    def _survivors(self) -> dict[Hashable, Node]:
+        """Each old box that is still there, and what became of its layer, or else of another of its nodes."""
+        old = self.old
+        paired = [node for node, key in old.keys.items() if not old.is_own(key)]
+        paired = [node for node in paired if self.partner.get(node) in self.new.keys]
+        layers_last = sorted(paired, key=lambda node: bool(node.op.macs or node.op.fields))
+        return {old.keys[node]: self.partner[node] for node in layers_last}
+
+    def _mark_new(self, edited: list[Node], wording: str) -> None:
+        for key, nodes in self.new.by_box(edited).items():
+            self._mark(key, _ADDED if self.new.is_own(key) else _CHANGED, wording, nodes)
+            self.new.marked |= dict.fromkeys(map(place_of, nodes), key)
+
+    def _mark_old(self, gone: list[Node], wording: str) -> None:
+        for old_key, nodes in self.old.by_box(gone).items():
+            if old_key in self.survivors:
+                key = self.new.keys[self.survivors[old_key]]
+                self._mark(key, _CHANGED, wording, nodes)
+            else:
+                key = self.removed[old_key] = "removed", old_key
+                self.picture.boxes.setdefault(key, self.old.picture.boxes[old_key])
+                self._mark(key, _REMOVED, wording, nodes)
+            self.old.marked |= dict.fromkeys(map(place_of, nodes), key)
+
+    def _mark(self, key: Hashable, mark: _Mark, wording: str, nodes: list[Node]) -> None:
+        """The box's last line tells its share of the edit, and its details the whole edit."""
+        box, kind = self.picture.boxes[key], wording.partition(" ")[0]
+        if mark is not _CHANGED:
+            line = mark.word
+        elif kind in (_ADDED.word, _REMOVED.word):
+            line = f"{kind} {', '.join(node.op.name for node in nodes)}"
+        else:
+            line = wording.removeprefix("changed ")
+        is_plain = box.small and mark is not _CHANGED  # its neighbours say it
+        if not is_plain and line not in box.label.split("\n"):
+            box = box._replace(label=f"{box.label}\n{line}")
+        if wording not in box.details.split("\n"):
+            box = box._replace(details=f"{wording}\n{box.details}")
+        self.picture.boxes[key] = box._replace(fill=mark.fill, outline=mark.outline)
+
+    def _add_lost_arrows(self) -> None:
+        old = self.old
+        removed = self.removed.copy()
+        for key, node in old.main.items():
+            if old.whole.get(node) in self.removed:
+                removed[key] = self.removed[old.whole[node]]
+        targets = {key: self.new.keys[node] for key, node in self.survivors.items()} | removed
+        sources = self._sources_of_lost_arrows() | removed
+        rewired = {old.keys.get(edit.before[0]) for edit, _ in self.edits if edit.lost}
+        drawn = {(arrow.source, arrow.target) for arrow in self.picture.arrows}
+        for arrow in old.picture.arrows:
+            is_gone = arrow.source in removed or arrow.target in removed or arrow.target in rewired
+            if not is_gone or arrow.source not in sources or arrow.target not in targets:
                 continue
-            if key not in removed:
-                removed[key] = "removed", key
-                picture.boxes[removed[key]] = old.boxes[key]
-            _mark(picture, removed[key], _REMOVED, note)
+            source, target = sources[arrow.source], targets[arrow.target]
+            if source != target and (source, target) not in drawn:
+                drawn.add((source, target))
+                self.picture.arrows.append(Arrow(source, target, arrow.label, _REMOVED.outline, dashed=True))
 
-    rewired = {old_keys.get(edit.before[0]) for edit, _ in edits if edit.lost}
-    key_now = survivors | removed
-    drawn = {(arrow.source, arrow.target) for arrow in picture.arrows}
-    for arrow in old.arrows:
-        is_gone = arrow.source in removed or arrow.target in removed or arrow.target in rewired
-        if is_gone and arrow.source in key_now and arrow.target in key_now:
-            source, target = key_now[arrow.source], key_now[arrow.target]
-            if (source, target) not in drawn:
-                picture.arrows.append(Arrow(source, target, arrow.label, _REMOVED.outline, dashed=True))
+    def _sources_of_lost_arrows(self) -> dict[Hashable, Hashable]:
+        """An activation may have joined the unit of the layer after it. What it fed then hangs from the box before."""
+        units = self.found.second.structure.units
+        before_layers = {node for unit in units for node in unit.chain[: unit.chain.index(unit.layer)]}
+        sources = {}
+        for key, node in self.survivors.items():
+            while node in before_layers and node.inputs[0] in self.new.keys:
+                node = node.inputs[0]
+            sources[key] = self.new.keys[node]
+        return sources
 
-
-def _box_keys(arch: Architecture, picture: Picture) -> dict[Node, Hashable]:
-    """The box that shows each node, for those that have one."""
-    keys: dict[Node, Hashable] = {}
-    for node in arch.nodes:
-        if node in picture.boxes:
-            keys[node] = node
-        elif node.unit:
-            keys[node] = node.unit
-        elif node.op is INPUT and INPUT_KEY in picture.boxes:
-            keys[node] = INPUT_KEY
-    return keys
-
-
-def _survivors(
-    partner: dict[Node, Node], old_keys: dict[Node, Hashable], new_keys: dict[Node, Hashable]
-) -> dict[Hashable, Hashable]:
-    """Each old box, and the box that it became. Where its nodes went into several, its layer decides."""
-    paired = [node for node in old_keys if node in partner and partner[node] in new_keys]
-    layers_last = sorted(paired, key=lambda node: bool(node.op.macs or node.op.fields))
-    return {old_keys[node]: new_keys[partner[node]] for node in layers_last}
+    def notes(self) -> list[Note]:
+        """The diff's own lines. That of a change leads to a box for each of its occurrences."""
+        places: dict[str, list[Hashable]] = {}
+        for change in self.found.changes:
+            keys = places.setdefault(change.lines(None)[0], [])
+            for occurrence in change.occurrences:
+                marked = [*map(self.new.marked.get, occurrence.after), *map(self.old.marked.get, occurrence.before)]
+                keys += [key for key in marked if key in self.picture.boxes][:1]
+        lines = [line for line in self.found.text().splitlines() if not line.startswith(" ")]
+        return [Note(line, list(dict.fromkeys(places.get(line, ())))) for line in lines]
 
 
-def _mark(picture: Picture, key: Hashable, colours: _Colours, note: str) -> None:
-    box = picture.boxes[key]
-    picture.boxes[key] = box._replace(fill=colours.fill, outline=colours.outline, details=f"{note}\n{box.details}")
-
-
-def _close_unchanged(picture: Picture, arch: Architecture) -> None:
-    """Replaces the boxes of each run of blocks that has no changed box by one box."""
-    tree = blocks(arch)
-    if not tree.repeats:
+def _drop_loops(picture: Picture) -> None:
+    """Where the two networks disagree on what comes first, a lost arrow would close a loop that neither has."""
+    lost = [arrow for arrow in picture.arrows if arrow.dashed]
+    if not lost:
         return
-    flow, node_of = tree.flow, _nodes_of_boxes(picture, arch)
-    changed = {key for key, box in picture.boxes.items() if box.outline != INK}
-    touched = {node_of[key] for key in changed if key in node_of}
-    closed = _add_closed_boxes(picture, tree, node_of, touched)
-    hidden: set[Node] = set()  # masks and tables that only closed blocks read
-    for node in reversed(tree.nodes):
-        if node not in flow.live and node not in touched and all(x in closed or x in hidden for x in flow.users[node]):
-            hidden.add(node)
-    replaced = {key: closed.get(node) for key, node in node_of.items() if node in closed or node in hidden}
-    unchanged_weights = {key for key, node in node_of.items() if node not in flow.live and key not in changed}
+    import networkx as nx
 
-    arrows = []
-    for arrow in picture.arrows:
-        source, target = replaced.get(arrow.source, arrow.source), replaced.get(arrow.target, arrow.target)
-        if source is None or target is None or source == target:
-            continue
-        if arrow.target not in replaced:
-            arrows.append(arrow._replace(source=source))
-        elif arrow.source not in unchanged_weights:
-            arrows.append(arrow._replace(source=source, target=target, label=""))
-    picture.arrows = list(dict.fromkeys(arrows))
-    kept = changed | {key for arrow in picture.arrows for key in (arrow.source, arrow.target)}
-    picture.boxes = {key: box for key, box in picture.boxes.items() if key in kept or key not in node_of}
-
-
-def _nodes_of_boxes(picture: Picture, arch: Architecture) -> dict[Hashable, Node]:
-    """The node that each box of the second network stands for."""
-    layers = {unit.id: unit.layer for unit in arch.structure.units}
-    node_of: dict[Hashable, Node] = {}
-    for key in picture.boxes:
-        if isinstance(key, Node):
-            node_of[key] = key
-        elif isinstance(key, Copy):
-            node_of[key] = layers[key.unit]
-        elif isinstance(key, int) and key != INPUT_KEY:
-            node_of[key] = layers[key]
-    return node_of
-
-
-def _add_closed_boxes(
-    picture: Picture, tree: Tree, node_of: dict[Hashable, Node], touched: set[Node]
-) -> dict[Node, Hashable]:
-    """Adds a box for each run of unchanged blocks, and returns the box that each of their nodes is in."""
-    lost_arrows = [arrow for arrow in picture.arrows if arrow.dashed]
-    lost_sources = {node_of.get(arrow.source) for arrow in lost_arrows}
-    lost_targets = {node_of.get(arrow.target) for arrow in lost_arrows}
-
-    def is_unchanged(block: Block) -> bool:
-        has_lost_arrow = not lost_sources.isdisjoint(block.nodes) and not lost_targets.isdisjoint(block.nodes)
-        return touched.isdisjoint(block.nodes) and not has_lost_arrow
-
-    pictures = BlockPictures(tree)
-    closed: dict[Node, Hashable] = {}
-    for stage in tree.stages:
-        first = 0
-        for unchanged, group in groupby(stage.blocks, is_unchanged):
-            run = list(group)
-            if unchanged:
-                picture.boxes[stage, first] = pictures.run_box(stage, first, first + len(run))._replace(fill=GREY)
-                closed |= {node: (stage, first) for block in run for node in block.nodes}
-            first += len(run)
-    return closed
+    graph: nx.DiGraph = nx.DiGraph()
+    graph.add_nodes_from(picture.boxes)
+    graph.add_edges_from((arrow.source, arrow.target) for arrow in picture.arrows if not arrow.dashed)
+    looping = set()
+    # A removed box keeps the arrows that enter it, since they show where it stood.
+    for arrow in sorted(lost, key=lambda arrow: picture.boxes[arrow.target].outline != _REMOVED.outline):
+        if nx.has_path(graph, arrow.target, arrow.source):
+            looping.add(arrow)
+        else:
+            graph.add_edge(arrow.source, arrow.target)
+    picture.arrows = [arrow for arrow in picture.arrows if arrow not in looping]

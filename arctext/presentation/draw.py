@@ -22,7 +22,11 @@ if TYPE_CHECKING:
 
 
 def draw(
-    subject: Architecture | Diff | Cell | nx.DiGraph, path: StrPath | None = None, *, units: bool = False
+    subject: Architecture | Diff | Cell | nx.DiGraph,
+    path: StrPath | None = None,
+    *,
+    units: bool = False,
+    names: tuple[str, str] | None = None,
 ) -> Picture:
     """`arctext.draw`, once any name has been opened."""
     if path is not None:
@@ -32,7 +36,7 @@ def draw(
     elif isinstance(subject, Architecture):
         picture = BlockPictures(blocks(subject)).network(network_title(subject))
     elif isinstance(subject, Diff):
-        picture = diff_picture(subject, units)
+        picture = diff_picture(subject, units, names)
     elif isinstance(subject, Cell):
         picture = _cell_picture(subject)
     elif hasattr(subject, "successors"):

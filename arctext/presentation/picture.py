@@ -1,17 +1,15 @@
 """Boxes and arrows, laid out by the Graphviz in pygraphviz's wheel, and saved as SVG, PNG, HTML or DOT.
 
-Every string enters the DOT source through `_quoted` and the page through `html.escape`, so text stays text.
+Every string enters the DOT source through `_quoted`, so text stays text.
 """
 
 from __future__ import annotations
 
-import html
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
-from importlib.resources import files
 from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,6 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from arctext import limits
 from arctext.errors import ArcTextError, LimitError
 from arctext.files import StrPath, replacing
+from arctext.presentation.page import Panel, page
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -33,6 +32,7 @@ INK, WHITE = "#445060", "#ffffff"
 BLUE, GREEN, ORANGE, PURPLE, GREY = "#d6e6fa", "#d8f0dc", "#fde7c8", "#e8def8", "#eceff3"
 PALETTE = (BLUE, GREEN, ORANGE, PURPLE, "#fadadd", "#d3f0f0", "#f5f0c4", GREY)
 
+_MOST_LINES = 400  # of a label, or of a box's details
 _OPENED_BOXES = 20_000  # in all the panels of a page; past it, further blocks stay closed
 _PNG_INCHES = 300  # at 96 dots an inch, within the 32,767 pixels that the renderer can make
 # Many arrows side by side would take minutes to curve and balance, so past this they are drawn straight.
@@ -51,7 +51,7 @@ class Fills(dict[str, str]):
 
 class Box(NamedTuple):
     label: str
-    details: str = ""  # shown on hover
+    details: str = ""  # shown on hover, focus or tap
     fill: str = GREY
     outline: str = INK
     small: bool = False  # a junction, not a layer
@@ -67,6 +67,13 @@ class Arrow(NamedTuple):
     dashed: bool = False
 
 
+class Note(NamedTuple):
+    """A line that the page shows before the picture."""
+
+    text: str
+    places: Sequence[Hashable] = ()  # the keys of the boxes that it leads to
+
+
 @dataclass
 class Picture:
     title: str = ""
@@ -74,6 +81,7 @@ class Picture:
     arrows: list[Arrow] = field(default_factory=list)
     insets: list[Picture] = field(default_factory=list)  # drawn beside it, each in a frame
     fill: str = WHITE  # of its frame
+    notes: list[Note] = field(default_factory=list)
 
     def dot(self) -> str:
         lines = [
@@ -107,22 +115,23 @@ class Picture:
         return self._rendered("png", size=f"{_PNG_INCHES},{_PNG_INCHES}")
 
     def html(self) -> str:
-        """One offline page, with pan, zoom, search, details on hover, and boxes that open on a click."""
-        head, middle, tail = files(__package__).joinpath("page.html").read_text("utf-8").split("{{}}")
-        return head + html.escape(_shown(self.title, DETAIL_CHARACTERS)) + middle + "".join(self._panels()) + tail
+        """One offline page, with pan, zoom, search, each box's details, and boxes that open on a click."""
+        numbers = {key: number for number, key in enumerate(self.boxes)}
+        notes = [(_printable(note.text), [numbers[key] for key in note.places]) for note in self.notes]
+        return page(_printable(self.title.partition("\n")[0]), notes, self._panels())
 
-    def _panels(self) -> Iterator[str]:
-        """The picture and all that opens from it, breadth first. Each panel names the panel and box that open it."""
-        queue, boxes = [(replace(self, insets=[]), "")], 0
+    def _panels(self) -> Iterator[Panel]:
+        """The picture and all that opens from it, breadth first."""
+        queue: list[tuple[Picture, tuple[int, int] | None]] = [(replace(self, insets=[]), None)]
+        boxes = 0
         for number, (picture, opener) in enumerate(queue):
-            colour = html.escape(picture.fill)
-            yield f'<div class="panel"{opener} style="--frame: {colour}">{picture.svg()}</div>\n'
+            yield Panel(picture.svg(), picture.fill, opener)
             for index, box in enumerate(picture.boxes.values()):
                 if box.inside and boxes <= _OPENED_BOXES:
                     inside = box.inside()
                     if inside._fits():
                         boxes += len(inside.boxes)
-                        queue.append((inside, f' data-parent="{number}" data-box="n{index}" hidden'))
+                        queue.append((inside, (number, index)))
 
     def _fits(self) -> bool:
         return len(self.boxes) <= MOST_BOXES and sum(self._arrows_below_each_row()) <= MOST_CROSSED_ROWS
@@ -224,6 +233,10 @@ def _arrow_attributes(arrow: Arrow) -> str:
 def _shown(line: str, width: int) -> str:
     if len(line) > width:
         line = line[: width - 3] + "..."
+    return _printable(line)
+
+
+def _printable(line: str) -> str:
     if line.isprintable():
         return line
     return "".join(character if character.isprintable() else "?" for character in line)
@@ -231,6 +244,6 @@ def _shown(line: str, width: int) -> str:
 
 def _quoted(text: str, width: int = LABEL_CHARACTERS) -> str:
     """Graphviz reads backslash escapes and XML entities inside a quoted string."""
-    lines = (_shown(line, width) for line in text.split("\n", 40)[:40])
+    lines = (_shown(line, width) for line in text.split("\n")[:_MOST_LINES])
     escaped = (line.replace("&", "&amp;").replace("\\", "\\\\").replace('"', '\\"') for line in lines)
     return '"' + "\\n".join(escaped) + '"'

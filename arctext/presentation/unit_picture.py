@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from arctext.architecture import Architecture
+from arctext.architecture import Architecture, parameter_count
 from arctext.canon.fold import ADDITION, CONV_UNIT, FULL_UNIT, NULL, POOL_UNIT, Unit
 from arctext.editing.specialise import stated_sizes
 from arctext.ops import CONCAT, CONSTANT, INPUT, OUTPUT, Node
+from arctext.ops.forms import path_text
 from arctext.presentation.picture import BLUE, GREEN, GREY, ORANGE, PURPLE, WHITE, Arrow, Box, Picture
-from arctext.text.labels import module_name, node_label, shape_text
+from arctext.stages.calls import class_name
+from arctext.text.labels import input_name, module_name, node_label, shape_text
 
 _FILLS = {CONV_UNIT: BLUE, POOL_UNIT: GREEN, FULL_UNIT: ORANGE}
 INPUT_KEY = 0  # of the box for an input that has no unit
@@ -26,19 +28,40 @@ def network_title(arch: Architecture) -> str:
     return f"{arch.hash[:12]}: {arch.parameters:,} parameters, {arch.macs:,} MACs{stated_sizes(arch)}"
 
 
-def unit_picture(arch: Architecture) -> Picture:
+def input_label(node: Node) -> str:
+    """By its keyword, or else by its place among the arguments: `Input mask`, `Input 1`."""
+    if node.attrs["at"] == (0,):
+        return "Input"
+    return f"Input {input_name(node) or path_text(node.attrs['at'])}"
+
+
+def node_details(node: Node) -> str:
+    """One line with its operation, its module's class and path, and its own parameters."""
+    line = node_label(node)
+    author = class_name(node.origin.call) if node.origin.call else ""
+    if author and not author.startswith(node.op.name):
+        line += f" in {author}"
+    if module_name(node):
+        line += f"  ({module_name(node)})"
+    if parameter_count(node):
+        line += f": {parameter_count(node):,} parameters"
+    return line
+
+
+def unit_picture(arch: Architecture, before_ids: str = "") -> Picture:
     """A box's key is its unit's id, or its node for a sum or concatenation that has no line."""
     picture = Picture(network_title(arch))
     junctions = _Junctions(picture)
     lines, units = arch.text.splitlines(), arch.structure.units
     for unit in units:
-        picture.boxes[unit.id] = _unit_box(unit, lines[unit.id - 1])
+        picture.boxes[unit.id] = _unit_box(unit, lines[unit.id - 1], before_ids)
     for unit in sorted(units, key=lambda unit: len(unit.operands)):
         ids = [operand.id for operand in unit.operands]
         if unit.merge:
             picture.arrows.append(Arrow(junctions.joining(unit, ids), unit.id))
         elif unit.mode is NULL and unit.layer.inputs:
-            picture.boxes[INPUT_KEY] = Box(f"Input\n{shape_text(unit.chain[0].inputs[0].shape)}", fill=WHITE)
+            read = unit.chain[0].inputs[0]
+            picture.boxes[INPUT_KEY] = Box(f"{input_label(read)}\n{shape_text(read.shape)}", fill=WHITE)
             picture.arrows.append(Arrow(INPUT_KEY, unit.id))
         elif unit.layer.op is CONCAT:
             junctions.connect(unit.layer, ids, unit.id)
@@ -48,6 +71,35 @@ def unit_picture(arch: Architecture) -> Picture:
             picture.arrows += _counted_arrows(ids, unit.id)
     _repeat_constants(picture, {unit.id for unit in units if unit.layer.op is CONSTANT})
     return picture
+
+
+def box_keys(picture: Picture, arch: Architecture) -> dict[Node, Hashable]:
+    """The box that shows each node, for those that have one."""
+    keys: dict[Node, Hashable] = {}
+    for node in arch.nodes:
+        if node in picture.boxes:
+            keys[node] = node
+        elif node.unit:
+            keys[node] = node.unit
+        elif node.op is INPUT and INPUT_KEY in picture.boxes:
+            keys[node] = INPUT_KEY
+    return keys
+
+
+def main_nodes(picture: Picture, arch: Architecture) -> dict[Hashable, Node]:
+    """The node that each box stands for."""
+    layers = {unit.id: unit.layer for unit in arch.structure.units}
+    node_of: dict[Hashable, Node] = {}
+    for key in picture.boxes:
+        if isinstance(key, Node):
+            node_of[key] = key
+        elif isinstance(key, Copy):
+            node_of[key] = layers[key.unit]
+        elif key == INPUT_KEY:
+            node_of[key] = arch.structure.inputs[0]
+        elif isinstance(key, int):
+            node_of[key] = layers[key]
+    return node_of
 
 
 def _repeat_constants(picture: Picture, constants: set[int]) -> None:
@@ -63,15 +115,16 @@ def _repeat_constants(picture: Picture, constants: set[int]) -> None:
         drawn.add(arrow.source)
 
 
-def _unit_box(unit: Unit, line: str) -> Box:
+def _unit_box(unit: Unit, line: str, before_id: str) -> Box:
     layer = unit.layer
     at = unit.chain.index(layer)
     before = ", ".join([node.op.name for node in unit.chain[:at]])
     after = ", ".join([node.op.name for node in unit.chain[at + 1 :]])
     size = "" if layer.op is OUTPUT else shape_text(unit.chain[-1].shape)
-    label = filter(None, (before, f"{unit.id}: {node_label(layer)}", after, size))
+    name = input_label(layer) if layer.op is INPUT else node_label(layer)
+    label = filter(None, (before, f"{before_id}{unit.id}: {name}", after, size))
     fields = [field.replace(":", ": ", 1) for field in line.split(";")]
-    details = filter(None, (module_name(layer), *fields))
+    details = [*map(node_details, unit.chain), *fields]
     return Box("\n".join(label), "\n".join(details), _unit_fill(unit))
 
 

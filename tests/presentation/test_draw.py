@@ -1,3 +1,5 @@
+import random
+import re
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -10,6 +12,7 @@ from torch import nn
 import arctext
 from arctext.presentation.picture import MOST_BOXES, dag_picture
 from tests.analysis.models import Function, conv, described, run, zoo
+from tests.stages import stacks
 
 AWKWARD = ["</svg><script>alert(1)</script>", 'a"] b [c="\\', "\\N \\G \\l", "&lt; &#60; &x;", "{{}} ]]> -->", "<b>"]
 
@@ -74,6 +77,35 @@ def test_a_diff_colours_its_units():
     assert {key: mark[1] for key, mark in marks.items()} == {2: "replaced", 4: "added", ("removed", 2): "removed"}
     assert len({fill for fill, _ in marks.values()}) == 3
     assert [arrow[:2] for arrow in picture.arrows if arrow.dashed] == [(("removed", 2), 2), (1, ("removed", 2))][::-1]
+
+
+@pytest.mark.parametrize("word", ["removed", "added"])
+def test_a_block_that_one_network_lacks_is_one_box_where_it_stands(word):
+    pair = [zoo("torchvision:resnet34"), zoo("torchvision:resnet18")]
+    picture = arctext.draw(arctext.diff(*(pair if word == "removed" else pair[::-1])))
+    in_order = nx.topological_sort(nx.DiGraph(arrow[:2] for arrow in picture.arrows))
+    labels = [picture.boxes[key].label.split("\n") for key in in_order if picture.boxes[key].inside]
+    assert [label[-1] == word for label in labels] == [False, True] * 4
+    assert [label[0].partition(" x")[2] or "1" for label in labels] == list("21222421")
+
+
+@pytest.mark.parametrize("units", [False, True])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_diff_has_no_loop_and_no_number_twice(seed, units):
+    choose = random.Random(seed)
+
+    def network():
+        if seed % 2:
+            return described(stacks.resnet(choose.randint(1, 4), choose.randint(1, 4)))
+        layers = [conv(), conv(kernel=1), conv(kernel=5), nn.ReLU(), nn.Tanh(), nn.MaxPool2d(3, 1, 1), nn.Dropout()]
+        return described(*choose.sample(layers, 5))
+
+    picture = arctext.draw(arctext.diff(network(), network()), units=units)
+    drawn = nx.DiGraph(arrow[:2] for arrow in picture.arrows)
+    assert nx.is_directed_acyclic_graph(drawn) and set(drawn) == set(picture.boxes)
+    numbers = re.findall(r"^(\d+):", "\n".join(box.label for box in picture.boxes.values()), re.MULTILINE)
+    assert len(numbers) == len(set(numbers))
+    assert all(note.places for note in picture.notes if ":" not in note.text and note.text != "no difference")
 
 
 def test_cells():
