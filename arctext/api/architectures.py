@@ -130,7 +130,11 @@ def summary(
 
 
 def draw(
-    subject: Architecture | Diff | Cell | nx.DiGraph | StrPath, path: StrPath | None = None, *, units: bool = False
+    subject: Architecture | Diff | Cell | nx.DiGraph | StrPath,
+    path: StrPath | None = None,
+    *,
+    units: bool = False,
+    names: tuple[str, str] | None = None,
 ) -> Picture:
     """A picture, which a notebook shows. A network shows each block once, and a diff opens the blocks that changed.
 
@@ -138,11 +142,13 @@ def draw(
         subject: An Architecture or a network's name, the result of `diff`, a cell, or a networkx DAG.
         path: A .svg, .png, .html or .dot file, to which the picture is also saved.
         units: Gives every unit a box, and shows no blocks.
+        names: What to call the two networks of a diff, in place of their hashes.
     """
     from arctext.presentation import draw as drawing
 
     with protecting(subject):
-        return drawing.draw(architecture_of(subject) if is_name(subject) else subject, path, units=units)  # type: ignore[arg-type]
+        drawn = architecture_of(subject) if is_name(subject) else subject
+        return drawing.draw(drawn, path, units=units, names=names)  # type: ignore[arg-type]
 
 
 def code(arch: Architecture | StrPath, *, blocks: bool = False) -> str:
