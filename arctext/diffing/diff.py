@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from arctext.architecture import Architecture, check_architecture
 from arctext.diffing.block_locations import BlockLocations
+from arctext.diffing.by_components import retold
 from arctext.diffing.edits import Edit, by_region, find_edits
 from arctext.diffing.outputs import in_order_of
 from arctext.diffing.telling_sizes import shared_sizes
-from arctext.diffing.wording import Place, places_of, where, wording
+from arctext.diffing.wording import Place, Told, places_of, told, where
 from arctext.editing.specialise import specialised, stated_sizes
 from arctext.errors import ArcTextError, suggestion
 from arctext.graph.rewrite import RuleSet
@@ -19,13 +20,13 @@ from arctext.ops import PARAMETER, Node
 from arctext.rules.apply import rewritten
 from arctext.rules.simplifying.pipeline import INFERENCE, SPELLING, WITHOUT_DROPOUT, simplified
 from arctext.stages.blocks import blocks
-from arctext.text.labels import value_text
 
 IGNORABLE = ("spelling", "dropout", "inference", "eps", "size", "classes")
 SIMPLIFYING = ("spelling", "inference")  # to ignore these, both networks are simplified
 _SETTINGS = {"eps", "rate", "kernel", "stride", "padding", "dilation", "approximate", "slope"}
 
 _SHOWN_PLACES = 4
+_MOST_LINES = 10  # beyond these, each change gets one line
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,24 @@ class Change:
             lines.append(f"    {sides}" if alike else f"    {sides}: {detail}")
         return lines + [f"    and {times - len(shown)} more"] * (times > len(shown))
 
+    def one_line(self) -> str:
+        """With the start of its first place alone, in the second network if it has one there."""
+        first = self.occurrences[0]
+        place = where((first.after or first.before)[:1])
+        if len({found.detail for found in self.occurrences}) > 1:
+            place += f": {first.detail.partition(': ')[2] or first.detail}"
+        return f"{self.lines(None)[0]}; {'first ' * (len(self.occurrences) > 1)}at {place}"
+
 
 class Alignment(NamedTuple):
     """What a picture of a diff needs, in the nodes of the two architectures. Not part of the public surface."""
 
     partner: dict[Node, Node]
-    edits: list[tuple[Edit, str]]  # each with its wording
+    told: list[Told]
+
+    @property
+    def edits(self) -> list[tuple[Edit, str]]:
+        return [(item.edit, f"{item.edit.kind} {item.detail}") for item in self.told]
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,6 +95,8 @@ class Diff:
         if not self:
             return "no difference\n"
         lines = [line for change in self.changes for line in change.lines(None if every_place else _SHOWN_PLACES)]
+        if len(lines) > _MOST_LINES and not every_place:
+            lines = [change.one_line() for change in self.changes]
         a, b = self.first, self.second
         totals = [("parameters", a.parameters, b.parameters), (f"MACs{stated_sizes(a, b)}", a.macs, b.macs)]
         lines += [f"{name}: {old:,} -> {new:,}" for name, old, new in totals if old != new]
@@ -125,6 +140,18 @@ def diff(
     ignored = ignored_words(ignore, IGNORABLE)
     if first == second:
         return Diff(first, second)
+    return in_components(_by_operations(first, second, ignored, settle), ignored)
+
+
+def in_components(found: Diff, ignored: Collection[str]) -> Diff:
+    """The same diff, in the words of components wherever it touches any."""
+    if not found.changes or not found.alignment:
+        return found
+    edits = retold(found.first, found.second, found.alignment.told, ignored)
+    return replace(_grouped(found.first, found.second, found.alignment._replace(told=edits)), spelling=found.spelling)
+
+
+def _by_operations(first: Architecture, second: Architecture, ignored: set[str], settle: Settle | None) -> Diff:
     rules = INFERENCE if "inference" in ignored else WITHOUT_DROPOUT if "dropout" in ignored else RuleSet()
     ignores_spelling = not ignored.isdisjoint(SIMPLIFYING)
     a, b = (rewritten(arch, WITHOUT_DROPOUT) if "dropout" in ignored else arch for arch in (first, second))
@@ -168,10 +195,11 @@ def _substance_at_sizes(
         )
         if found:
             break
-    if found is None:
+    if found is None or not as_spelt.alignment:
         return as_spelt
-    ranges = [x for x in as_spelt.changes if any("holds" in occurrence.fields for occurrence in x.occurrences)]
-    return replace(found, changes=(*found.changes, *ranges))
+    partner, edits = found.alignment or Alignment(as_spelt.alignment.partner, [])
+    ranges = [item for item in as_spelt.alignment.told if "holds" in item.fields]
+    return _grouped(first, second, Alignment(partner, edits + ranges))
 
 
 def _may_be_spelling(edit: Edit) -> bool:
@@ -209,22 +237,24 @@ def changes_between(first: Architecture, second: Architecture, substance: Substa
     def originals(nodes: Iterable[Node]) -> list[Node]:
         return [original[node] for node in nodes]
 
-    groups: dict[tuple[str, str], list[Occurrence]] = {}
-    located = []
-    touched: dict[tuple[str, str], list[list[Node]]] = {}
+    found = []
     for edit, remark in by_region(edits, regions, original):
         before, after, lost, gained = map(originals, (edit.before, edit.after, edit.lost, edit.gained))
-        fields = {name: (value_text(edit.before[0], name), value_text(edit.after[0], name)) for name in edit.fields}
-        what, detail = wording(edit._replace(lost=lost, gained=gained), fields)
-        detail += remark
-        groups.setdefault((edit.kind, what), []).append(Occurrence(detail, places_of(before), places_of(after), fields))
-        touched.setdefault((edit.kind, what), []).append(before or after)
-        located.append((Edit(edit.kind, before, after, edit.fields, lost, gained), f"{edit.kind} {detail}"))
-    places = cache(lambda in_first: BlockLocations(blocks(first if in_first else second)))
-    changes = tuple(
-        Change(*key, tuple(found), places(bool(found[0].before)).phrase(touched[key])) for key, found in groups.items()
-    )
-    return Diff(first, second, changes, Alignment(dict(zip(originals(partner), originals(partner.values()))), located))
+        found.append(told(edit, Edit(edit.kind, before, after, edit.fields, lost, gained), remark))
+    return _grouped(first, second, Alignment(dict(zip(originals(partner), originals(partner.values()))), found))
+
+
+def _grouped(first: Architecture, second: Architecture, alignment: Alignment) -> Diff:
+    groups: dict[tuple[str, str], list[Told]] = {}
+    for item in alignment.told:
+        groups.setdefault((item.edit.kind, item.what), []).append(item)
+    locations = cache(lambda in_first: BlockLocations(blocks(first if in_first else second)))
+    changes = []
+    for (kind, what), items in groups.items():
+        occurrences = [Occurrence(x.detail, places_of(x.edit.before), places_of(x.edit.after), x.fields) for x in items]
+        phrase = locations(bool(items[0].edit.before)).phrase([x.edit.before or x.edit.after for x in items])
+        changes.append(Change(kind, what, tuple(occurrences), phrase))
+    return Diff(first, second, tuple(changes), alignment)
 
 
 def ignored_words(ignore: str | Iterable[str], known: Sequence[str]) -> set[str]:

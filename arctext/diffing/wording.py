@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from arctext.diffing.edits import Edit
 from arctext.graph.shapes import is_free
@@ -12,7 +13,7 @@ from arctext.ops import ATTENTION, CONSTANT, INPUT, Node
 from arctext.ops.endpoints import is_table
 from arctext.ops.forms import path_text
 from arctext.rules.strided import unmoved
-from arctext.text.labels import module_name, node_label
+from arctext.text.labels import module_name, node_label, value_text
 
 _NAMED_OPERATIONS = 8  # a larger group is counted
 
@@ -62,7 +63,23 @@ def _some(names: Iterable[str]) -> str:
     return ", ".join(found) if len(found) <= 2 else f"{found[0]} ... {found[-1]}"
 
 
-def wording(edit: Edit, fields: dict[str, tuple[str, str]]) -> tuple[str, str]:
+class Told(NamedTuple):
+    """An edit in words. Its nodes are those of the networks that were given."""
+
+    edit: Edit
+    what: str  # what repeats of it have in common
+    detail: str
+    fields: dict[str, tuple[str, str]]  # each changed attribute's two values
+
+
+def told(edit: Edit, as_given: Edit, remark: str = "") -> Told:
+    """`edit` may be between networks that were rewritten from the given ones."""
+    fields = {name: (value_text(edit.before[0], name), value_text(edit.after[0], name)) for name in edit.fields}
+    what, detail = _wording(edit._replace(lost=as_given.lost, gained=as_given.gained), fields)
+    return Told(as_given, what, detail + remark, fields)
+
+
+def _wording(edit: Edit, fields: dict[str, tuple[str, str]]) -> tuple[str, str]:
     """What repeats of the edit have in common, and this one in full."""
     sides = [nodes for nodes in (edit.before, edit.after) if nodes]
     name = sides[0][0].op.name

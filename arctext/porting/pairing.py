@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from torch import nn
 
-from arctext.diffing.diff import Diff, changes_between
+from arctext.diffing.diff import Diff, changes_between, in_components
 from arctext.diffing.telling_sizes import SHORT
 from arctext.editing.specialise import sizes_text
 from arctext.equivalence.candidates import Rotations
@@ -54,7 +54,7 @@ class AtSize:
 
     def diff(self, ignore: frozenset[str]) -> Diff:
         first, second = (side.architecture for side in self.captured)
-        return changes_between(first, second, substance_of(self.decision), ignore)
+        return in_components(changes_between(first, second, substance_of(self.decision), ignore), ignore)
 
 
 @dataclass

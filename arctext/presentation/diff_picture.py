@@ -74,7 +74,8 @@ class _Drawing:
 
     def __init__(self, found: Diff, units: bool) -> None:
         self.found = found
-        self.partner, self.edits = found.alignment or Alignment({}, [])
+        alignment = found.alignment or Alignment({}, [])
+        self.partner, self.edits = alignment.partner, alignment.edits
         gone = {node for edit, _ in self.edits for node in edit.before if node not in self.partner}
         arrived = {node for edit, _ in self.edits for node in edit.after if node not in self.partner}
         self.old = _Side(found.first, unit_picture(found.first, "was "), gone, units or not gone)
