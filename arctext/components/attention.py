@@ -10,6 +10,7 @@ from arctext.components.component import Component
 from arctext.components.graph import Graph, value_count
 from arctext.components.masks import HIDING, Mask, mask_settings
 from arctext.components.rotary import rotary_before
+from arctext.graph.fields import FLOAT32_MAX
 from arctext.graph.shapes import at_batch
 from arctext.ops import Node
 
@@ -89,9 +90,13 @@ def _step_back(graph: Graph, node: Node, parts: _Parts) -> Node | None:
         parts.masks += [Mask(term) for x in others for term in _terms(x)]
     elif node.op is ops.WHERE and parts.cap is None and len(others) == 2 and _is_hiding(others[1]):
         parts.masks.append(Mask(others[0], hides_where=node.inputs[2] is scores[0]))
-    elif node.op is not ops.RESHAPE:
+    elif node.op is not ops.RESHAPE and not _keeps_finite(node):
         return None
     return scores[0]
+
+
+def _keeps_finite(node: Node) -> bool:
+    return node.op is ops.CLAMP and node.attrs["min"] <= -FLOAT32_MAX and node.attrs["max"] >= FLOAT32_MAX
 
 
 def _terms(node: Node) -> list[Node]:

@@ -16,13 +16,14 @@ def modulations(graph: Graph, taken: set[Node]) -> Iterator[Component]:
         factor = min(product.inputs, key=value_count)
         if product.attrs["scalar"] != 1 or not _is_spread_over(graph, factor, product):
             continue
+        factor = behind_views(factor)
         if factor.op is ops.ADD and factor.attrs["scalar"] == 1:
-            nodes = [factor, product] if len(factor.inputs) == len(graph.users[factor]) == 1 else [product]
+            nodes = [factor, product] if len(factor.inputs) == 1 and graph.users[factor] == [product] else [product]
             (total, *others) = graph.users[product]
             shifts = [x for x in total.inputs if x is not product]
             is_shifted = total.op is ops.ADD and not others and all(_is_spread_over(graph, x, product) for x in shifts)
             yield Component("Scale and shift", [*nodes, total]) if is_shifted else Component("Scale", nodes)
-        elif behind_views(factor).op in (ops.LINEAR, ops.ADD):
+        elif factor.op in (ops.LINEAR, ops.ADD):
             yield Component("Gate", [product])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,10 @@ def rotary_before(graph: Graph, query: Node) -> Component | None:
         if found:
             return found
         output = output.inputs[0]
-    return _rotary_at(graph, output)
+    found = _rotary_at(graph, output)
+    if not found and output.op in (ops.CONCAT, ops.SLICE_WRITE):
+        return rotary_before(graph, output.inputs[-1])  # some channels of each head have another origin
+    return found
 
 
 def _is_linear_step(graph: Graph, node: Node) -> bool:
@@ -80,13 +84,13 @@ def _settings(heads: list[Array], results: list[Array], are_positions_given: boo
     if len(changed) < 2 or (changed[-1] - changed[0]) % 2 == 0:
         return
     turned = slice(changed[0], changed[-1] + 1)
-    for pairing in _PAIRINGS:
-        factors = [_paired(y[..., turned], pairing) / _paired(x[..., turned], pairing) for x, y in zip(heads, results)]
+    for before, after in product(_PAIRINGS, repeat=2):
+        factors = [_paired(y[..., turned], after) / _paired(x[..., turned], before) for x, y in zip(heads, results)]
         lengths = np.abs(factors[0])
         if agree(factors[0], factors[1]) and agree(lengths, np.full_like(lengths, lengths.flat[0])):
             if not np.abs(factors[0].imag).max() > 1e-4:
                 return
-            settings: dict[str, Any] = {"pairs": pairing}
+            settings: dict[str, Any] = {"pairs": before}
             base = None if are_positions_given else _base(factors[0] / lengths)
             if base:
                 settings["base"] = base

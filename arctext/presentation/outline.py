@@ -14,6 +14,8 @@ from arctext.text.labels import input_name, module_name
 
 SCREEN = 40  # lines
 _FRAME = 8  # the lines of headings, totals and notes
+_TITLE = 2  # the lines of a block's title, with a blank one
+_LEAST_ROOM = 12  # for the layers of the commonest block
 _SHOWN_SOURCES = 4
 
 _Path = tuple[str, ...]  # of a module
@@ -41,15 +43,18 @@ class Section(NamedTuple):
 
 def overview(tree: Tree) -> list[Section]:
     """The stages, then the layers of each kind of block once, as far as a screen has room."""
-    level = Level(tree.flow, tree)
-    lines = list(_lines(tree, level, 1))
-    sections = [Section("", _shortened(lines, _shown(level)), tree.parameters, tree.macs)]
-    room = SCREEN - _FRAME - len(sections[0].lines)
-    for block, where, _ in sorted(one_of_each(tree), key=lambda example: -example.times):
-        lines = list(_lines(tree, Level(tree.flow, block), 1))
-        room -= len(lines) + 2  # with its title and a blank line
-        if room < 0 and len(sections) > 1:
+    examples = sorted(one_of_each(tree), key=lambda example: -example.times)
+    levels = [Level(tree.flow, example.block) for example in examples[:1]]
+    kept_for_block = sum([min(len(_shown(level)), _LEAST_ROOM) + _TITLE for level in levels])
+    lines = _shortened(tree, Level(tree.flow, tree), SCREEN - _FRAME - kept_for_block)
+    sections = [Section("", lines, tree.parameters, tree.macs)]
+    room = SCREEN - _FRAME - len(lines)
+    for block, where, _ in examples:
+        level, room = Level(tree.flow, block), room - _TITLE
+        if len(_shown(level)) > room and len(sections) > 1:
             break
+        lines = _shortened(tree, level, room)
+        room -= len(lines)
         sections.append(Section(f"{block.name}, as {where}", lines, block.parameters, block.macs))
     return sections
 
@@ -102,9 +107,9 @@ def abridged(names: Sequence[str]) -> Sequence[str]:
     return names if len(names) <= _SHOWN_SOURCES else [names[0], f"({len(names) - 2} more)", names[-1]]
 
 
-def _shortened(lines: list[Line], items: list[Item]) -> list[Line]:
-    """Where there are too many lines for a screen, neighbours share one. A stage of several blocks keeps its own."""
-    room = SCREEN - _FRAME
+def _shortened(tree: Tree, level: Level, room: int) -> list[Line]:
+    """Where there are too many lines, neighbours share one. A stage of several blocks keeps its own."""
+    lines, items = list(_lines(tree, level, 1)), _shown(level)
     if len(lines) <= room:
         return lines
     alone = {index for index, item in enumerate(items) if isinstance(item, Stage) and item.count > 1}
