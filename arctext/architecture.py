@@ -52,6 +52,8 @@ class Architecture:
     text: str
     # The `repr` of each described argument that holds no tensor, by its path. It is no part of the text or its hash.
     fixed_arguments: Mapping[tuple[int | str, ...], str] = MappingProxyType({})
+    # The keys of the parameters that its model does not train. They are no part of the text either.
+    frozen: frozenset[str] = frozenset()
     _modules: tuple[str, ...] = ()  # from a pickle: the module of each of `nodes`
     _lines: tuple[tuple[str, int] | None, ...] = ()  # and the file and line that made it
     _calls: tuple[ModuleCall | None, ...] = ()  # and the call that it was made in
@@ -215,6 +217,8 @@ class Architecture:
             beside["_lines"] = lines
         if self.fixed_arguments:
             beside["fixed_arguments"] = dict(self.fixed_arguments)
+        if self.frozen:
+            beside["frozen"] = self.frozen
         return Architecture.from_canonical, (self.text,), beside or None
 
 

@@ -151,17 +151,20 @@ def draw(
         return drawing.draw(drawn, path, units=units, names=names)  # type: ignore[arg-type]
 
 
-def code(arch: Architecture | StrPath, *, blocks: bool = False) -> str:
+def code(arch: Architecture | StrPath, *, blocks: bool = False, path: StrPath | None = None) -> str:
     """The source of a standalone PyTorch file that defines `Network`, the module for a network.
 
     Args:
         arch: An Architecture, or a name as `describe` takes it.
         blocks: Writes a class for each kind of block. That code loads what `block_weights` gives. Otherwise the code
             is flat, and loads what `arctext.weights` gives.
+        path: Also writes the code to this file. Large tables then go into a JSON file beside it.
     """
-    from arctext.pytorch.codegen import by_blocks
+    from arctext.pytorch.codegen import by_blocks, table_files
 
-    return by_blocks.code(architecture_of(arch), blocks=blocks)
+    with protecting(arch):
+        source = by_blocks.code(architecture_of(arch), blocks=blocks)
+        return source if path is None else table_files.write_code(path, source)[0]
 
 
 def block_weights(arch: Architecture | StrPath, weights: Mapping[str, Value]) -> dict[str, Value]:

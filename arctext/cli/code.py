@@ -28,6 +28,7 @@ def command(
 ) -> None:
     """Write a standalone PyTorch file for a network."""
     from arctext.pytorch.codegen.by_blocks import BlockProgram, code
+    from arctext.pytorch.codegen.table_files import write_code
     from arctext.stages.blocks import blocks
 
     check_options_apply(options, network)
@@ -45,7 +46,13 @@ def command(
         with redirect_stdout(sys.stderr):
             state = opened.weights(options)
         write_checkpoint(program.renamed(state) if program else state, checkpoint)
-    emit(program.source if program else code(opened.architecture), output)
+    source = program.source if program else code(opened.architecture)
+    if output is None or output == "-":
+        emit(source, output)
+    else:
+        _, tables = write_code(output, source)
+        if tables:
+            note(f"its tables are in {tables.name}, which must stay beside it")
     if not by_blocks and blocks(opened.architecture).repeats:
         note("this network repeats its blocks: --blocks writes each of them once, as a class")
 

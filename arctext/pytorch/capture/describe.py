@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ from arctext.collector import collector_paused
 from arctext.errors import ArcTextError, MisfitError, ShapeError, UnsupportedError
 from arctext.graph.node import NodeError
 from arctext.learned.captured import Captured
+from arctext.learned.frozen import frozen_keys
 from arctext.ops import BATCH, CONSTANT, OUTPUT, RESHAPE, Node, make, topological
 from arctext.pytorch.batch.diverging import diverging_batches
 from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments
@@ -84,6 +86,8 @@ def _at_every_batch(model: Any, arguments: Arguments, tracer: Tracer) -> Capture
     inputs, output, doubts = _record_without_caches(model, arguments, tracer)
     captured = _settled(inputs, output, arguments, tracer)
     captured.architecture.fixed_arguments = fixed_arguments(model, arguments)
+    if not all(x.requires_grad for x in tracer.state.parameters):
+        captured.architecture.frozen = frozen_keys(captured.architecture, captured.weights, attrgetter("requires_grad"))
     if BATCH in doubts:  # it is too large to be run
         doubts[2] = doubts.pop(BATCH)
     if tracer.memory.batch.squeezed is not None:

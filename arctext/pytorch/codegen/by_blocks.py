@@ -11,14 +11,19 @@ from arctext import ops
 from arctext.architecture import Architecture, check_architecture
 from arctext.collector import collector_paused
 from arctext.errors import ArcTextError
+from arctext.learned.frozen import parameter_keys
 from arctext.ops import Node
 from arctext.pytorch.codegen.classes import ClassWriter
 from arctext.pytorch.codegen.constructors import Instance, constructor
 from arctext.pytorch.codegen.drafts import Context, Draft
 from arctext.pytorch.codegen.families import Family, families_of
+from arctext.pytorch.codegen.freezing import freezing
 from arctext.pytorch.codegen.initialisation import dependent_values
-from arctext.pytorch.codegen.program import FlatWriter, file_source, module_source
+from arctext.pytorch.codegen.inputs import Inputs
+from arctext.pytorch.codegen.layer_names import argument_stem
+from arctext.pytorch.codegen.program import file_source, module_source, returned
 from arctext.pytorch.codegen.site import formula_source
+from arctext.pytorch.codegen.templates import Code
 from arctext.pytorch.codegen.wrapping import laid_out
 from arctext.stages.blocks import blocks
 from arctext.stages.names import numbered_name
@@ -50,7 +55,8 @@ class BlockProgram:
     def __init__(self, arch: Architecture) -> None:
         self.tree = blocks(arch)
         sizes = ["batch", *map(formula_source, arch.sizes)] if arch.sizes else []
-        self.context = Context(self.tree.flow, sizes)
+        self.inputs = Inputs(arch.structure.inputs, arch.fixed_arguments, is_brief=True)
+        self.context = Context(self.tree, sizes, self.inputs.keywords)
         self.classes: list[str] = []
         self.class_names: set[str] = set()
         self.attributes: dict[Node | Stage, str] = {}  # each part's name in the module that holds it
@@ -109,11 +115,11 @@ class BlockProgram:
                 stem = block.name if block.has_authors_name else block.name.rstrip("0123456789")
                 groups.setdefault((stem, len(block.results), *names.values()), []).append(draft)
         instances: dict[Block, Instance] = {}
-        shapes = {draft: block.entry.shape for draft, block in block_of.items()}
+        entries = {draft: block.entry for draft, block in block_of.items()}
         for (stem, _, *parameters), drafts in groups.items():
             for family in families_of(drafts):
                 name = self._class_name(stem)
-                writer = ClassWriter(family, shapes)
+                writer = ClassWriter(family, entries)
                 self._note_attributes(writer)
                 self.classes.append(writer.source(name, parameters + self.context.sizes))
                 for index, draft in enumerate(writer.drafts):
@@ -137,15 +143,15 @@ class BlockProgram:
     def _file(self, arch: Architecture) -> str:
         """The classes so far, and `Network`. That takes its arguments and gives its result as the flat code does."""
         output = arch.structure.output
-        flat = FlatWriter(arch.structure.inputs, arch.fixed_arguments)
-        names, before = dict(flat.names), list(flat.statements)
+        names, before = self.inputs.names, self.inputs.statements
         inside_containers = [node for node, name in names.items() if not name.isidentifier() and node.users]
         for number, node in enumerate(inside_containers, 1):
             before.append(f"input{number} = {names[node]}")
             names[node] = f"input{number}"
         draft = Draft(self.context, self.tree.parts, names, output.inputs)
         results = self.context.precision.operands(output, [draft.names[x] for x in output.inputs])
-        returning = flat.returned(output, results)
+        records: list[str] = []
+        returning = returned(output, results, records)
         after = []
         if output.attrs == ops.OUTPUT.defaults:  # one tensor, so it may share a line with the statement before it
             draft.add(returning)
@@ -153,8 +159,12 @@ class BlockProgram:
             after.append(laid_out(returning))
         writer = ClassWriter(Family.of([draft]), {})
         self._note_attributes(writer)
-        network = writer.source("Network", flat.parameters, list(map(laid_out, before)), after, self._last_setup())
-        source = file_source(arch, [*map(laid_out, flat.records), *self.classes, network])
+        before = [line if line.startswith(" ") else laid_out(line) for line in before]
+        last = self._last_setup()
+        if arch.frozen:
+            last += freezing(self.renamed({key: key in arch.frozen for key, _, _ in parameter_keys(arch)}))
+        network = writer.source("Network", self.inputs.parameters, before, after, last)
+        source = file_source(arch, [*map(laid_out, records), *self.context.functions.sources, *self.classes, network])
         if self.context.tables:
             source += "\n\n" + "".join(_table_line(name, runs) for runs, name in self.context.tables.items())
         return source
@@ -162,7 +172,7 @@ class BlockProgram:
 
 def _table_line(name: str, runs: str) -> str:
     """A table is data, and comes last on one line, however long."""
-    line = f"{name} = {json.dumps(runs)}"
+    line = f"{name} = {runs if isinstance(runs, Code) else json.dumps(runs)}"
     if len(line) > 120:
         line += "  # noqa: E501, RUF100"
     return line + "\n"
@@ -173,14 +183,7 @@ def _extra_names(extras: list[Node]) -> dict[Node, str]:
     times: Counter[str] = Counter()
     names = {}
     for node in extras:
-        stem = _extra_stem(node)
+        stem = argument_stem(node)
         times[stem] += 1
         names[node] = numbered_name(stem, times[stem])
     return names
-
-
-def _extra_stem(node: Node) -> str:
-    masks_attention = any(user.op is ops.ATTENTION and node in user.inputs[3:] for user in node.users)
-    if node.dtype == ops.BOOL or masks_attention:
-        return "mask"
-    return "shared" if node.op in (ops.PARAMETER, ops.STATISTIC) else "context"

@@ -4,17 +4,20 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from itertools import count
 from typing import NamedTuple
 
 from arctext import ops
-from arctext.graph.shapes import Shape, batched
+from arctext.graph.shapes import batched
 from arctext.ops import BATCH, Node
+from arctext.pytorch.codegen.authors_names import authors_names
+from arctext.pytorch.codegen.axis_kinds import CHANNELS, HEAD_WIDTH, POSITIONS, UNKNOWN, Kinds
 from arctext.pytorch.codegen.derivations import Column, Derivation, divided
 from arctext.pytorch.codegen.drafts import Draft, Statement
 from arctext.pytorch.codegen.families import Family, Row
 from arctext.pytorch.codegen.methods import Line, filled, joined, written
 from arctext.pytorch.codegen.program import LIKE
-from arctext.pytorch.codegen.signature import Signature
+from arctext.pytorch.codegen.signature import CHANNEL_AXES, Number, Signature
 from arctext.pytorch.codegen.templates import SIZE, WIDTH
 from arctext.pytorch.codegen.wrapping import laid_out
 from arctext.stages.tree import Stage
@@ -23,6 +26,7 @@ from arctext.text.labels import shape_text
 Lines = Sequence[str]
 
 _RESERVED = ("x", "i", "batch", "block", "like", "table", "torch", "nn", "self", "training", "written", "type")
+_KIND_NAMES = {POSITIONS: "positions", HEAD_WIDTH: "head_dim"}
 
 
 class _Blank(NamedTuple):
@@ -32,6 +36,7 @@ class _Blank(NamedTuple):
     position: int  # among the blanks of that statement
     hint: str
     column: Column
+    kind: str  # of the axis whose size it is
 
     def order(self) -> tuple[int, int, int]:
         """Widths come first and a reshape's sizes last, from its last axis back, so the latter follow the former."""
@@ -41,12 +46,13 @@ class _Blank(NamedTuple):
 
 
 class ClassWriter:
-    """A class for a family. Without `shapes`, which are those of the blocks' inputs, it keeps every number as it is."""
+    """A class for a family. Without `entries`, which are the blocks' inputs, it keeps every number as it is."""
 
-    def __init__(self, family: Family, shapes: dict[Draft, Shape]) -> None:
+    def __init__(self, family: Family, entries: dict[Draft, Node]) -> None:
         self.drafts = family.drafts()
         self.context = self.drafts[0].context
-        self.shapes = [shapes[draft] for draft in self.drafts] if shapes else []
+        self.entries = [entries[draft] for draft in self.drafts] if entries else []
+        self.shapes = [entry.shape for entry in self.entries]
         self.rows = family.rows()
         self.statements = [next(filter(None, row)) for row in self.rows]  # one that stands for each row
         self.attributes = self._attributes()
@@ -75,18 +81,21 @@ class ClassWriter:
         return f"class {name}(nn.Module):\n" + "\n".join(methods)
 
     def _attributes(self) -> list[str]:
-        """The name of each row's layer, if it has one. Layers of one role are numbered."""
+        """The name of each row's layer, if it has one: the authors', or else its role. Those of one are numbered."""
         keys = [_layer_key(index, self.statements[index], row) for index, row in enumerate(self.rows)]
         stems = {key: statement.stem for key, statement in zip(keys, self.statements) if statement.template.setup}
+        parts = {key: [x.part for x in row if x and x.part] for key, row in zip(keys, self.rows) if key in stems}
+        names = authors_names(parts)
+        taken = set(names.values())
+        stems = {key: stem for key, stem in stems.items() if key not in names}
         totals = Counter(stems.values())
         seen: Counter[str] = Counter()
-        names = {}
         for key, stem in stems.items():
-            seen[stem] += 1
-            if totals[stem] > 1:
-                names[key] = f"{stem}{seen[stem]}"
-            else:
-                names[key] = "blocks" if stem == "stage" else stem
+            name = "blocks" if stem == "stage" else stem
+            if totals[stem] > 1 or name in taken:
+                seen[stem] = next(number for number in count(seen[stem] + 1) if f"{stem}{number}" not in taken)
+                name = f"{stem}{seen[stem]}"
+            names[key] = name
         return [names.get(key, "") for key in keys]
 
     def _write(self) -> None:
@@ -132,18 +141,25 @@ class ClassWriter:
         return f"has_{first_layer or 'step'}"
 
     def _blanks(self) -> list[_Blank]:
+        position_axes = [axis for axis, name in enumerate(self.signature.axes, 1) if name not in CHANNEL_AXES]
+        kinds = [
+            Kinds(self.context.axes, entry, position_axes, draft.roles.attention)
+            for draft, entry in zip(self.drafts, self.entries)
+        ]
         blanks = []
         for index, (statement, row) in enumerate(zip(self.statements, self.rows)):
+            found = [_blank_kinds(own, own_kinds) for own, own_kinds in zip(row, kinds) if own]
             for position, hint in enumerate(statement.template.hints):
                 column = tuple(own.template.values[position] if own else None for own in row)
-                blanks.append(_Blank(index, position, hint, column))
+                known = {own[position] for own in found} - {UNKNOWN}
+                blanks.append(_Blank(index, position, hint, column, known.pop() if len(known) == 1 else UNKNOWN))
         return sorted(blanks, key=_Blank.order)
 
     def _sources(self) -> list[dict[str, str]]:
         """For each row, the source of every blank."""
+        self.signature.axes = self._axes()
         blanks = self._blanks()
-        widths = [blank.column for blank in blanks if blank.hint == WIDTH]
-        self.signature.axes = self._axes(widths[0] if widths else None)
+        widths = [blank.column for blank in blanks if blank.hint == WIDTH and blank.kind not in (POSITIONS, HEAD_WIDTH)]
         width_names = self._width_names(widths)
         sources: list[dict[str, str]] = [{} for _ in self.rows]
         used_for_sizes: list[set[Derivation]] = [set() for _ in self.rows]
@@ -152,19 +168,11 @@ class ClassWriter:
             in_forward = placeholder not in _names(self.statements[blank.row].template.setup)
             name = ""
             if blank.hint == WIDTH:
-                name = width_names.get(blank.column, "hidden")
-            elif self._is_head_width(blank):
-                name = "head_dim"
+                name = _KIND_NAMES.get(blank.kind) or width_names.get(blank.column, "hidden")
             used = used_for_sizes[blank.row] if blank.hint == SIZE else set()
-            sources[blank.row][placeholder] = self.signature.source(blank.column, blank.hint, in_forward, used, name)
+            number = Number(blank.column, blank.hint, blank.kind)
+            sources[blank.row][placeholder] = self.signature.source(number, in_forward, used, name)
         return sources
-
-    def _is_head_width(self, blank: _Blank) -> bool:
-        """Whether it is the last size of a reshape that splits a tensor into heads."""
-        statement = self.statements[blank.row]
-        hints = statement.template.hints
-        is_last_size = blank.hint == SIZE and blank.position == len(hints) - 1
-        return is_last_size and bool(self.signature.heads) and statement.stem == "reshape" and hints.count(SIZE) > 3
 
     def _width_names(self, widths: list[Column]) -> dict[Column, str]:
         """The first width is the input's, and the last that every block has is the output's."""
@@ -183,18 +191,23 @@ class ClassWriter:
             names[widths[0]] = "in_channels"
         return names
 
-    def _axes(self, first_width: Column | None) -> dict[str, Column]:
-        """Names the axes after the batch of an image or a sequence. Its channels are as many as the first layer's."""
+    def _axes(self) -> dict[str, Column]:
+        """Names the axes after the batch of an image or a sequence."""
         ranks = {len(shape) for shape in self.shapes}
         if self.context.sizes or any(shape[0] != BATCH for shape in self.shapes) or ranks not in ({3}, {4}):
             return {}
         columns = list(zip(*self.shapes))[1:]
         is_image = ranks == {4}
-        is_undecided = first_width is None or columns[0] == columns[-1]
-        has_channels_first = is_image if is_undecided else columns[0] == first_width
+        has_channels_first = self._has_channels_first(is_image)
         positions = ["height", "width"] if is_image else ["tokens"]
         names = ["channels", *positions] if has_channels_first else [*positions, "dim"]
         return dict(zip(names, columns))
+
+    def _has_channels_first(self, is_image: bool) -> bool:
+        """The channels are the end along which weights vary. If they vary along both or neither, custom decides."""
+        axes, entry = self.context.axes, self.entries[0]
+        first, last = (not axes.learned.isdisjoint(axes.factors(entry, axis) - axes.sides) for axis in (1, -1))
+        return is_image if first == last else first
 
     def _sizes(self, body: str) -> list[str]:
         """The statement with which `forward` reads the sizes that it needs."""
@@ -207,9 +220,15 @@ class ClassWriter:
             return []
         axes = tuple(next(axis for axis, size in enumerate(shape) if batched(size)) for shape in self.shapes)
         multiples = tuple(shape[axis] // BATCH for shape, axis in zip(self.shapes, axes))
-        axis = signature.source(axes, "batch_axis", in_forward=True, used=set())
-        windows = signature.source(multiples, "windows", in_forward=True, used=set())
+        axis = signature.source(Number(axes, "batch_axis"), in_forward=True, used=set())
+        windows = signature.source(Number(multiples, "windows"), in_forward=True, used=set())
         return [divided(f"batch = x.shape[{axis}]", windows)]
+
+
+def _blank_kinds(statement: Statement, kinds: Kinds) -> list[str]:
+    if isinstance(statement.part, Node):
+        return kinds.of_blanks(statement.part, statement.template)
+    return [CHANNELS if hint == WIDTH else UNKNOWN for hint in statement.template.hints]
 
 
 def _presence(row: Row) -> tuple[bool, ...]:

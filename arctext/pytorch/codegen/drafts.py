@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from arctext import ops
 from arctext.ops import Node
+from arctext.pytorch.codegen.axis_kinds import Axes
+from arctext.pytorch.codegen.functions import Functions
 from arctext.pytorch.codegen.layer_names import Roles
 from arctext.pytorch.codegen.precision import Precision
+from arctext.pytorch.codegen.regions import regions
 from arctext.pytorch.codegen.templates import OWN, Code, Template, template
-from arctext.stages.flow import Flow
 from arctext.stages.names import numbered_name
-from arctext.stages.tree import Block, Stage
+from arctext.stages.tree import Block, Stage, Tree
 
 _NAME = re.compile(r'(?<=self\.)\w+|(?<=\(")\w+')  # of an attribute or a buffer
 _REUSED = 16  # among more variables, the search for a free one does not start from the first
@@ -34,9 +36,16 @@ class Statement(NamedTuple):
 class Context:
     """What the drafts of one file share."""
 
-    def __init__(self, flow: Flow, sizes: list[str]) -> None:
+    def __init__(self, tree: Tree, sizes: list[str], keywords: list[str]) -> None:
+        """`keywords` are the names of the network's inputs."""
+        flow, found = tree.flow, regions(tree)
         self.sizes = sizes  # with named sizes, the variables that each block is given: the batch's and theirs
-        self.flow, self.precision = flow, Precision(flow.nodes)
+        self.flow = flow
+        self.precision = Precision(flow.nodes, {region.nodes[-1] for region in found if region.is_bounded})
+        self.functions = Functions(flow, self.precision, sizes, keywords)
+        self.calls = {region.nodes[-1]: self.functions.call(region) for region in found}
+        self.within_calls = {node for region in found for node in region.nodes[:-1]}  # they get no statement
+        self.axes = Axes(flow.nodes)
         self.tables: dict[str, Code] = {}  # the name of each long table, by its text
         self.constructors: dict[Stage, str] = {}
         self._templates: dict[tuple[str, str], Template] = {}
@@ -55,7 +64,9 @@ class Context:
     def reads(self, part: Node | Stage) -> list[Node]:
         """A stage's main input comes first."""
         if isinstance(part, Node):
-            return self.flow.operands[part]
+            if part in self.calls:
+                return self.calls[part].operands
+            return [] if part in self.within_calls else self.flow.operands[part]
         if not part.is_chain(self.flow):
             own = set(part.nodes)
             return [x for block in part.blocks for x in (block.entry, *self.extras(block)) if x not in own]
@@ -82,8 +93,9 @@ class Draft:
         """`names` has the variables of the inputs. The values of `kept` stay in their variables to the end."""
         self.context, self.flow, self.names = context, context.flow, dict(names)
         self.is_block = not any(node.op is ops.INPUT for node in parts if isinstance(node, Node))
+        nodes = [part for part in parts if isinstance(part, Node) and part.op not in (ops.INPUT, ops.OUTPUT)]
+        self.roles = Roles(self.flow, nodes, self.is_block)
         parts = list(self._with_constants(parts))
-        self.roles = Roles(self.flow, [part for part in parts if isinstance(part, Node)], self.is_block)
         self.uses = Counter([*kept, *(x for part in parts for x in context.reads(part))])
         self.busy = set(names.values())
         self.statements: list[Statement] = []
@@ -107,8 +119,8 @@ class Draft:
         for part in parts:
             if isinstance(part, Stage):
                 yield part
-            elif part.op not in (ops.CONSTANT, ops.INPUT):
-                for x in self.flow.operands[part]:
+            elif part.op not in (ops.CONSTANT, ops.INPUT) and part not in self.context.within_calls:
+                for x in self.context.reads(part):
                     if x.op is ops.CONSTANT and x not in written:
                         written.add(x)
                         yield x
@@ -144,9 +156,13 @@ class Draft:
         return self._reused("y", dead)
 
     def _node(self, node: Node) -> None:
-        operands = self.flow.operands[node]
+        operands = self.context.reads(node)
+        sources = [self.names[x] for x in operands]
         setup: list[str] = []
-        expression = self.context.precision.expression(node, [self.names[x] for x in operands], setup, operands)
+        if node in self.context.calls:
+            expression = self.context.functions.expression(node, self.context.calls[node], sources)
+        else:
+            expression = self.context.precision.expression(node, sources, setup, operands)
         name = self.names[node] = self._variable(node, self._release(operands))
         self.busy.add(name)
         forward = f"{name} = {_as_own(expression, node)}"

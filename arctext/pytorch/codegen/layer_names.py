@@ -28,6 +28,7 @@ class Roles:
         self.variables: dict[Node, str] = {}  # q, k and v
         self.shortcut: set[Node] = set()
         self.heads: int | None = None
+        self.attention: list[Node] = []  # the queries, keys, values and result of the one that has those heads
         self._stems: dict[Node, str] = {}
         for node in nodes:
             if node.op is ops.ATTENTION:
@@ -98,6 +99,7 @@ class Roles:
         """Names q, k and v, the layers that make them, and the layer that reads the result."""
         if len(result.shape) == 4 and self.heads is None:
             self.heads = result.shape[1]
+            self.attention = [*operands, result]
         made_by: dict[Node, str] = {}  # "qkv" for a layer that makes all three
         for name, operand in zip("qkv", operands):
             self.variables.update(dict.fromkeys(self._chain(operand), name))
@@ -115,3 +117,16 @@ class Roles:
         while node and node in self.inside and not node.op.macs:
             node = self.flow.main_operand(node)
         return node
+
+
+def argument_stem(node: Node) -> str:
+    """The name under which a block or a function takes it."""
+    source = node
+    while source.op.view:
+        source = source.inputs[0]
+    if source.op.name in ("Cos", "Sin"):
+        return source.op.name.lower()
+    masks_attention = any(user.op is ops.ATTENTION and node in user.inputs[3:] for user in node.users)
+    if node.dtype == ops.BOOL or masks_attention:
+        return "mask"
+    return "shared" if node.op in (ops.PARAMETER, ops.STATISTIC) else "context"

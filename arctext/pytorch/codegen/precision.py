@@ -4,6 +4,8 @@ A text has one kind of float, so it does not say where a model calls `.float()`.
 model might have had to: from each sum, power or product that can overflow, up to the next layer.
 """
 
+from collections.abc import Container
+
 from arctext import ops
 from arctext.ops import FLOAT, INT, Node
 from arctext.pytorch.codegen.site import WRITERS, Site
@@ -20,10 +22,12 @@ _PRODUCTS = {ops.MATMUL, ops.EINSUM}
 class Precision:
     """Writes each node's expression with the conversions around it. They do nothing in float32."""
 
-    def __init__(self, nodes: list[Node]) -> None:
+    def __init__(self, nodes: list[Node], bounded: Container[Node] = ()) -> None:
+        """The results of the `bounded` nodes cannot overflow, and are narrowed at once."""
         self._widening: set[Node] = set()  # the nodes that convert their operands to float32
         self._promoted: set[Node] = set()  # those that take float32 operands as they come
         self._wide: set[Node] = set()  # those whose results stay float32
+        self._narrowed_at_once: set[Node] = set()
         scores = _before_softmax(nodes)
         for node in nodes:
             has_wide_operand = not self._wide.isdisjoint(node.inputs)
@@ -35,11 +39,16 @@ class Precision:
                 self._promoted.add(node)
             else:
                 continue
-            if node.dtype == FLOAT:
+            if node.dtype == FLOAT and node in bounded:
+                self._narrowed_at_once.add(node)
+            elif node.dtype == FLOAT:
                 self._wide.add(node)
         takers = self._widening | self._promoted
-        self._narrowed_at_once = {node for node in self._wide if takers.isdisjoint(node.users)}
+        self._narrowed_at_once |= {node for node in self._wide if takers.isdisjoint(node.users)}
         self._wide -= self._narrowed_at_once
+
+    def is_wide(self, node: Node) -> bool:
+        return node in self._wide
 
     def operands(self, node: Node, names: list[str], inputs: list[Node] | None = None) -> list[str]:
         """`inputs` are the nodes that have these names, if they are not the node's own in their order."""
@@ -52,7 +61,9 @@ class Precision:
 
     def expression(self, node: Node, names: list[str], setup: list[str], inputs: list[Node] | None = None) -> str:
         """Source for the node, whose operands have these names. A layer's definition is added to `setup`."""
-        source = WRITERS[node.op](Site(node, self.operands(node, names, inputs), setup))
+        return self.result(node, WRITERS[node.op](Site(node, self.operands(node, names, inputs), setup)))
+
+    def result(self, node: Node, source: str) -> str:
         return f"narrowed({source}, self.like)" if node in self._narrowed_at_once else source
 
 

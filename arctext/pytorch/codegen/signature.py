@@ -6,13 +6,23 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from arctext.pytorch.codegen.axis_kinds import CHANNELS, HEAD_WIDTH, HEADS, POSITIONS, UNKNOWN
 from arctext.pytorch.codegen.derivations import Column, Derivation, derivations
 from arctext.pytorch.codegen.templates import RATE, SIZE, START, WIDTH
 
+CHANNEL_AXES = ("channels", "dim")  # the other axes of a block's input count positions
 _TRIED = 12  # a number is derived from so many of the first arguments, or of the latest
 _SIZE_HINTS = (WIDTH, SIZE, "groups", "bound", "length", "heads")
 # Besides sizes, and numbers of one hint: the hint of a number, and that of an argument that it may be derived from.
 _FOLLOWS = {("padding", "kernel_size"), ("padding", "dilation"), ("kernel_size", "stride"), ("stride", "kernel_size")}
+
+
+class Number(NamedTuple):
+    """One number of a class's code."""
+
+    column: Column
+    hint: str
+    kind: str = UNKNOWN  # of the axis whose size it is
 
 
 @dataclass
@@ -20,6 +30,7 @@ class Argument:
     name: str
     column: Column
     hint: str
+    kind: str = UNKNOWN
     required: bool = False
     stored: bool = False  # `forward` reads it
 
@@ -38,6 +49,7 @@ class _Term(NamedTuple):
     """Something that a number may be derived from."""
 
     column: Column
+    kind: str
     use: Callable[[], str]  # makes it available, and returns its source
 
 
@@ -51,11 +63,12 @@ class Signature:
     numbers: dict[str, int] = field(default_factory=dict)  # the last that each name was given
     used_axes: set[str] = field(default_factory=set)
 
-    def source(self, column: Column, hint: str, in_forward: bool, used: set[Derivation], name: str = "") -> str:
+    def source(self, number: Number, in_forward: bool, used: set[Derivation], name: str = "") -> str:
         """An expression with these values: a literal, a formula, or else a new argument, preferably of this `name`.
 
         `used` has the statement's other formulas, so that a square's two sides differ.
         """
+        column, hint, kind = number
         literals = {repr(value) for value in column if value is not None}
         varies = len(literals) > 1
         is_size = hint in (WIDTH, SIZE, "groups", "bound") and not literals <= {"1", "2"}
@@ -63,14 +76,13 @@ class Signature:
             return literals.pop()
         terms = self._terms(hint, in_forward, varies)
         found = list(derivations(column, {key: term.column for key, term in terms.items()}, hint, varies))
-        if name == "head_dim":  # a head may happen to be as wide as the sequence is long
-            found = [formula for formula in found if formula.names[1:] == ("heads",)] or found
+        found = [formula for formula in found if _holds(number, [terms[key].kind for key in formula.names], varies)]
         fresh = [formula for formula in found if formula not in used or formula.names[0].startswith("self.")]
         may_be_literal = not varies and hint != WIDTH
         if may_be_literal and not fresh:
             return literals.pop()
         if not found:
-            argument = self._add(hint if hint == SIZE else name or hint, column, hint)
+            argument = self._add(hint if hint == SIZE else name or hint, column, hint, kind)
             return self._read(argument, in_forward)
         formula = (fresh or found)[0]
         used.add(formula)
@@ -99,14 +111,16 @@ class Signature:
     def _terms(self, hint: str, in_forward: bool, varies: bool) -> dict[str, _Term]:
         """What a number may be derived from, by name. An argument's name starts with `self.`."""
         terms: dict[str, _Term] = {}
-        if hint in (SIZE, START) and self.heads:
-            terms["heads"] = _Term(self.heads, partial(self._read_heads, self.heads, in_forward))
+        if hint in (SIZE, START, WIDTH) and self.heads:
+            terms["heads"] = _Term(self.heads, HEADS, partial(self._read_heads, self.heads, in_forward))
         if in_forward and hint in (SIZE, "bound"):
             for name in reversed(self.axes):
-                terms[name] = _Term(self.axes[name], partial(self._read_axis, name))
+                kind = CHANNELS if name in CHANNEL_AXES else POSITIONS
+                terms[name] = _Term(self.axes[name], kind, partial(self._read_axis, name))
         for argument in self.arguments[:_TRIED] + self.arguments[_TRIED:][-_TRIED:]:
             if _may_follow(hint, argument.hint) and (varies or argument.hint == WIDTH):
-                terms[f"self.{argument.name}"] = _Term(argument.column, partial(self._read, argument, in_forward))
+                use = partial(self._read, argument, in_forward)
+                terms[f"self.{argument.name}"] = _Term(argument.column, argument.kind, use)
         return terms
 
     def _unique(self, name: str) -> str:
@@ -117,9 +131,9 @@ class Signature:
         self.taken.add(unique)
         return unique
 
-    def _add(self, name: str, column: Column, hint: str) -> Argument:
+    def _add(self, name: str, column: Column, hint: str, kind: str = UNKNOWN) -> Argument:
         required = hint in (WIDTH, "heads") and None not in column
-        argument = Argument(self._unique(name), column, hint, required)
+        argument = Argument(self._unique(name), column, hint, kind, required)
         self.arguments.append(argument)
         return argument
 
@@ -142,11 +156,24 @@ class Signature:
 
     def _read_heads(self, column: Column, in_forward: bool) -> str:
         known = next((argument for argument in self.arguments if argument.hint == "heads"), None)
-        return self._read(known or self._add("heads", column, "heads"), in_forward)
+        return self._read(known or self._add("heads", column, "heads", HEADS), in_forward)
 
     def _read_axis(self, name: str) -> str:
         self.used_axes.add(name)
         return name
+
+
+def _holds(number: Number, kinds: list[str], varies: bool) -> bool:
+    """Whether a formula over terms of these kinds stays true at other widths."""
+    if number.hint not in _SIZE_HINTS:
+        return True
+    if number.kind == HEAD_WIDTH:
+        return kinds in ([CHANNELS, HEADS], [HEAD_WIDTH])
+    if number.kind == UNKNOWN or UNKNOWN in kinds:  # then the blocks' other sizes are the only evidence
+        return varies
+    if number.kind == CHANNELS and varies:
+        return POSITIONS not in kinds
+    return set(kinds) == {number.kind}
 
 
 def _truths(column: Column) -> tuple[bool, ...]:

@@ -6,6 +6,7 @@ may be derived from.
 """
 
 import ast
+import re
 from typing import Any, NamedTuple
 
 OWN = "OWN"  # stands for the name of the statement's own layer or tensor
@@ -32,6 +33,8 @@ _FUNCTION_HINTS = {
 # By the hint of where it stands, the hint of a float. Any other float is a scale.
 _FLOAT_HINTS = {RATE: RATE, "eps": "eps", WIDTH: START, START: START}
 _SHORT_TABLE = 30  # characters
+_LISTED = 128  # values
+_RUN = re.compile(r"\*|\.\.|inf|-0(?![.\d])")  # what a list of Python's numbers cannot say
 
 
 class Code(str):
@@ -136,6 +139,8 @@ class _Blanker(ast.NodeTransformer):
         owner, name = called(node)
         if name == "add_" and isinstance(node.func, ast.Attribute):
             return self._sum(node.func.value, node.args[0])
+        if (owner, name) == ("", "table") and _is_short_list(node):
+            return self._listed(*node.args)
         node.func = self.visit(node.func)
         options = {option.arg or "": option.value for option in node.keywords if option.arg != "inplace"}
         if owner == "nn":
@@ -171,9 +176,22 @@ class _Blanker(ast.NodeTransformer):
     def _table(self, runs: str) -> ast.expr:
         if len(runs) <= _SHORT_TABLE:
             return self._blank(runs, "values")
+        return self._named_table(runs)
+
+    def _listed(self, runs: ast.expr, _shape: ast.expr, dtype: ast.expr) -> ast.expr:
+        """A short row of values is a plain list, which needs no helper."""
+        values = self._named_table(Code(f"[{ast.literal_eval(runs).replace(' ', ', ')}]"))
+        return ast.Call(ast.parse("torch.tensor", mode="eval").body, [values], [ast.keyword("dtype", dtype)])
+
+    def _named_table(self, runs: str) -> ast.expr:
         if runs not in self.tables:
             self.tables[runs] = Code(f"TABLE{len(self.tables) + 1}")
         return self._blank(self.tables[runs], "values")
+
+
+def _is_short_list(table: ast.Call) -> bool:
+    runs, shape = map(ast.literal_eval, table.args[:2])
+    return len(shape) == 1 and shape[0] <= _LISTED and len(runs) > _SHORT_TABLE and not _RUN.search(runs)
 
 
 def _is_literal(value: ast.expr) -> bool:

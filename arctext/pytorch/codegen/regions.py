@@ -1,0 +1,90 @@
+"""Chooses the regions of a graph that code by blocks writes as one call."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from arctext import ops
+from arctext.components.finding import components_of
+from arctext.ops import Node
+from arctext.pytorch.codegen.function_bodies import needs_no_module
+from arctext.stages.flow import Flow
+from arctext.stages.tree import Block, Tree, every_stage
+
+GROUPED_ATTENTION = "Grouped attention"  # torch's own call repeats the keys and values
+# Their results are no larger than their operands, so they may leave float32 at once.
+_BOUNDED = ("RMSNorm", "LayerNorm", "L2 norm", "Rotary", "Attention")
+
+
+class Region(NamedTuple):
+    """Nodes of one block, of which only the last is read from outside."""
+
+    kind: str
+    nodes: list[Node]
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.kind in _BOUNDED
+
+
+def regions(tree: Tree) -> list[Region]:
+    """They share no node but constants. Where one component holds another, the inner one is taken."""
+    flow = tree.flow
+    holders: dict[Node, Tree | Block] = {}
+    for holder in [tree, *(block for stage in every_stage(tree) for block in stage.blocks)]:
+        holders.update({part: holder for part in holder.parts if isinstance(part, Node)})
+
+    candidates = list(_grouped_attentions(flow))
+    for component in components_of(flow.nodes):
+        computed = [node for node in component.nodes if node.inputs]
+        if len(computed) > 1 and all(map(needs_no_module, computed)):
+            candidates.append(Region(component.kind, _with_preparations(flow, holders, computed)))
+
+    found = []
+    taken: set[Node] = set()
+    for region in sorted(candidates, key=lambda region: len(region.nodes)):
+        *inner, last = own = [node for node in region.nodes if node.op is not ops.CONSTANT]
+        inside = set(own)
+        is_closed = all(inside.issuperset(flow.users[node]) and holders[node] is holders[last] for node in inner)
+        if is_closed and taken.isdisjoint(inside):
+            taken.update(inside)
+            found.append(region)
+    return found
+
+
+def _with_preparations(flow: Flow, holders: dict[Node, Tree | Block], nodes: list[Node]) -> list[Node]:
+    """With the numbers that they read, and with whatever is prepared for them alone, in running order."""
+    last, inside = nodes[-1], set(nodes)
+    pending = list(nodes)
+    while pending:
+        for x in flow.operands[pending.pop()]:
+            is_own = holders.get(x) is holders[last] and inside.issuperset(flow.users[x])
+            if x not in inside and x not in flow.live and (is_own or x.op is ops.CONSTANT) and needs_no_module(x):
+                inside.add(x)
+                pending.append(x)
+    ordered = ops.topological([last, *nodes], lambda node: [x for x in flow.operands[node] if x in inside])
+    return [node for node in ordered if node is not last] + [last]
+
+
+def _grouped_attentions(flow: Flow) -> Iterator[Region]:
+    for node in flow.nodes:
+        if node.op is ops.ATTENTION and len(node.shape) == 4:
+            query, key, value = node.inputs[:3]
+            repeats = [_repetition(key), _repetition(value)]
+            has_all_heads = len(query.shape) == 4 and query.shape[1] == key.shape[1] == value.shape[1]
+            if all(repeats) and has_all_heads and key is not value:
+                yield Region(GROUPED_ATTENTION, [*repeats[0], *repeats[1], node])
+
+
+def _repetition(node: Node) -> list[Node]:
+    """The three nodes of `repeat_interleave` along the heads, if it is the last of them."""
+    if node.op is not ops.RESHAPE or len(node.shape) != 4 or node.inputs[0].op is not ops.EXPAND:
+        return []
+    expanded = node.inputs[0]
+    spread = expanded.inputs[0]
+    if spread.op is not ops.RESHAPE or len(spread.shape) != 5:
+        return []
+    batch, heads, length, width = node.shape
+    groups, times = expanded.shape[1:3]
+    shapes = spread.inputs[0].shape, spread.shape, expanded.shape
+    wanted = (batch, groups, length, width), (batch, groups, 1, length, width), (batch, groups, times, length, width)
+    return [spread, expanded, node] if shapes == wanted and heads == groups * times else []
