@@ -16,7 +16,6 @@ from arctext.collector import collector_paused
 from arctext.errors import ArcTextError, MisfitError, ShapeError, UnsupportedError
 from arctext.graph.node import NodeError
 from arctext.learned.captured import Captured
-from arctext.learned.frozen import frozen_keys
 from arctext.ops import BATCH, CONSTANT, OUTPUT, RESHAPE, Node, make, topological
 from arctext.pytorch.batch.diverging import diverging_batches
 from arctext.pytorch.capture.arguments import Arguments, InputSize, example_arguments
@@ -28,6 +27,7 @@ from arctext.pytorch.source.hooks import check_backward_hooks
 from arctext.pytorch.source.locate import model_error
 from arctext.pytorch.state.model_state import ModelState
 from arctext.pytorch.state.modes import inner_network
+from arctext.rules.frozen import frozen_keys
 from arctext.sizes.formulas import USUAL_SIDE
 
 # Describing borrows the model and a few global names, so only one thread does it at a time.

@@ -11,7 +11,6 @@ from arctext import ops
 from arctext.architecture import Architecture, check_architecture
 from arctext.collector import collector_paused
 from arctext.errors import ArcTextError
-from arctext.learned.frozen import parameter_keys
 from arctext.ops import Node
 from arctext.pytorch.codegen.classes import ClassWriter
 from arctext.pytorch.codegen.constructors import Instance, constructor
@@ -25,6 +24,7 @@ from arctext.pytorch.codegen.program import file_source, module_source, returned
 from arctext.pytorch.codegen.site import formula_source
 from arctext.pytorch.codegen.templates import Code
 from arctext.pytorch.codegen.wrapping import laid_out
+from arctext.rules.frozen import parameter_keys
 from arctext.stages.blocks import blocks
 from arctext.stages.names import numbered_name
 from arctext.stages.tree import Block, Stage, every_stage

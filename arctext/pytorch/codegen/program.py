@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from arctext.architecture import Architecture
-from arctext.learned.frozen import parameter_keys
 from arctext.ops import INPUT, OUTPUT, Node, forms
 from arctext.pytorch.codegen import write_elementwise, write_endpoints, write_layers, write_movement, write_reductions  # noqa: F401
 from arctext.pytorch.codegen.freezing import freezing
@@ -17,6 +16,7 @@ from arctext.pytorch.codegen.precision import Precision
 from arctext.pytorch.codegen.site import literal, tuple_source
 from arctext.pytorch.codegen.variables import Variables
 from arctext.pytorch.codegen.wrapping import WIDTH, laid_out
+from arctext.rules.frozen import parameter_keys
 from arctext.text.labels import shape_text
 
 HEADER = '"""The network whose ArcText hash is '

@@ -1,5 +1,7 @@
 """`simplify`: the table of simplifying rules, and the loop that alternates them with the layout pass."""
 
+from functools import partial
+
 from arctext import ops
 from arctext.architecture import Architecture, check_architecture
 from arctext.collector import collector_paused
@@ -8,6 +10,7 @@ from arctext.graph.rewrite import RuleSet, Weights, rewrite
 from arctext.rules.apply import copied
 from arctext.rules.exact import EXACT
 from arctext.rules.exact.named_sizes import AT_EVERY_SIZE
+from arctext.rules.frozen import keeping_frozen
 from arctext.rules.simplifying import (
     fixed_tensors,
     formulas,
@@ -82,7 +85,7 @@ INFERENCE = WITHOUT_TRAINING + RuleSet(stages=[[inference.fold_batch_norms]])
 def simplify(arch: Architecture, inference: bool = False) -> Architecture:
     """`arctext.simplify`, once any name has been opened."""
     check_architecture(arch, "simplify")
-    return simplified(arch, simplifying_rules(inference))
+    return keeping_frozen(arch, partial(simplified, arch, simplifying_rules(inference)))
 
 
 def simplifying_rules(inference: bool) -> RuleSet:
