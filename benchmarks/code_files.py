@@ -1,4 +1,4 @@
-"""The size of code by blocks, and whether it has its text: python -m benchmarks.code_files [--only NAME ..] [--keep DIR]
+"""The size of code by blocks, and whether it has its text: python -m benchmarks.code_files [--only NAME ..]
 
 Language models are small configurations at a named length. The diffusion models need diffusers.
 """
@@ -20,7 +20,7 @@ from benchmarks.timing import table
 LANGUAGE_MODELS = """
 llama mistral mixtral qwen2 qwen3 qwen3_moe gemma gemma2 gemma3_text phi phi3 gpt2 gpt_neox gptj gpt_bigcode opt bloom
 falcon mpt stablelm starcoder2 olmo olmo2 olmoe cohere granite glm4 smollm3 deepseek_v3 gpt_oss
-""".split()  # noqa: SIM905
+""".split()
 MOST_BYTES, MOST_LLAMA_LINES = 60_000, 90
 SMOL_LM = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}
 

@@ -15,7 +15,7 @@ from arctext.graph.weight_expressions import Weight, held_tensors
 from arctext.learned.captured import Captured
 from arctext.learned.evaluation import evaluate
 from arctext.ops import PARAMETER, STATISTIC, Node, Shape
-from arctext.rules.simplifying.pipeline import simplified, simplifying_rules
+from arctext.rules.simplifying.pipeline import simplified_text
 
 Tensor = torch.Tensor
 
@@ -45,7 +45,7 @@ def weight_shapes(arch: Architecture) -> dict[str, Shape]:
 
 def simplified_with_weights(captured: Captured, inference: bool) -> Captured:
     arch, expressions = captured
-    return Captured(simplified(arch, simplifying_rules(inference), expressions), expressions)
+    return Captured(simplified_text(arch, inference, expressions), expressions)
 
 
 def slot_weights(captured: Captured) -> dict[str, Weight]:

@@ -5,13 +5,15 @@ So the wirings' labels are unified along every edge, and a size is only ever der
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from arctext import ops
 from arctext.graph.axis_terms import Term, Variable, product_of, resolved, sum_of, unify
 from arctext.graph.shapes import Shape
 from arctext.graph.wiring import Blocks, Label, Labels, Parts
 from arctext.ops import BATCH, Node
-from arctext.pytorch.codegen.templates import SIZE, START, WIDTH, Template
+from arctext.pytorch.codegen.templates import SIZE, START, WIDTH, Template, template
+from arctext.pytorch.codegen.site import literal
 from arctext.sizes.formulas import value_of
 
 CHANNELS, POSITIONS, HEADS, HEAD_WIDTH, UNKNOWN = "channels", "positions", "heads", "head width", "unknown"
@@ -112,16 +114,16 @@ class Kinds:
             return HEAD_WIDTH
         return CHANNELS if factors <= self.axes.learned else UNKNOWN
 
-    def of_blanks(self, node: Node, template: Template) -> list[str]:
+    def of_blanks(self, node: Node, statement: Template) -> list[str]:
         """For each number of the node's statement, the kind of the axis whose size or bound it is."""
         kinds = []
-        unread_axes = iter(range(len(node.shape)))  # a shape's sizes come in the order of its axes
+        unread_axes = iter([axis for axis, size in enumerate(node.shape) for _ in range(_blanks_in(literal(size)))])
         widths = iter([*node.inputs[:1], node])  # a layer takes that of its operand, and then its own
-        for value, hint in zip(template.values, template.hints):
+        for value, hint in zip(statement.values, statement.hints):
             kind = UNKNOWN
             if hint in (SIZE, "length") and type(value) is int:
-                axis = next((axis for axis in unread_axes if _has_size(node.shape[axis], value)), None)
-                if axis is not None:
+                axis = next(unread_axes, None)
+                if axis is not None and _has_size(node.shape[axis], value):
                     kind = self.of_axis(node, axis)
             elif hint == WIDTH:
                 kind = self._of_width(node, next(widths, node), value)
@@ -141,6 +143,12 @@ class Kinds:
             return CHANNELS
         kind = self.of_axis(tensor, axis)
         return kind if kind in (POSITIONS, HEAD_WIDTH) else CHANNELS
+
+
+@lru_cache(maxsize=1024)
+def _blanks_in(size: str) -> int:
+    """A formula may have any number of them."""
+    return len(template("", f"reshape({size})", {}).values)
 
 
 def _has_size(size: int, value: int) -> bool:

@@ -17,7 +17,7 @@ from arctext.pytorch.codegen.drafts import Draft, Statement
 from arctext.pytorch.codegen.families import Family, Row
 from arctext.pytorch.codegen.methods import Line, filled, joined, written
 from arctext.pytorch.codegen.program import LIKE
-from arctext.pytorch.codegen.signature import CHANNEL_AXES, Number, Signature
+from arctext.pytorch.codegen.signature import CHANNEL_AXES, Argument, Number, Signature
 from arctext.pytorch.codegen.templates import SIZE, WIDTH
 from arctext.pytorch.codegen.wrapping import laid_out
 from arctext.stages.tree import Stage
@@ -71,7 +71,7 @@ class ClassWriter:
         if self.shapes:
             derived = [f"{local} = {source}" for source, local in self.signature.locals.items()]
             body = "\n".join([*self._sizes(body), *derived, body])
-        arguments = sorted(self.signature.arguments, key=lambda x: (not x.required, x.hint == "heads"))
+        arguments = sorted(self.signature.arguments, key=Argument.order)
         declared = [x.name if x.required else f"{x.name}={x.default!r}" for x in arguments]
         stored = _storing([argument.name for argument in arguments if argument.stored])
         setup = ["super().__init__()", *stored, *written(self.setup), *last]

@@ -58,7 +58,7 @@ def _generator(instances: list[Instance]) -> str:
 def _call(instances: list[Instance], index: str = "i") -> str:
     """The call that makes the instance at an index."""
     words = []
-    for argument in sorted(instances[0].arguments, key=lambda argument: not argument.required):
+    for argument in sorted(instances[0].arguments, key=Argument.order):
         values = [argument.column[instance.position] for instance in instances]
         given = Counter(value for value in values if value is not None)
         if not given:

@@ -65,8 +65,9 @@ class Functions:
         others = {size: size for size in self.sizes if re.search(rf"(?<![\w.]){size}\b", body)}
         if "self.training" in body:
             others["training"] = "self.training"
-        if self._follows_dtype(operands[0]) and "widened(self.like" not in body:
-            body = body.replace("self.like", names[0])
+        like = self._like(dict(zip(operands, names)))
+        if like and "widened(self.like" not in body:
+            body = body.replace("self.like", like)
         elif "self.like" in body:
             others["like"] = "self.like"
         body = body.replace("self.", "")
@@ -84,8 +85,12 @@ class Functions:
         options = Site(node, operands, []).options(is_causal="causal", scale="scale")
         return call("F.scaled_dot_product_attention", *operands, **options, enable_gqa=True)
 
-    def _follows_dtype(self, node: Node) -> bool:
-        return node.dtype == ops.FLOAT and not self.precision.is_wide(node)
+    def _like(self, arguments: dict[Node, str]) -> str | None:
+        """An argument that has the network's dtype, at best a weight."""
+        for node in sorted(arguments, key=lambda node: node.op is not ops.PARAMETER):
+            if node.dtype == ops.FLOAT and not self.precision.is_wide(node):
+                return arguments[node]
+        return None
 
     def _operands(self, region: Region) -> list[Node]:
         """What depends on the input comes first, in the order of the formula."""
@@ -128,4 +133,7 @@ def _stem(node: Node, region: Region) -> str:
         users = [user for user in region.nodes if node in user.inputs]
         is_added = users[0].op is ops.ADD and len(users[0].inputs) > 1
         return "bias" if is_added else "weight"
-    return "values" if node.op is ops.CONSTANT else argument_stem(node)
+    stem = argument_stem(node)
+    if stem != "context":
+        return stem
+    return "factors" if region.kind == "Rotary" else "other"

@@ -105,6 +105,9 @@ class Inputs:
         variables = {place: variable for variable, place in self._first_axes().items()}
         for node in dict.fromkeys(node for node, _ in variables):
             targets = [variables.get((node, axis), "_") for axis in range(len(node.shape))]
+            if self.statements[-1] == f"batch = {self.names[node]}.shape[0]":
+                self.statements.pop()
+                targets[0] = "batch"
             comma = "," if len(targets) == 1 else ""
             self.statements.append(f"{', '.join(targets)}{comma} = {self.names[node]}.shape")
         shapes = [f"{self.names[node]}.shape" for node in self.nodes]

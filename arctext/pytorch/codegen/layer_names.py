@@ -122,11 +122,13 @@ class Roles:
 def argument_stem(node: Node) -> str:
     """The name under which a block or a function takes it."""
     source = node
-    while source.op.view:
+    while source.op.view or source.op is ops.CONCAT:
         source = source.inputs[0]
-    if source.op.name in ("Cos", "Sin"):
+    if source.op.name in ("Cos", "Sin", "Positions"):
         return source.op.name.lower()
     masks_attention = any(user.op is ops.ATTENTION and node in user.inputs[3:] for user in node.users)
-    if node.dtype == ops.BOOL or masks_attention:
+    sums = [user for user in node.users if user.op is ops.ADD]
+    is_added_to_scores = any(user.op is ops.SOFTMAX for total in sums for user in total.users)
+    if node.dtype == ops.BOOL or masks_attention or is_added_to_scores:
         return "mask"
     return "shared" if node.op in (ops.PARAMETER, ops.STATISTIC) else "context"

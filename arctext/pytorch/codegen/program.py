@@ -59,11 +59,8 @@ def file_source(arch: Architecture, definitions: list[str]) -> str:
     network = "".join(definitions)
     if "check_arguments(" in network:
         network += HELPERS["check_arguments"]  # it calls another helper
-    parts = [
-        *(source for name, source in sorted(HELPERS.items()) if re.search(rf"(?<![\w.]){name}\(", network)),
-        *definitions,
-    ]
-    body = "\n\n".join(parts)
+    called = set(re.findall(r"(?<![\w.])(\w+)\(", network))
+    body = "\n\n".join([*(source for name, source in sorted(HELPERS.items()) if name in called), *definitions])
     imports = "\n".join(line for use, line in _IMPORTS.items() if re.search(rf"(?<![\w.]){re.escape(use)}", body))
     return f'{HEADER}{arch.hash}."""\n\n{imports.strip()}\n\n\n{body}'
 

@@ -34,10 +34,15 @@ def regions(tree: Tree) -> list[Region]:
         holders.update({part: holder for part in holder.parts if isinstance(part, Node)})
 
     candidates = list(_grouped_attentions(flow))
-    for component in components_of(flow.nodes):
+    components = components_of(flow.nodes)
+    # A function cannot follow sizes as a class does, so attention in windows stays in its blocks.
+    is_in_windows = any(node.op is ops.RESHAPE for x in components if x.kind == "Attention" for node in x.nodes)
+    for component in components:
         computed = [node for node in component.nodes if node.inputs]
+        if component.kind == "Attention" and is_in_windows:
+            continue
         if len(computed) > 1 and all(map(needs_no_module, computed)):
-            candidates.append(Region(component.kind, _with_preparations(flow, holders, computed)))
+            candidates.append(_with_preparations(flow, holders, Region(component.kind, computed)))
 
     found = []
     taken: set[Node] = set()
@@ -51,18 +56,20 @@ def regions(tree: Tree) -> list[Region]:
     return found
 
 
-def _with_preparations(flow: Flow, holders: dict[Node, Tree | Block], nodes: list[Node]) -> list[Node]:
-    """With the numbers that they read, and with whatever is prepared for them alone, in running order."""
+def _with_preparations(flow: Flow, holders: dict[Node, Tree | Block], region: Region) -> Region:
+    """With the numbers that it reads, and the arithmetic on weights that is for it alone. A mask takes all its own."""
+    kind, nodes = region
     last, inside = nodes[-1], set(nodes)
     pending = list(nodes)
     while pending:
         for x in flow.operands[pending.pop()]:
             is_own = holders.get(x) is holders[last] and inside.issuperset(flow.users[x])
-            if x not in inside and x not in flow.live and (is_own or x.op is ops.CONSTANT) and needs_no_module(x):
+            belongs = x.op is ops.CONSTANT or (is_own and (x.op.pointwise or kind == "Mask"))
+            if belongs and x not in inside and x not in flow.live and needs_no_module(x):
                 inside.add(x)
                 pending.append(x)
     ordered = ops.topological([last, *nodes], lambda node: [x for x in flow.operands[node] if x in inside])
-    return [node for node in ordered if node is not last] + [last]
+    return Region(kind, [node for node in ordered if node is not last] + [last])
 
 
 def _grouped_attentions(flow: Flow) -> Iterator[Region]:

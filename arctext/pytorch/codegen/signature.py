@@ -34,6 +34,10 @@ class Argument:
     required: bool = False
     stored: bool = False  # `forward` reads it
 
+    def order(self) -> tuple[bool, bool]:
+        """The widths come first, since they are given by position, and then the heads."""
+        return not self.required, self.hint == "heads"
+
     @cached_property
     def default(self) -> Any:
         """The commonest value; a switch is off, and a rate or a shift zero."""
@@ -72,9 +76,10 @@ class Signature:
         literals = {repr(value) for value in column if value is not None}
         varies = len(literals) > 1
         is_size = hint in (WIDTH, SIZE, "groups", "bound") and not literals <= {"1", "2"}
+        is_size = is_size or (hint == SIZE and kind == HEADS)
         if not varies and not is_size:
             return literals.pop()
-        terms = self._terms(hint, in_forward, varies)
+        terms = self._terms(number, in_forward, varies)
         found = list(derivations(column, {key: term.column for key, term in terms.items()}, hint, varies))
         found = [formula for formula in found if _holds(number, [terms[key].kind for key in formula.names], varies)]
         fresh = [formula for formula in found if formula not in used or formula.names[0].startswith("self.")]
@@ -108,10 +113,11 @@ class Signature:
                 return partial(self._read, argument)
         return partial(self._read, self._add(name, present, "switch"))
 
-    def _terms(self, hint: str, in_forward: bool, varies: bool) -> dict[str, _Term]:
+    def _terms(self, number: Number, in_forward: bool, varies: bool) -> dict[str, _Term]:
         """What a number may be derived from, by name. An argument's name starts with `self.`."""
         terms: dict[str, _Term] = {}
-        if hint in (SIZE, START, WIDTH) and self.heads:
+        hint = number.hint
+        if self.heads and (hint in (SIZE, START) or number.kind == HEAD_WIDTH):
             terms["heads"] = _Term(self.heads, HEADS, partial(self._read_heads, self.heads, in_forward))
         if in_forward and hint in (SIZE, "bound"):
             for name in reversed(self.axes):

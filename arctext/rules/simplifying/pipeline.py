@@ -24,6 +24,7 @@ from arctext.rules.simplifying import (
     scales_and_biases,
 )
 from arctext.rules.simplifying.failures import forgiving, or_nothing
+from arctext.rules.simplifying.grouped_heads import with_grouped_heads
 from arctext.rules.simplifying.layout import lay_out
 from arctext.rules.simplifying.values import Placer
 
@@ -85,7 +86,12 @@ INFERENCE = WITHOUT_TRAINING + RuleSet(stages=[[inference.fold_batch_norms]])
 def simplify(arch: Architecture, inference: bool = False) -> Architecture:
     """`arctext.simplify`, once any name has been opened."""
     check_architecture(arch, "simplify")
-    return keeping_frozen(arch, partial(simplified, arch, simplifying_rules(inference)))
+    return keeping_frozen(arch, partial(simplified_text, arch, inference))
+
+
+def simplified_text(arch: Architecture, inference: bool, weights: Weights) -> Architecture:
+    """As people get it. `weights` is extended to it."""
+    return with_grouped_heads(simplified(arch, simplifying_rules(inference), weights), weights)
 
 
 def simplifying_rules(inference: bool) -> RuleSet:
