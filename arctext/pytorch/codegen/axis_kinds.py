@@ -12,8 +12,8 @@ from arctext.graph.axis_terms import Term, Variable, product_of, resolved, sum_o
 from arctext.graph.shapes import Shape
 from arctext.graph.wiring import Blocks, Label, Labels, Parts
 from arctext.ops import BATCH, Node
-from arctext.pytorch.codegen.templates import SIZE, START, WIDTH, Template, template
 from arctext.pytorch.codegen.site import literal
+from arctext.pytorch.codegen.templates import SIZE, START, WIDTH, Template, template
 from arctext.sizes.formulas import value_of
 
 CHANNELS, POSITIONS, HEADS, HEAD_WIDTH, UNKNOWN = "channels", "positions", "heads", "head width", "unknown"
