@@ -77,7 +77,7 @@ class Graph:
         key = (*more, *form)
         if key not in self._results:
             self._results[key] = judge()
-        return self._results[key]  # type: ignore[no-any-return]
+        return self._results[key]
 
 
 def value_count(node: Node) -> int:

@@ -75,12 +75,15 @@ def experts(graph: Graph) -> Iterator[Component]:
         routed = _routed(graph, choice, value_count(source))
         if not routed:
             continue
-        nodes = ops.topological([routed], lambda node, x=source: [] if node is x else _live_operands(graph, node))
-        nodes.remove(source)
+        nodes = _between(graph, source, routed)
         if all(node.op is not ops.INPUT for node in nodes):
             taken.update(nodes)
             settings = {"experts": choice.inputs[0].shape[-1], "chosen": choice.attrs["count"]}
             yield Component("Experts", graph.with_weights(nodes), settings)
+
+
+def _between(graph: Graph, source: Node, result: Node) -> list[Node]:
+    return ops.topological([result], lambda node: [x for x in _live_operands(graph, node) if x is not source])
 
 
 def _live_operands(graph: Graph, node: Node) -> list[Node]:

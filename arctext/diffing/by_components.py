@@ -96,27 +96,46 @@ def retold(first: Architecture, second: Architecture, edits: list[Told], ignored
         return edits
     new: list[Told] = []
     covered: set[Node] = set()
+    rewired: set[Node] = set()
     for edit in find_edits(ours.nodes, theirs.nodes, ignored)[1]:
+        if edit.kind in ("rewired", "reordered"):
+            rewired.update(ours.members(edit.before))
+            continue
         for item in _told_by_components(edit, ours, theirs, ignored):
             with_movement = edit.kind != "changed" or not item.fields.keys().isdisjoint(_SIZES)
             nodes = ours.covered(edit.before, with_movement) | theirs.covered(edit.after, with_movement)
+            if "settings" in edit.fields:
+                nodes = {node for node in nodes if _may_explain(item.fields, node)}
             # A window can be longer than any input at which both texts hold.
             if not touched.isdisjoint(nodes) or "window" in item.fields:
                 new.append(item)
                 covered |= nodes
-    new += [item for item in edits if not _is_covered(item.edit, covered)]
+    for item in edits:
+        is_rewiring = item.edit.kind in ("rewired", "reordered") and item.edit.before[0] in rewired
+        if is_rewiring or not _is_covered(item.edit, covered, ours):
+            new.append(item)
     return new
 
 
-def _is_covered(edit: Edit, covered: set[Node]) -> bool:
+def _may_explain(settings: Collection[str], node: Node) -> bool:
+    """Whether a change of these settings can be the reason why one of the component's operations differs."""
+    if node.op.activation:
+        return "activation" in settings or "soft cap" in settings
+    if node.op.has_matrix:
+        return "width" in settings or "experts" in settings
+    return node.op.family != "dropout"
+
+
+def _is_covered(edit: Edit, covered: set[Node], ours: _Outline) -> bool:
     nodes = [*edit.before, *edit.after]
+    is_inner_layer = edit.kind == "changed" and nodes[0].op.has_matrix and nodes[0] in ours.components
+    if is_inner_layer and set(edit.fields) != {"features"}:  # no setting tells of a bias
+        return False
     return covered.issuperset([node for node in nodes if not node.op.view] or nodes)
 
 
 def _told_by_components(edit: Edit, ours: _Outline, theirs: _Outline, ignored: Collection[str]) -> Iterator[Told]:
     """A changed component gives an edit for each of its settings that differs."""
-    if edit.kind in ("rewired", "reordered"):
-        return
     real = Edit(edit.kind, ours.members(edit.before), theirs.members(edit.after), edit.fields)
     if edit.kind != "changed":
         sides = ", ".join(map(ours.label, edit.before)), ", ".join(map(theirs.label, edit.after))

@@ -53,6 +53,12 @@ def test_the_diff_of_two_language_models():
     ]
 
 
+def test_a_changed_setting_hides_no_other_change_in_its_component():
+    other = language_model("llama", mlp_bias=True, hidden_act="gelu")
+    changes = {change.occurrences[0].detail for change in arctext.diff(language_model("llama"), other).changes}
+    assert changes == {"Gated MLP: activation SiLU -> GELU", "Linear: bias_used No -> Yes"}
+
+
 def test_an_edit_that_no_component_covers_is_still_told():
     class Shuffled(Attention):
         def forward(self, x):
