@@ -79,12 +79,18 @@ def _concrete(sizes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(map(at_batch, sizes))
 
 
-def _sliced(node: Node, x: Array) -> Array:
-    attrs, kept = node.attrs, [slice(None)] * x.ndim
+def _slices(node: Node) -> tuple[slice, ...]:
+    attrs, kept = node.attrs, [slice(None)] * len(node.shape)
     steps = attrs["step"] or (1,) * len(attrs["axes"])
     for axis, *bounds in zip(attrs["axes"], *map(_concrete, (attrs["start"], attrs["stop"], steps))):
         kept[axis] = slice(*bounds)
-    return x[tuple(kept)]
+    return tuple(kept)
+
+
+def _written(node: Node, target: Array, values: Array) -> Array:
+    result = target.copy()
+    result[_slices(node)] = values
+    return result
 
 
 def _indexed(node: Node, table: Array, *indices: Array) -> Array:
@@ -117,7 +123,8 @@ _OTHERS: dict[Op, Callable[..., Array]] = {
     ops.PERMUTE: lambda node, x: x.transpose(node.attrs["axes"]),
     ops.CONCAT: lambda node, *operands: np.concatenate(operands, node.attrs["axis"]),
     ops.FLIP: lambda node, x: np.flip(x, node.attrs["axes"]),
-    ops.SLICE: _sliced,
+    ops.SLICE: lambda node, x: x[_slices(node)],
+    ops.SLICE_WRITE: _written,
     ops.INDEX: _indexed,
 }
 

@@ -63,23 +63,32 @@ def formulas(graph: Graph, taken: set[Node]) -> Iterator[Component]:
 
 
 def _largest_formula(graph: Graph, output: Node, taken: set[Node]) -> Component | None:
-    regions = graph.regions_before(output, graph.live, lambda x: x not in taken and is_formula_step(x), _MOST_NODES)
-    for nodes, read in reversed(list(regions)):
-        if len(nodes) > 1 and len(read) == 1 and read[0].shape == output.shape:
-            whole = graph.with_weights(nodes)
-            match = graph.once(whole, partial(_matching_reference, graph, nodes, read[0]), "formula")
-            if match:
-                return Component(match.kind, whole, match.settings)
+    """A text joins products, so a norm's last one may also hold a gate."""
+    live_factors = [x for x in output.inputs if x in graph.live] if output.op is ops.MUL else []
+    for gate in [None, *live_factors] if len(live_factors) > 2 else [None]:
+        regions = graph.regions_before(
+            output, graph.live, lambda x: x not in taken and is_formula_step(x), _MOST_NODES, gate
+        )
+        for nodes, read in reversed(list(regions)):
+            if len(nodes) > 1 and len(read) == 1 and read[0].shape == output.shape and read[0] is not gate:
+                whole = graph.with_weights(nodes)
+                match = graph.once(whole, partial(_matching_reference, graph, nodes, read[0], gate), "formula")
+                if match:
+                    return Component(match.kind, whole, match.settings)
     return None
 
 
-def _matching_reference(graph: Graph, nodes: list[Node], source: Node) -> Reference | None:
+def _matching_reference(graph: Graph, nodes: list[Node], source: Node, gate: Node | None) -> Reference | None:
     operands = [(x, node) for node in nodes for x in node.inputs if x not in graph.live]
     if any(x not in graph.learned and value_count(x) > 1 for x, _ in operands):
         return None
     scales = [x for x, user in operands if x in graph.learned and user.op is ops.MUL]
     shifts = [x for x, user in operands if x in graph.learned and user.op is not ops.MUL]
     axes = next((node.attrs["axes"] for node in nodes if node.op.family == "reduction"), ())
+    settings = _weight_settings(scales, shifts)
+    if gate:
+        scales.append(gate)
+        settings["gated"] = True
     if not axes and (scales or shifts):
         return None
 
@@ -105,7 +114,7 @@ def _matching_reference(graph: Graph, nodes: list[Node], source: Node) -> Refere
     try:
         for reference in _norms(nodes, axes) if axes else _activations(nodes):
             if all(runs_like(reference, magnitude, 10 * seed) for seed, magnitude in enumerate(MAGNITUDES * 2)):
-                return reference._replace(settings=reference.settings | _weight_settings(scales, shifts))
+                return reference._replace(settings=reference.settings | settings)
     except CannotRunError:
         pass
     return None
@@ -153,4 +162,6 @@ def _norms(nodes: list[Node], axes: tuple[int, ...]) -> Iterator[Reference]:
     if not clamps:
         eps = next((node.attrs["scalar"] for node in nodes if node.op is ops.ADD and node.attrs["scalar"]), 0.0)
         yield Reference("RMSNorm", {"eps": eps, "axes": axes}, partial(rms_norm, eps=eps))
+        factor = nodes[-1].attrs["scalar"] if nodes[-1].op is ops.MUL else 1
+        yield Reference("RMSNorm", {"eps": eps, "axes": axes, "times": factor}, lambda x: factor * rms_norm(x, eps))
         yield Reference("LayerNorm", {"eps": eps, "axes": axes}, partial(layer_norm, eps=eps))

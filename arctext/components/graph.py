@@ -32,9 +32,14 @@ class Graph:
         return sorted(nodes, key=self.index.__getitem__)
 
     def regions_before(
-        self, output: Node, followed: Collection[Node], may_hold: Callable[[Node], bool], most: int
+        self,
+        output: Node,
+        followed: Collection[Node],
+        may_hold: Callable[[Node], bool],
+        most: int,
+        but: Node | None = None,
     ) -> Iterator[tuple[list[Node], list[Node]]]:
-        """Ever larger regions that end at the output, each with the `followed` nodes that it reads.
+        """Ever larger regions that end at the output, each with the `followed` nodes that it reads, `but` for one.
 
         Nothing else reads from the inside of a region.
         """
@@ -47,7 +52,7 @@ class Graph:
             node = max(ready, key=self.index.__getitem__)
             inside.add(node)
             frontier.remove(node)
-            frontier.update([x for x in node.inputs if x in followed])
+            frontier.update([x for x in node.inputs if x in followed and x is not but])
             yield self.in_order(inside), self.in_order(frontier)
 
     def with_weights(self, nodes: Iterable[Node]) -> list[Node]:

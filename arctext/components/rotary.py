@@ -10,25 +10,27 @@ import numpy as np
 from arctext import ops
 from arctext.components.component import Component
 from arctext.components.evaluation import Array, CannotRunError, agree, can_run, evaluate, random_values
-from arctext.components.graph import Graph
+from arctext.components.graph import Graph, value_count
 from arctext.ops import Node
 
 _MOST_NODES = 40
+_MOST_STEPS = 12  # from a rotation to its attention
 _PAIRINGS = ("halves", "neighbours")
 
 
 def rotary_before(graph: Graph, query: Node) -> Component | None:
-    """The rotation that a query or a key went through last, if there is one."""
-    output = query
-    while output.op.view or (output.op is ops.MUL and len(output.inputs) == 1):
-        found = _rotary_at(graph, output) if output.op is ops.RESHAPE else None
-        if found:
+    """The last rotation between a query or a key and its layer, if there is one."""
+    node = query
+    for _ in range(_MOST_STEPS):
+        if node not in graph.hidden or node.op.macs:
+            break
+        found = _rotary_at(graph, node) if node.op in (ops.ADD, ops.CONCAT, ops.RESHAPE) else None
+        operands = [x for x in reversed(node.inputs) if x in graph.hidden]
+        if found or not operands:
             return found
-        output = output.inputs[0]
-    found = _rotary_at(graph, output)
-    if not found and output.op in (ops.CONCAT, ops.SLICE_WRITE):
-        return rotary_before(graph, output.inputs[-1])  # some channels of each head have another origin
-    return found
+        # Where only some of a head's channels are rotated, they come last.
+        node = max(operands, key=value_count) if node.op.pointwise else operands[0]
+    return None
 
 
 def _is_linear_step(graph: Graph, node: Node) -> bool:
@@ -41,8 +43,6 @@ def _is_linear_step(graph: Graph, node: Node) -> bool:
 
 
 def _rotary_at(graph: Graph, output: Node) -> Component | None:
-    if output not in graph.hidden:
-        return None
     for nodes, read in graph.regions_before(output, graph.hidden, partial(_is_linear_step, graph), _MOST_NODES):
         has_tables = any(x not in graph.hidden for node in nodes for x in node.inputs)
         if has_tables and len(read) == 1 and read[0].shape[:-1] == output.shape[:-1]:
@@ -81,10 +81,12 @@ def _settings(heads: list[Array], results: list[Array], are_positions_given: boo
     """Pairs of channels are complex numbers. A rotation multiplies them by factors of one length, whatever they are."""
     width = heads[0].shape[-1]
     changed = np.flatnonzero((heads[0] != results[0]).reshape(-1, width).any(0))
-    if len(changed) < 2 or (changed[-1] - changed[0]) % 2 == 0:
+    if not len(changed):
         return
-    turned = slice(changed[0], changed[-1] + 1)
-    for before, after in product(_PAIRINGS, repeat=2):
+    spans = [
+        slice(start, stop) for start, stop in ((changed[0], changed[-1] + 1), (0, width)) if (stop - start) % 2 == 0
+    ]
+    for turned, before, after in product(spans, _PAIRINGS, _PAIRINGS):
         factors = [_paired(y[..., turned], after) / _paired(x[..., turned], before) for x, y in zip(heads, results)]
         lengths = np.abs(factors[0])
         if agree(factors[0], factors[1]) and agree(lengths, np.full_like(lengths, lengths.flat[0])):

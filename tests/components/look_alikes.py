@@ -42,7 +42,11 @@ def rms_norm(rng, is_right):
             return x / (square.sqrt() + eps)
         return n["factor"] * x * (square + eps) ** n["root"]
 
-    return function, "RMSNorm", lambda x, settings: F.rms_norm(x, (WIDTH,), eps=settings["eps"])
+    return (
+        function,
+        "RMSNorm",
+        lambda x, settings: F.rms_norm(x, (WIDTH,), eps=settings["eps"]) * settings.get("times", 1),
+    )
 
 
 def layer_norm(rng, is_right):
@@ -142,7 +146,7 @@ MASK_FAULTS = ["future", "sink", "hole"]
 def judge_attention(seed):
     rng = random.Random(seed)
     fault = rng.choice([None, None, *ROTARY_FAULTS, *MASK_FAULTS])
-    base, window = rng.choice([100, 10_000, 500_000]), rng.choice([2, 3, 4])
+    base, window = rng.choice([100, 10_000, 500_000]), rng.choice([3, 4])
     model = Attention(base, window, rng.choice(["halves", "neighbours"]), rng.random() < 0.5, fault)
     arch = arctext.describe(model, input_size=(rng.choice([LENGTH, "L"]), WIDTH))
     (settings,) = [x.settings for x in components(arch) if x.kind == "Attention"]

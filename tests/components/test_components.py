@@ -37,6 +37,13 @@ def test_an_attentions_settings(fused, window):
     assert f"Attention, 2 heads, 1 for keys, causal, window {window:,}, rotary base 100,000" in labels(arch)
 
 
+def test_a_norm_with_a_gate():
+    def gated(x, gate):
+        return x * (x.pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt() * gate.sigmoid()
+
+    assert labels(arctext.describe(gated, (torch.randn(1, 3, 4), torch.randn(1, 3, 4)))) == {"RMSNorm, gated"}
+
+
 def test_a_language_models_summary():
     text = arctext.summary(language_model("llama")).text()
     for words in "RMSNorm", "Linear, Rotary", "Gated MLP, SiLU, width 48", "4 heads, 2 for keys, causal, rotary base":
