@@ -10,6 +10,7 @@ from arctext import ops
 from arctext.architecture import Architecture
 from arctext.graph.node import Node
 from arctext.graph.rewrite import Builder, Pass, Replacements, Rule, RuleSet, Weights
+from arctext.graph.shapes import batched
 from arctext.graph.sorting import topological
 from arctext.rules.simplifying import (
     fused,
@@ -24,6 +25,7 @@ from arctext.rules.simplifying.layout import lay_out
 from arctext.rules.simplifying.linear_positions import COMPARISONS, CUM_SUM
 from arctext.rules.simplifying.stand_ins import StandInBuilder, StandIns, real_node
 from arctext.rules.simplifying.values import Placer
+from arctext.rules.strided import View
 from arctext.sizes.conditions import PROVING, stated_conditions
 from arctext.sizes.formulas import formulas_in, mapped
 from arctext.sizes.primes import Primes
@@ -53,6 +55,10 @@ _ON_STRIDES = (
 class StandInPlacer(StandInBuilder, Placer):
     def __init__(self, weights: Weights, graph: StandIns) -> None:
         super().__init__(Builder(weights), graph)
+
+    def priority(self, view: View) -> tuple[int, ...]:
+        """A table over two named axes counts more values than any batch, but should not decide the layout."""
+        return batched(view.distinct), *super().priority(view)
 
 
 def lay_out_stand_ins(nodes: list[Node], placer: Placer) -> list[Node]:

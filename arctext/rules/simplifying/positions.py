@@ -9,7 +9,7 @@ from arctext.graph.shapes import Shape, is_free, is_one
 from arctext.rules.exact.constants import filled
 from arctext.rules.simplifying.linear_positions import Line, Reader
 from arctext.rules.simplifying.masks import seen_keys
-from arctext.rules.strided import reshaped, unmoved
+from arctext.rules.strided import moved_alike, reshaped, unmoved
 from arctext.sizes.formulas import is_named, surely_at_least
 
 
@@ -95,13 +95,15 @@ def index_of_all(build: Builder, node: Node) -> Node | None:
 
 def mean_over_named(build: Builder, node: Node) -> Node | None:
     """Sum(x) / L -> Mean(x)"""
-    total, divisor = node.inputs[0], unmoved(node.inputs[-1])
-    if total.op is not ops.SUM or total.shape != node.shape or divisor.op is not ops.CAST:
+    total, divisor = unmoved(node.inputs[0]), unmoved(node.inputs[-1])
+    if total.op is not ops.SUM or total.dtype != ops.FLOAT or divisor.op is not ops.CAST:
         return None
     size = unmoved(divisor.inputs[0])
     count = math.prod([total.inputs[0].shape[axis] for axis in total.attrs["axes"]])
-    is_mean = node.dtype == ops.FLOAT and size.op is ops.SIZE and size.attrs["value"] == count
-    return build.make(ops.MEAN, *total.inputs, **total.attrs) if is_mean else None
+    if size.op is not ops.SIZE or size.attrs["value"] != count:
+        return None
+    mean = moved_alike(build, node.inputs[0], build.make(ops.MEAN, *total.inputs, **total.attrs))
+    return build.make(ops.EXPAND, mean, size=node.shape)
 
 
 def counted_embeddings(build: Builder, node: Node) -> Node | None:
