@@ -209,6 +209,7 @@ def verify_simplified(
         model = materialised(model, arguments) if ModelState(model).is_lazy else model
         captured = capture(model, arguments.args, kwargs=arguments.kwargs, training=training)
         arguments = arguments.as_taken_by(captured.architecture)
+        arguments = arguments.at_sizes(captured.architecture.sizes_near(_odd_sizes(arguments.named_sizes())))
         simple = simplified_with_weights(captured, inference)
         parsed = parse(simple.architecture.text)
         parsed.fixed_arguments = captured.architecture.fixed_arguments

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 import arctext
 from arctext import ops
+from tests.simplifying.checks import check_simplified
 from tests.simplifying.named import Attending, Moving, check_at_sizes, judge, scramble
 
 TOKENS = {"example": arctext.with_named_axes(torch.zeros(1, 1, dtype=torch.long), {1: "L"})}
@@ -111,3 +112,8 @@ def test_a_sum_is_a_mean_only_over_its_own_count():
     assert simple(lambda x: x.sum(2) / x.shape[2]) == simple(lambda x: x.mean(2))
     assert simple(lambda x: x.sum(2) / 128) != simple(lambda x: x.mean(2))
     assert simple(lambda x: x.sum(3) / x.shape[2]) != simple(lambda x: x.mean(3))
+
+
+def test_verifying_runs_at_a_size_that_the_text_allows():
+    model = nn.Sequential(nn.Conv2d(3, 4, 5), nn.BatchNorm2d(4))
+    assert check_simplified(model, **IMAGES, inference=True).conditions == ("H>=5", "W>=5")
