@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import NamedTuple
 
-from arctext.architecture import parameter_count
 from arctext.ops import Node
 from arctext.presentation.block_picture import BlockPictures
 from arctext.presentation.picture import GREY, INK, Picture
@@ -18,12 +17,16 @@ class _Run(NamedTuple):
     stop: int
 
 
-def close_whole_blocks(picture: Picture, tree: Tree, own: set[Node]) -> dict[Node, Hashable]:
-    """Adds boxes for the blocks whose layers and joins are all among `own`, and returns the box of each node."""
+def close_whole_blocks(picture: Picture, tree: Tree, own: set[Node], paired: Collection[Node]) -> dict[Node, Hashable]:
+    """Adds boxes for the blocks that the other network lacks, and returns the box that each of their nodes is in.
+
+    Such a block has all its layers among `own`, and few other nodes that are `paired` with the other network's.
+    """
 
     def is_own(block: Block) -> bool:
-        telling = [node for node in block.nodes if parameter_count(node) or len(node.inputs) > 1]
-        return bool(telling) and own.issuperset(telling)
+        layers = [node for node in block.nodes if node.op.macs]
+        is_mostly_own = len(own.intersection(block.nodes)) > 2 * sum(node in paired for node in block.nodes)
+        return bool(layers) and own.issuperset(layers) and is_mostly_own
 
     return _add_boxes(picture, tree, _runs(tree, is_own))
 

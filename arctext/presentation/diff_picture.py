@@ -1,6 +1,7 @@
 """The picture of a diff: the second network, with what only the first has, and the diff's lines as its notes."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 from arctext.architecture import Architecture
@@ -42,9 +43,13 @@ def diff_picture(found: Diff, units: bool, names: tuple[str, str] | None = None)
 class _Side:
     """One of the two networks, and the boxes that show it."""
 
-    def __init__(self, arch: Architecture, picture: Picture, own: set[Node], units: bool) -> None:
+    def __init__(
+        self, arch: Architecture, picture: Picture, edited: list[list[Node]], partner: dict[Node, Node], units: bool
+    ) -> None:
+        """`edited` has this network's nodes of each edit."""
         self.picture = picture
-        self.own = own  # the nodes that the other network lacks
+        self.own = {node for nodes in edited for node in nodes if node not in partner}  # the other network lacks them
+        self.unedited: set[Node] = set()  # in an edit, but drawn as paired
         self.main = main_nodes(picture, arch)
         self.keys = box_keys(picture, arch)
         self.tree: Tree | None = None  # set if blocks are drawn
@@ -54,13 +59,32 @@ class _Side:
             tree = blocks(arch)
             if tree.repeats:
                 self.tree = tree
-                self.whole = close_whole_blocks(picture, tree, own)
+                self.whole = close_whole_blocks(picture, tree, self.own, partner)
+                for nodes in edited:
+                    self._align_with_blocks(arch, set(nodes), partner)
+
+    def _align_with_blocks(self, arch: Architecture, edited: set[Node], partner: dict[Node, Node]) -> None:
+        """An edit may spare a block's first norm and take an equal one after the block. This pairs the latter."""
+        runs = {self.whole[node] for node in edited if node in self.whole}
+        if not runs:
+            return
+        spared = [node for node in arch.nodes if self.whole.get(node) in runs and node in partner]
+        beyond = [node for node in arch.nodes if node in edited and node in self.own and node not in self.whole]
+        for nodes in spared, beyond:
+            nodes.sort(key=lambda node: node.op.name)
+        if [(x.op, x.attrs, x.shape) for x in spared] != [(x.op, x.attrs, x.shape) for x in beyond]:
+            return
+        for inside, outside in zip(spared, beyond):
+            other = partner.pop(inside)
+            partner[outside], partner[other] = other, outside
+        self.own.difference_update(beyond)
+        self.unedited.update(beyond)
 
     def by_box(self, nodes: Iterable[Node]) -> dict[Hashable, list[Node]]:
         found: dict[Hashable, list[Node]] = {}
         for node in nodes:
             key = self.whole.get(node, self.keys.get(node))
-            if key is not None:
+            if key is not None and node not in self.unedited:
                 found.setdefault(key, []).append(node)
         return found
 
@@ -75,11 +99,10 @@ class _Drawing:
     def __init__(self, found: Diff, units: bool) -> None:
         self.found = found
         alignment = found.alignment or Alignment({}, [])
-        self.partner, self.edits = alignment.partner, alignment.edits
-        gone = {node for edit, _ in self.edits for node in edit.before if node not in self.partner}
-        arrived = {node for edit, _ in self.edits for node in edit.after if node not in self.partner}
-        self.old = _Side(found.first, unit_picture(found.first, "was "), gone, units or not gone)
-        self.new = _Side(found.second, unit_picture(found.second), arrived, units)
+        self.partner, self.edits = alignment.partner.copy(), alignment.edits
+        before, after = [edit.before for edit, _ in self.edits], [edit.after for edit, _ in self.edits]
+        self.old = _Side(found.first, unit_picture(found.first, "was "), before, self.partner, units)
+        self.new = _Side(found.second, unit_picture(found.second), after, self.partner, units)
         self.picture = self.new.picture
         for key, box in self.picture.boxes.items():
             self.picture.boxes[key] = box._replace(fill=WHITE if box.small else GREY)
@@ -87,7 +110,7 @@ class _Drawing:
         self.removed: dict[Hashable, Hashable] = {}  # each old box that is gone, and its key in the picture
         for edit, wording in self.edits:
             self._mark_new(edit.after, wording)
-            self._mark_old([node for node in edit.before if node in gone], wording)
+            self._mark_old([node for node in edit.before if node in self.old.own], wording)
         self._add_lost_arrows()
 
     def _survivors(self) -> dict[Hashable, Node]:
@@ -119,7 +142,7 @@ class _Drawing:
         box, kind = self.picture.boxes[key], wording.partition(" ")[0]
         if mark is not _CHANGED:
             line = mark.word
-        elif kind in (_ADDED.word, _REMOVED.word):
+        elif kind in (_ADDED.word, _REMOVED.word) and self.partner.keys().isdisjoint(nodes):
             line = f"{kind} {', '.join(node.op.name for node in nodes)}"
         else:
             line = wording.removeprefix("changed ")
@@ -140,9 +163,8 @@ class _Drawing:
         sources = self._sources_of_lost_arrows() | removed
         rewired = {old.keys.get(edit.before[0]) for edit, _ in self.edits if edit.lost}
         drawn = {(arrow.source, arrow.target) for arrow in self.picture.arrows}
-        for arrow in old.picture.arrows:
-            is_gone = arrow.source in removed or arrow.target in removed or arrow.target in rewired
-            if not is_gone or arrow.source not in sources or arrow.target not in targets:
+        for arrow in _bridged(old.picture.arrows, sources):
+            if not (arrow.source in removed or arrow.target in removed or arrow.target in rewired):
                 continue
             source, target = sources[arrow.source], targets[arrow.target]
             if source != target and (source, target) not in drawn:
@@ -170,6 +192,22 @@ class _Drawing:
                 keys += [key for key in marked if key in self.picture.boxes][:1]
         lines = [line for line in self.found.text().splitlines() if not line.startswith(" ")]
         return [Note(line, list(dict.fromkeys(places.get(line, ())))) for line in lines]
+
+
+def _bridged(arrows: list[Arrow], shown: Collection[Hashable]) -> Iterator[Arrow]:
+    """The arrows between shown boxes, passing through the others: those that a diff overlooks as spelling."""
+    entering: dict[Hashable, list[Hashable]] = {}
+    for arrow in arrows:
+        entering.setdefault(arrow.target, []).append(arrow.source)
+    feeders: dict[Hashable, list[Hashable]] = {}  # the nearest shown boxes, from each box back
+    for key in TopologicalSorter(entering).static_order():
+        if key in shown:
+            feeders[key] = [key]
+        else:
+            feeders[key] = list(dict.fromkeys(x for source in entering.get(key, ()) for x in feeders[source]))
+    for arrow in arrows:
+        if arrow.target in shown:
+            yield from (arrow._replace(source=source) for source in feeders[arrow.source])
 
 
 def _drop_loops(picture: Picture) -> None:

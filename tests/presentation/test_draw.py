@@ -6,11 +6,13 @@ from xml.etree import ElementTree
 import networkx as nx
 import pygraphviz
 import pytest
+import torch
+import transformers
 from PIL import Image
 from torch import nn
 
 import arctext
-from arctext.presentation.picture import MOST_BOXES, dag_picture
+from arctext.presentation.picture import INK, MOST_BOXES, dag_picture
 from tests.analysis.models import Function, conv, described, run, zoo
 from tests.stages import stacks
 
@@ -87,6 +89,21 @@ def test_a_block_that_one_network_lacks_is_one_box_where_it_stands(word):
     labels = [picture.boxes[key].label.split("\n") for key in in_order if picture.boxes[key].inside]
     assert [label[-1] == word for label in labels] == [False, True] * 4
     assert [label[0].partition(" x")[2] or "1" for label in labels] == list("21222421")
+
+
+@pytest.mark.parametrize("depths", [(4, 2), (2, 4)])
+def test_a_language_models_further_layers_are_one_box_and_its_last_norm_is_unchanged(depths):
+    def llama(depth):
+        sizes = {"vocab_size": 20, "hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2}
+        model = transformers.LlamaModel(transformers.LlamaConfig(num_hidden_layers=depth, use_cache=False, **sizes))
+        return arctext.describe(model, torch.zeros(2, 6, dtype=torch.long))
+
+    picture = arctext.draw(arctext.diff(*map(llama, depths)))
+    (key,) = [key for key, box in picture.boxes.items() if box.outline != INK]
+    assert picture.boxes[key].label.startswith("LlamaDecoderLayer x2")
+    drawn = nx.DiGraph(arrow[:2] for arrow in picture.arrows)
+    assert any("Output" in picture.boxes[later].label for later in nx.descendants(drawn, key))
+    assert any("Embedding" in picture.boxes[earlier].label for earlier in nx.ancestors(drawn, key))
 
 
 @pytest.mark.parametrize("units", [False, True])
