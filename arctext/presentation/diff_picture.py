@@ -66,17 +66,24 @@ class _Side:
     def _align_with_blocks(self, arch: Architecture, edited: set[Node], partner: dict[Node, Node]) -> None:
         """An edit may spare a block's first norm and take an equal one after the block. This pairs the latter."""
         runs = {self.whole[node] for node in edited if node in self.whole}
-        if not runs:
+        spared = [node for node in arch.nodes if self.whole.get(node) in runs and node not in self.own]
+        if not any(node in partner for node in spared):
             return
-        spared = [node for node in arch.nodes if self.whole.get(node) in runs and node in partner]
         beyond = [node for node in arch.nodes if node in edited and node in self.own and node not in self.whole]
-        for nodes in spared, beyond:
-            nodes.sort(key=lambda node: node.op.name)
-        if [(x.op, x.attrs, x.shape) for x in spared] != [(x.op, x.attrs, x.shape) for x in beyond]:
+        spared.sort(key=lambda node: node not in partner)
+        twins = {}
+        for node in beyond:
+            twin = next((x for x in spared if (x.op, x.attrs, x.shape) == (node.op, node.attrs, node.shape)), None)
+            if twin is None:
+                return
+            spared.remove(twin)
+            twins[twin] = node
+        if any(node in partner for node in spared):
             return
-        for inside, outside in zip(spared, beyond):
-            other = partner.pop(inside)
-            partner[outside], partner[other] = other, outside
+        for inside, outside in twins.items():
+            if inside in partner:
+                other = partner.pop(inside)
+                partner[outside], partner[other] = other, outside
         self.own.difference_update(beyond)
         self.unedited.update(beyond)
 
@@ -100,7 +107,8 @@ class _Drawing:
         self.found = found
         alignment = found.alignment or Alignment({}, [])
         self.partner, self.edits = alignment.partner.copy(), alignment.edits
-        before, after = [edit.before for edit, _ in self.edits], [edit.after for edit, _ in self.edits]
+        patches = [edit for edit, _ in self.edits if edit.kind != "changed"]  # a changed component is in both networks
+        before, after = [edit.before for edit in patches], [edit.after for edit in patches]
         self.old = _Side(found.first, unit_picture(found.first, "was "), before, self.partner, units)
         self.new = _Side(found.second, unit_picture(found.second), after, self.partner, units)
         self.picture = self.new.picture
@@ -190,8 +198,8 @@ class _Drawing:
             for occurrence in change.occurrences:
                 marked = [*map(self.new.marked.get, occurrence.after), *map(self.old.marked.get, occurrence.before)]
                 keys += [key for key in marked if key in self.picture.boxes][:1]
-        lines = [line for line in self.found.text().splitlines() if not line.startswith(" ")]
-        return [Note(line, list(dict.fromkeys(places.get(line, ())))) for line in lines]
+        totals = [line for line in self.found.text().splitlines() if not line.startswith((" ", *places))]
+        return [Note(line, list(dict.fromkeys(places.get(line, ())))) for line in (*places, *totals)]
 
 
 def _bridged(arrows: list[Arrow], shown: Collection[Hashable]) -> Iterator[Arrow]:

@@ -117,12 +117,21 @@ def test_a_diff_has_no_loop_and_no_number_twice(seed, units):
         layers = [conv(), conv(kernel=1), conv(kernel=5), nn.ReLU(), nn.Tanh(), nn.MaxPool2d(3, 1, 1), nn.Dropout()]
         return described(*choose.sample(layers, 5))
 
-    picture = arctext.draw(arctext.diff(network(), network()), units=units)
+    found = arctext.diff(network(), network())
+    picture = arctext.draw(found, units=units)
     drawn = nx.DiGraph(arrow[:2] for arrow in picture.arrows)
     assert nx.is_directed_acyclic_graph(drawn) and set(drawn) == set(picture.boxes)
     numbers = re.findall(r"^(\d+):", "\n".join(box.label for box in picture.boxes.values()), re.MULTILINE)
     assert len(numbers) == len(set(numbers))
-    assert all(note.places for note in picture.notes if ":" not in note.text and note.text != "no difference")
+    assert [bool(note.places) for note in picture.notes].count(True) == len(found.changes)
+
+
+def test_each_line_of_a_long_diff_leads_to_its_places():
+    found = arctext.diff(zoo("torchvision:mobilenet_v2"), zoo("torchvision:mobilenet_v3_small"))
+    notes = arctext.draw(found).notes
+    assert len(found.changes) > 10
+    assert [bool(note.places) for note in notes] == [True] * len(found.changes) + [False, False]
+    assert all(line.startswith(note.text) for line, note in zip(found.text().splitlines(), notes, strict=True))
 
 
 def test_cells():
