@@ -127,10 +127,13 @@ def test_a_diff_has_no_loop_and_no_number_twice(seed, units):
 
 
 def test_each_line_of_a_long_diff_leads_to_its_places():
-    found = arctext.diff(zoo("torchvision:mobilenet_v2"), zoo("torchvision:mobilenet_v3_small"))
+    def network(*activations):
+        return described(*(layer for activation in activations for layer in (conv(), activation())))
+
+    first = network(nn.ReLU, nn.Tanh, nn.Sigmoid, nn.SiLU, nn.GELU, nn.ELU)
+    found = arctext.diff(first, network(nn.Mish, nn.Hardswish, nn.Softplus, nn.SELU, nn.ReLU6, nn.LeakyReLU))
     notes = arctext.draw(found).notes
-    assert len(found.changes) > 10
-    assert [bool(note.places) for note in notes] == [True] * len(found.changes) + [False, False]
+    assert [list(note.places) for note in notes] == [[unit] for unit in range(1, 7)]
     assert all(line.startswith(note.text) for line, note in zip(found.text().splitlines(), notes, strict=True))
 
 
