@@ -8,7 +8,7 @@ from typing import Any
 from arctext import ops
 from arctext.components.component import Component
 from arctext.components.graph import Graph, value_count
-from arctext.components.masks import HIDING, Mask, mask_settings
+from arctext.components.masks import Mask, is_hiding, mask_settings, terms_of
 from arctext.components.rotary import rotary_before
 from arctext.graph.fields import FLOAT32_MAX
 from arctext.graph.shapes import at_batch
@@ -87,8 +87,8 @@ def _step_back(graph: Graph, node: Node, parts: _Parts) -> Node | None:
     elif node.op is ops.TANH and parts.cap is None:
         parts.cap = parts.scale
     elif node.op is ops.ADD and parts.cap is None and parts.scale > 0:
-        parts.masks += [Mask(term) for x in others for term in _terms(x)]
-    elif node.op is ops.WHERE and parts.cap is None and len(others) == 2 and _is_hiding(others[1]):
+        parts.masks += map(Mask, others)
+    elif node.op is ops.WHERE and parts.cap is None and len(others) == 2 and is_hiding(others[1]):
         parts.masks.append(Mask(others[0], hides_where=node.inputs[2] is scores[0]))
     elif node.op is not ops.RESHAPE and not _keeps_finite(node):
         return None
@@ -97,16 +97,6 @@ def _step_back(graph: Graph, node: Node, parts: _Parts) -> Node | None:
 
 def _keeps_finite(node: Node) -> bool:
     return node.op is ops.CLAMP and node.attrs["min"] <= -FLOAT32_MAX and node.attrs["max"] >= FLOAT32_MAX
-
-
-def _terms(node: Node) -> list[Node]:
-    if node.op is ops.ADD and len(node.inputs) > 1 and not node.attrs["scalar"]:
-        return node.inputs
-    return [node]
-
-
-def _is_hiding(node: Node) -> bool:
-    return node.op is ops.CONSTANT and not isinstance(node.attrs["values"], str) and node.attrs["values"] <= HIDING
 
 
 def _settings(graph: Graph, parts: _Parts, rotary: Component | None) -> dict[str, Any]:
@@ -118,7 +108,7 @@ def _settings(graph: Graph, parts: _Parts, rotary: Component | None) -> dict[str
     if parts.is_causal:
         settings["causal"] = True
 
-    terms = [mask._replace(node=term) for mask in parts.masks for term in _terms(mask.node)]
+    terms = [term for mask in parts.masks for term in terms_of(mask)]
     masks = [mask for mask in terms if mask.node not in graph.learned]
     if masks:
         settings |= graph.once([], partial(mask_settings, masks), *masks)

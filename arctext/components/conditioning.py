@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from arctext import ops
 from arctext.components.component import Component
 from arctext.components.graph import Graph, behind_views, value_count
+from arctext.components.masks import Mask, terms_of
 from arctext.ops import Node
 
 
@@ -51,10 +52,13 @@ def preparations(graph: Graph, found: list[Component]) -> Iterator[Component]:
 
 
 def _masks_of(attention: Component) -> list[Node]:
-    """Its operands but the query, the key and the value."""
+    """Its operands but the query, the key and the value, and what they were combined from."""
     if attention.output.op is ops.ATTENTION:
-        return attention.output.inputs[3:]
-    return [x for node in attention.nodes if node.op is not ops.MATMUL for x in node.inputs if x not in attention.nodes]
+        operands = attention.output.inputs[3:]
+    else:
+        steps = [node for node in attention.nodes if node.op is not ops.MATMUL]
+        operands = [x for node in steps for x in node.inputs if x not in attention.nodes]
+    return operands + [term.node for x in operands for term in terms_of(Mask(x))]
 
 
 def _unlearned_before(graph: Graph, results: Iterable[Node], taken: set[Node]) -> list[Node]:

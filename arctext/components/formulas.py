@@ -1,5 +1,6 @@
 """Norms and activations that are written out by hand. A region is one only if it runs like the reference."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -89,16 +90,15 @@ def _matching_reference(graph: Graph, nodes: list[Node], source: Node, gate: Nod
     if gate:
         scales.append(gate)
         settings["gated"] = True
-    if not axes and (scales or shifts):
+    width = math.prod([at_batch(source.shape[axis]) for axis in axes])
+    if (scales and not axes) or any(value_count(x) > width or not axes for x in shifts):
         return None
 
     def sample(node: Node, seed: int) -> Array:
         """Only the axes that are reduced keep their size."""
         first = len(source.shape) - len(node.shape)
-        sizes = map(at_batch, node.shape)
-        return random_values(
-            tuple([size if at in axes else min(size, 6) for at, size in enumerate(sizes, first)]), seed
-        )
+        sizes = [size if axis in axes else min(size, 6) for axis, size in enumerate(map(at_batch, node.shape), first)]
+        return random_values(tuple(sizes), seed)
 
     def runs_like(reference: Reference, magnitude: float, seed: int) -> bool:
         given = {x: sample(x, seed + place) for place, x in enumerate([source, *scales, *shifts])}

@@ -19,6 +19,20 @@ class Mask(NamedTuple):
     hides_where: bool = False  # for a Bool one
 
 
+def is_hiding(node: Node) -> bool:
+    return node.op is ops.CONSTANT and not isinstance(node.attrs["values"], str) and node.attrs["values"] <= HIDING
+
+
+def terms_of(mask: Mask) -> list[Mask]:
+    """The masks and biases that were combined into this one."""
+    node = mask.node
+    if node.op is ops.ADD and len(node.inputs) > 1 and not node.attrs["scalar"]:
+        return [term for x in node.inputs for term in terms_of(Mask(x))]
+    if node.op is ops.WHERE and is_hiding(node.inputs[2]):
+        return [Mask(node.inputs[0]), *terms_of(Mask(node.inputs[1]))]
+    return [mask]
+
+
 def mask_settings(masks: list[Mask]) -> dict[str, Any]:
     upstream = ops.topological([mask.node for mask in masks])
     try:
