@@ -6,6 +6,7 @@ import runpy
 import statistics
 import subprocess
 import sys
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -116,22 +117,48 @@ def other_members(seed=11):
     return [rng.choice(names) for names in choices if names]
 
 
-def depths(folder):
-    for names in families(), other_members():
-        compare_depths(names)
-
-
-def compare_depths(names):
-    total, equal, near, rows = 0, 0, 0, [("model", "the authors' depths", "found")]
+def timm_cases(names):
     for name in names:
-        arch, modules = described_with_modules(*zoo_model("timm", name, initialised=False))
+        yield name, *described_with_modules(*zoo_model("timm", name, initialised=False))
+
+
+def transformers_cases():
+    """Each type that has a small model that can be described, with five layers where its depth is one number."""
+    from benchmarks.hub_types import usual_inputs
+    from benchmarks.small_configs import TASKS, small_model
+
+    tasks = {kind: task for task, (kinds, _) in reversed(TASKS.items()) for kind in kinds}
+    for kind, task in sorted(tasks.items()):
+        with suppress(Exception):  # hub_types says which types these are, and why
+            model, inputs = small_model(kind, TASKS[task][1], partial(usual_inputs, task), fewest_layers=5)
+            yield kind, *described_with_modules(model, kwargs=inputs)
+
+
+def depths(folder):
+    for cases in timm_cases(families()), timm_cases(other_members()), transformers_cases():
+        compare_depths(cases)
+
+
+def compare_depths(cases):
+    total, given, bare, rows = 0, 0, 0, [("model", "the authors' depths", "from the model", "from the text")]
+    for name, arch, modules in cases:
         if theirs := authors_depths(arch, modules):
-            ours = found_depths(arctext.blocks(arctext.parse(arch.text)))
-            total, equal = total + 1, equal + (ours == theirs)
-            near += len(ours) == len(theirs) and all(abs(a - b) <= 1 for a, b in zip(ours, theirs))
-            rows += [(name, str(theirs)[:60], str(ours)[:60])] * (ours != theirs)
+            ours = [found_depths(arctext.blocks(each)) for each in (arch, arctext.parse(arch.text))]
+            total, given, bare = total + 1, given + (ours[0] == theirs), bare + (ours[1] == theirs)
+            if ours != [theirs, theirs]:
+                rows.append((name, *[str(depths)[:40] for depths in (theirs, *ours)]))
     table(*rows)
-    table(("families with repeats", "equal", "within one block a stage"), (total, equal, near))
+    table(("networks with repeats", "equal from the model", "equal from the text"), (total, given, bare))
+
+
+def streams(folder):
+    """It needs diffusers and ultralytics."""
+    from benchmarks import block_networks
+
+    for name in block_networks.NETWORKS:
+        model, inputs = block_networks.built(name)
+        arch = arctext.describe(model, kwargs=inputs)
+        print(name, arctext.blocks(arch), "from the text:", arctext.blocks(arctext.parse(arch.text)), sep="\n")
 
 
 def timed_networks():
@@ -163,4 +190,4 @@ def speed(folder):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, sizes, code, depths, speed)
+    run_parts(__doc__, sizes, code, depths, streams, speed)

@@ -79,10 +79,10 @@ def _shrunk(config, layers, narrow):
     return changes | _NEEDED.get(config.model_type, {})
 
 
-def small_model(kind, auto_class, inputs_of):
+def small_model(kind, auto_class, inputs_of, fewest_layers=2):
     """The smallest model that runs, and its inputs. None if none does."""
     auto, usual = getattr(transformers, auto_class), transformers.AutoConfig.for_model(kind)
-    for layers, narrow in (2, True), (4, True), (2, False), (0, True), (0, False), (None, None):
+    for layers, narrow in (fewest_layers, True), (4, True), (fewest_layers, False), (0, True), (0, False), (None, None):
         with contextlib.suppress(Exception):
             config = usual if layers is None else type(usual)(**_shrunk(usual, layers, narrow))
             config.architectures = config.architectures or []

@@ -8,12 +8,12 @@ import torch
 import arctext
 
 
-def described_with_modules(model, size):
+def described_with_modules(model, size=None, kwargs=None):
     """The architecture, and the class, output shape and input of each module that ran, by its path in running order.
 
-    The model is left on the meta device.
+    With a `size`, the model is left on the meta device.
     """
-    arch, modules, kept = arctext.describe(model, input_size=size), {}, []
+    arch, modules, kept = arctext.describe(model, input_size=size, kwargs=kwargs), {}, []
 
     def note(path, module, inputs, output):
         first = output[0] if isinstance(output, tuple | list) and output else output
@@ -28,7 +28,10 @@ def described_with_modules(model, size):
         for path, module in model.named_modules()
     ]
     with torch.no_grad():
-        model.eval().to("meta")(torch.empty(1, *size, device="meta"))
+        if size:
+            model.eval().to("meta")(torch.empty(1, *size, device="meta"))
+        else:
+            model(**kwargs)
     for hook in hooks:
         hook.remove()
     return arch, modules
@@ -76,5 +79,9 @@ def authors_depths(arch, modules):
     return depths("")
 
 
-def found_depths(tree):
-    return [stage.count for stage in tree.stages if stage.count > 1]
+def found_depths(holder):
+    """The counts from two up. As among the authors' modules, a block that comes once is looked into."""
+    depths = []
+    for stage in holder.stages:
+        depths += [stage.count] if stage.count > 1 else found_depths(stage.blocks[0])
+    return depths

@@ -6,10 +6,10 @@ from functools import cache
 from itertools import pairwise
 
 from arctext.graph.node import ModuleCall
-from arctext.ops import Node
-from arctext.stages.calls import CallTree, holder, is_numbered
+from arctext.ops import Node, Shape
+from arctext.stages.calls import CallTree, holder, is_numbered, series
 from arctext.stages.carving import carved, size_of
-from arctext.stages.flow import DEPTHWISE, Flow
+from arctext.stages.flow import DEPTHWISE, Flow, unmoved
 from arctext.stages.grouping import only_wider
 from arctext.stages.tree import Block, Stage, can_be_ordered, in_running_order
 
@@ -41,7 +41,7 @@ class _Modules:
         for run in runs:
             blocks = carved(self.flow, [self.tree.nodes[call] for call in run], free)
             for block, call in zip(blocks, run):
-                block.call = call
+                block.call = self.tree.unwrapped(call)
                 free.difference_update(block.nodes)
                 self._find_inner_stages(block, call)
             if blocks:
@@ -67,11 +67,15 @@ class _Modules:
         return runs
 
     def _rows(self, calls: list[ModuleCall]) -> list[Run]:
-        """The neighbours of one class and one holder, of which each feeds the next."""
+        """The neighbours of one class and one series, of which each feeds the next.
+
+        Modules whose names have no number must have the same layers.
+        """
         rows: list[Run] = []
-        latest: dict[tuple[str, str], Run] = {}
+        latest: dict[tuple[str, str, str], Run] = {}
         for call in calls:
-            key = holder(call), call.class_name
+            letters = "".join([self.flow.letter[layer] for layer in self.tree.layers[call]])
+            key = holder(call), call.class_name, series(call) or letters
             if key not in latest or not self._feeds(latest[key][-1], call):
                 latest[key] = []
                 rows.append(latest[key])
@@ -113,17 +117,21 @@ class _Modules:
         return any(_is_same_size(old, new) for old, new in pairs)
 
     def _by_size(self, row: Run) -> Iterator[Run]:
-        """Splits where the size changes, but not between blocks that each grow wider."""
+        """Splits where the size changes, but not between blocks that each grow wider.
+
+        A list at one resolution stays whole, whatever its widths.
+        """
         groups = [row[:1]]
         for before, call in pairwise(row):
             if self._have_one_size(before, call):
                 groups[-1].append(call)
             else:
                 groups.append([call])
+        shapes = [self.results(group[0])[0].shape for group in groups]
+        widens = [_is_wider(old, new) for old, new in pairwise(shapes)]
         run = groups[0]
-        for previous, group in pairwise(groups):
-            are_lone = len(previous) == 1 or len(group) == 1
-            if are_lone and only_wider(self.results(previous[-1])[0].shape, self.results(group[0])[0].shape):
+        for previous, group, is_wider in zip(groups, groups[1:], widens):
+            if all(widens) or (is_wider and len(previous) == len(group) == 1):
                 run = run + group
             else:
                 yield run
@@ -134,6 +142,8 @@ class _Modules:
         """Modules that mostly hold blocks are stages, unless they are equal, as the groups of RCAN are."""
         if len(run) < 2:
             return False
+        if len(run) == 2 and not is_numbered(run[0]) and len(self.tree.layers[run[0]]) == 2:
+            return False  # two pairs of layers are the halves of a block
         if not all(self._have_one_size(*pair) for pair in pairwise(run)):
             return not any(self._is_mostly(call, shortest_run=1) for call in run)
         are_equal = len({len(self.tree.layers[call]) for call in run}) == 1
@@ -151,10 +161,10 @@ class _Modules:
         """It has a class of its own, which is in a list or comes again, and does more than hold other blocks."""
         if not call.class_name or not call.caller:
             return False
-        if not is_numbered(call):
-            holds_repeat = any(len(run) > 1 for run in self.runs_in(call))
-            return self.class_uses[call.class_name] > 1 and not holds_repeat and not self._is_mostly(call, 1)
-        return not self._is_mostly(call, 1) or self._goes_around(call)
+        holds_blocks = self._is_mostly(call, shortest_run=1) or any(len(run) > 1 for run in self.runs_in(call))
+        if is_numbered(call):
+            return not holds_blocks or self._goes_around(call)
+        return not holds_blocks and (self.class_uses[call.class_name] > 1 or call.path[-1:].isdigit())
 
     def _goes_around(self, call: ModuleCall) -> bool:
         """Whether it has a layer after its inner blocks, and a skip connection over them, as YOLO's C2f does."""
@@ -172,14 +182,15 @@ class _Modules:
                 continue
             after.add(node)
             has_layer |= flow.is_layer(node)
-            has_skip |= any(_unmoved(x) in before or x in before for x in flow.live_operands(node) if x not in after)
+            has_skip |= any(unmoved(x) in before or x in before for x in flow.live_operands(node) if x not in after)
         return has_layer and has_skip
 
 
-def _unmoved(node: Node) -> Node:
-    while node.op.view:
-        node = node.inputs[0]
-    return node
+def _is_wider(old: Shape, new: Shape) -> bool:
+    """A sequence must keep its length."""
+    if len(old) == len(new) == 3:
+        return old[:2] == new[:2]
+    return only_wider(old, new)
 
 
 def _is_same_size(first: Node, second: Node) -> bool:

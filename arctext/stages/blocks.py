@@ -13,6 +13,7 @@ from arctext.stages.flow import DEPTHWISE, Flow, MainPath, count_layers
 from arctext.stages.grouping import stage_runs
 from arctext.stages.names import block_name, numbered_name
 from arctext.stages.repeats import PLAIN_RUN, Span, find_spans
+from arctext.stages.streams import stream_stages
 from arctext.stages.tree import Block, Stage, Tree, can_be_ordered, every_stage, in_running_order
 
 _DEEPEST_SEARCH = 12  # branches of branches, and repeats of repeats
@@ -27,7 +28,7 @@ def blocks(arch: Architecture) -> Tree:
     check_architecture(arch, "blocks")
     flow = Flow(arch.nodes)
     live = [node for node in flow.nodes if node in flow.live]
-    stages = _combined(flow, live, authors_stages(flow))
+    stages = _combined(flow, live, authors_stages(flow) or stream_stages(flow, live))
     roots = [*arch.structure.inputs, arch.structure.output]
     tree = Tree(flow, flow.nodes, in_running_order(flow, flow.nodes, stages, roots))
     _name_blocks(tree)
@@ -40,9 +41,10 @@ def _combined(flow: Flow, live: list[Node], known: list[Stage]) -> list[Stage]:
     A long repeat also takes the place of lone blocks, as where attentions and perceptrons are kept in two lists.
     """
     repeated = {node for stage in known if stage.count > 1 for node in stage.nodes}
-    if known and flow.count_layers(node for node in live if node not in repeated) < _SEARCHED_LAYERS:
+    left = [node for node in live if node not in repeated]
+    if known and flow.count_layers(left) < _SEARCHED_LAYERS:
         return known
-    found = _stages_among(flow, live, level=0)
+    found = _stages_among(flow, left, level=0)
     if not known:
         return found
     owner = {node: stage for stage in known for node in stage.nodes}
@@ -51,7 +53,7 @@ def _combined(flow: Flow, live: list[Node], known: list[Stage]) -> list[Stage]:
     for stage in found:
         overlapped = {owner[node] for node in stage.nodes if node in owner}
         is_long = stage.count >= _LONG_REPEAT or flow.count_layers(stage.nodes) > half_of_layers
-        joins_lone_blocks = is_long and 2 < 2 * stage.count <= len(overlapped) and repeated.isdisjoint(stage.nodes)
+        joins_lone_blocks = is_long and 2 < 2 * stage.count <= len(overlapped)
         is_beside = not overlapped and (stage.count >= PLAIN_RUN or count_layers(stage.typical.kind) > 1)
         if joins_lone_blocks or is_beside:
             stages = [other for other in stages if other not in overlapped] + [stage]

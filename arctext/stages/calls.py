@@ -28,6 +28,12 @@ def holder(call: ModuleCall) -> str:
     return call.path.rpartition(".")[0]
 
 
+def series(call: ModuleCall) -> str:
+    """What its name shares with its neighbours', as `block#` for block1, or `mixed_#` for mixed_5b. Or nothing."""
+    name, numbers = re.subn(r"\d+[a-z]?(?![a-z])", "#", call.path.rpartition(".")[2])
+    return name if numbers else ""
+
+
 class CallTree:
     """It has only the calls with nodes that depend on an input. None stands for the caller of the model."""
 
@@ -43,3 +49,9 @@ class CallTree:
         large = [call for call, layers in self.layers.items() if len(layers) > 1]
         for call in sorted(large, key=lambda call: max(map(flow.depth.__getitem__, self.layers[call]))):
             self.children[call.caller].append(call)
+
+    def unwrapped(self, call: ModuleCall) -> ModuleCall:
+        """The module inside, for a Sequential that has just one."""
+        while not call.class_name and self.children[call] and self.nodes[self.children[call][0]] == self.nodes[call]:
+            call = self.children[call][0]
+        return call

@@ -49,6 +49,13 @@ def count_layers(letters: str) -> int:
     return sum(map(letters.count, LAYER_LETTERS))
 
 
+def unmoved(node: Node) -> Node:
+    """The tensor of which it is a view."""
+    while node.op.view:
+        node = node.inputs[0]
+    return node
+
+
 class Flow:
     """A network's nodes, with their operands as an author would write them.
 
@@ -69,6 +76,7 @@ class Flow:
             self.operands.update({node: _nested(node, by_operands) for node in concatenations})
             self.nodes = ops.topological(nodes, self.operands.__getitem__)
         gates = _gates(nodes)
+        self.conditioning = _conditioning(nodes, self.live)
         for node in self.nodes:
             operands = self.operands[node]
             if node.op.commutative and len(operands) > 1:
@@ -79,7 +87,11 @@ class Flow:
                 if node not in gates:
                     self.letter[node] = _letter(node, self.live)
                 deepest = max(map(self.depth.__getitem__, operands), default=0)
-                self.depth[node] = deepest + _WEIGHTS.get(self.letter[node], 1)
+                self.depth[node] = deepest + _WEIGHTS.get(self.path_letter(node), 1)
+
+    def path_letter(self, node: Node) -> str:
+        """Its letter, unless it only conditions the main path."""
+        return "" if node in self.conditioning else self.letter[node]
 
     def main_operand(self, node: Node) -> Node | None:
         """The operand at the end of the heaviest path."""
@@ -105,8 +117,23 @@ class Flow:
 
     def is_shortcut(self, join: Node, branch: Sequence[Node]) -> bool:
         """Whether the nodes beside the main path only fit a block's input to the sum that ends it."""
-        letters = "".join([self.letter[node] for node in branch])
+        letters = "".join(map(self.path_letter, branch))
         return join.op is ops.ADD and count_layers(letters.replace(DEPTHWISE, "")) <= 1 and PRODUCT not in letters
+
+
+def _conditioning(nodes: list[Node], live: set[Node]) -> set[Node]:
+    """The vectors that scale or shift an image or a sequence without coming from one, as a time step's do."""
+    if not any(node.op is ops.INPUT and len(node.shape) > 2 for node in nodes):
+        return set()
+    vectors: set[Node] = set()
+    for node in nodes:
+        is_vector = len(node.shape) <= 2 or (node.inputs and sum(size != 1 for size in node.shape) <= 2)
+        if node in live and is_vector and all(x in vectors for x in node.inputs if x in live):
+            vectors.add(node)
+    for node in reversed(nodes):  # a tower of its own, which is concatenated or returned, is none
+        if node in vectors and not all(user in vectors or user.op.commutative for user in node.users):
+            vectors.remove(node)
+    return vectors
 
 
 def _gates(nodes: list[Node]) -> set[Node]:
@@ -179,7 +206,7 @@ class MainPath:
         self.letters = [flow.letter[node] for node in self.nodes]  # a join also gets those of its branches
         for index, branch in self.branches.items():
             if index < end and not flow.is_shortcut(self.nodes[index], branch):
-                branch_letters = "".join(sorted([flow.letter[node] for node in branch]))
+                branch_letters = "".join(sorted(map(flow.path_letter, branch)))
                 self.letters[index] = branch_letters + self.letters[index]
 
     def _bypasses(self, beside: list[Node], index_of: dict[Node, int]) -> list[Bypass]:

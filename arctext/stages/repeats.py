@@ -1,6 +1,7 @@
 """Finds which runs of a main path's pieces are blocks, by comparing their letters."""
 
 import heapq
+import re
 from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
@@ -14,6 +15,7 @@ from arctext.stages.flow import (
     ACTIVATION,
     DEPTHWISE,
     LAYER_LETTERS,
+    LINEAR,
     NORM,
     POOLING,
     PRODUCT,
@@ -34,6 +36,7 @@ _LONE_LAYERS = 16  # a piece with more is opened even without a repeat, as a U-N
 _MIXED_RUN = 3  # so many blocks of unlike layers in a row are a repeat, even without skip connections
 _SMALL_NETWORK = 10  # layers
 PLAIN_RUN = 4  # beside larger blocks, so many single layers in a row are a repeat, and fewer are a stem or a head
+_HAS_PERCEPTRON = re.compile(f"{PRODUCT}[^{PRODUCT}]*{LINEAR}{ACTIVATION}{LINEAR}[^{PRODUCT}]*$")  # after its attention
 
 
 class Span(NamedTuple):
@@ -118,7 +121,7 @@ def _opened(path: MainPath, start: int, stop: int, bypasses: list[Bypass], close
 
 
 def _with_letters(path: MainPath, pieces: list[Piece]) -> list[Piece]:
-    """The pieces that have letters. Attention and the perceptron after it become one, so no block ends between them."""
+    """The pieces that have letters. An attention, a cross-attention and the perceptron after them become one."""
     kept: list[Piece] = []
     attention = None  # its index among the kept, while at most a norm follows it
     for piece in pieces:
@@ -131,11 +134,23 @@ def _with_letters(path: MainPath, pieces: list[Piece]) -> list[Piece]:
         if attention is not None and is_perceptron:
             letters = "".join([part.letters for part in kept[attention:]])
             kept[attention:] = [kept[attention]._replace(stop=piece.stop, letters=letters)]
-        if is_attention:
-            attention = len(kept) - 1
+        if is_attention and not _HAS_PERCEPTRON.search(piece.letters):
+            if attention is None or not _reads_another_sequence(path, piece):
+                attention = len(kept) - 1
         elif piece.letters != NORM:
             attention = None
     return kept
+
+
+def _reads_another_sequence(path: MainPath, piece: Piece) -> bool:
+    """Whether one of its branches has a layer that reads from neither the piece nor its entry."""
+    flow = path.flow
+    reached = set(path.nodes[piece.start - 1 : piece.stop])
+    branches = [node for index in range(piece.start, piece.stop) for node in path.branches.get(index, ())]
+    for node in branches:
+        if not reached.isdisjoint(flow.operands[node]):
+            reached.add(node)
+    return any(flow.path_letter(node) in LAYER_LETTERS for node in branches if node not in reached)
 
 
 class _Matcher:
