@@ -1,6 +1,7 @@
 """`blocks`: takes the authors' blocks, and finds others along the main path, in its branches and inside blocks."""
 
 from collections import Counter
+from itertools import groupby, pairwise
 
 from arctext import ops
 from arctext.architecture import Architecture, check_architecture
@@ -9,6 +10,7 @@ from arctext.graph.shapes import has_batch
 from arctext.ops import Node
 from arctext.stages.authors import authors_stages
 from arctext.stages.calls import class_name
+from arctext.stages.carving import carved, leading_only_to, of_one_kind
 from arctext.stages.flow import DEPTHWISE, Flow, MainPath, count_layers
 from arctext.stages.grouping import stage_runs
 from arctext.stages.names import block_name, numbered_name
@@ -63,29 +65,49 @@ def _combined(flow: Flow, live: list[Node], known: list[Stage]) -> list[Stage]:
 def _stages_among(flow: Flow, nodes: list[Node], level: int) -> list[Stage]:
     """The stages along the main path through the nodes, and in the branches that those leave out."""
     path = MainPath(flow, nodes)
-    stages = _stages_along(path, level)
-    if level >= _DEEPEST_SEARCH:
-        return stages
-    taken = {node for stage in stages for node in stage.nodes}
+    chains, forking = _stages_along(path, level)
+    taken = {node for stage in chains + forking for node in stage.nodes}
     for branch in path.branches.values():
         left = [node for node in branch if node not in taken]
-        if count_layers("".join([flow.letter[node] for node in left])) >= _SEARCHED_LAYERS:
-            stages += _stages_among(flow, left, level + 1)
-    return stages
+        if level < _DEEPEST_SEARCH and flow.count_layers(left) >= _SEARCHED_LAYERS:
+            chains += _stages_among(flow, left, level + 1)
+    if forking and can_be_ordered(flow, flow.nodes, chains + forking):
+        return chains + forking
+    return chains
 
 
-def _stages_along(path: MainPath, level: int) -> list[Stage]:
-    spans = _extended(path, find_spans(path))
-    found = list(filter(None, [_block(path, span, level) for span in spans]))
+def _stages_along(path: MainPath, level: int) -> tuple[list[Stage], list[Stage]]:
+    """The stages whose blocks have one result, and those whose blocks have several."""
+    found, forking = [], []
+    free = set(path.among)
+    for _, group in groupby(_extended(path, find_spans(path)), lambda span: (span.kind, span.last.shape)):
+        row = list(group)
+        whole = list(filter(None, [_block(path, span, level) for span in row]))
+        found += whole
+        carved_blocks = _with_several_results(path, row, free) if len(whole) < len(row) else []
+        if carved_blocks:
+            forking.append(of_one_kind(carved_blocks))
+            free.difference_update(forking[-1].nodes)
+    found = [block for block in found if free.issuperset(path.among.intersection(block.nodes))]
     # Beside larger blocks, a few single layers in a row are a stem or a head.
-    fewest_layers = PLAIN_RUN if any(count_layers(block.kind) > 1 for block in found) else 2
+    fewest_layers = PLAIN_RUN if forking or any(count_layers(block.kind) > 1 for block in found) else 2
     fewest_blocks = 1 if level == 0 else 2
-    stages = []
+    chains = []
     for run in stage_runs(path.flow, found):
         is_single_layer = count_layers(run[0].kind) < 2
         if len(run) >= (fewest_layers if is_single_layer else fewest_blocks):
-            stages.append(Stage(run))
-    return stages
+            chains.append(Stage(run))
+    return chains, forking
+
+
+def _with_several_results(path: MainPath, row: list[Span], free: set[Node]) -> list[Block]:
+    """The blocks of equal spans that follow each other, and hand on more than one tensor."""
+    flow = path.flow
+    are_in_a_row = all(before.stop == span.start for before, span in pairwise(row))
+    if len(row) < 2 or not are_in_a_row or count_layers(row[0].kind) < 2:
+        return []
+    claims = [leading_only_to(flow, path.nodes[span.start : span.stop], [path.nodes[span.start - 1]]) for span in row]
+    return carved(flow, claims, free)
 
 
 def _extended(path: MainPath, spans: list[Span]) -> list[Span]:
@@ -104,7 +126,7 @@ def _extended(path: MainPath, spans: list[Span]) -> list[Span]:
             stop = limit
         else:
             for expected in tail:
-                if stop >= limit or nodes[stop].op is not expected.op:
+                if stop >= limit or nodes[stop].op is not expected.op or nodes[stop].shape != expected.shape:
                     break
                 stop += 1
         extended.append(span._replace(stop=stop))

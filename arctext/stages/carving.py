@@ -10,7 +10,7 @@ from arctext import ops
 from arctext.graph.shapes import at_batch, has_batch
 from arctext.ops import Node
 from arctext.stages.flow import Flow
-from arctext.stages.tree import Block, in_running_order
+from arctext.stages.tree import Block, Stage, in_running_order
 
 
 def size_of(node: Node) -> int:
@@ -19,7 +19,9 @@ def size_of(node: Node) -> int:
 
 def carved(flow: Flow, claims: list[list[Node]], free: Container[Node]) -> list[Block]:
     """A block for each list of nodes, made of `free` ones. There are none if they cannot run one after another."""
-    claimed = {node: index for index, nodes in enumerate(claims) for node in nodes if node in free}
+    claimed = {
+        node: index for index, nodes in enumerate(claims) for node in nodes if node in flow.live and node in free
+    }
     owner = _owners(flow, claimed, len(claims))
     if not all(node in free for node in owner):
         return []
@@ -33,6 +35,25 @@ def carved(flow: Flow, claims: list[list[Node]], free: Container[Node]) -> list[
             return []
         blocks.append(block)
     return blocks
+
+
+def of_one_kind(blocks: list[Block]) -> Stage:
+    """A stage whose blocks will share a name, though the first and the last may do less."""
+    for block in blocks:
+        block.kind = blocks[len(blocks) // 2].kind
+    return Stage(blocks)
+
+
+def leading_only_to(flow: Flow, ends: list[Node], entries: Container[Node]) -> list[Node]:
+    """The ends, and the nodes that lead nowhere else, back to the entries."""
+    nodes = list(ends)
+    users_left = dict.fromkeys(ends, 0)
+    for node in nodes:  # the list grows as it is read
+        for operand in flow.operands[node]:
+            users_left[operand] = users_left.get(operand, len(flow.users[operand])) - 1
+            if not users_left[operand] and operand not in entries and operand.op is not ops.INPUT:
+                nodes.append(operand)
+    return nodes
 
 
 def _owners(flow: Flow, claimed: dict[Node, int], count: int) -> dict[Node, int]:
@@ -92,20 +113,7 @@ def _block(flow: Flow, live: list[Node], previous_exit: Node | None) -> Block | 
     last = results[0]
     while last.op.view and last.inputs[0] in own:
         last = last.inputs[0]
-    nodes = sorted(_with_own_weights(flow, live), key=flow.position.__getitem__)
+    nodes = sorted(leading_only_to(flow, live, flow.live), key=flow.position.__getitem__)
     kind = "".join([flow.letter[node] for node in live])
     parts = in_running_order(flow, nodes, [], results)
     return Block(kind, last, entry, results[0], nodes, parts, other_results=results[1:])
-
-
-def _with_own_weights(flow: Flow, live: list[Node]) -> list[Node]:
-    """The nodes, and whatever they alone read that depends on no input."""
-    nodes = list(live)
-    users_left: dict[Node, int] = {}
-    for node in nodes:  # the list grows as it is read
-        for operand in flow.operands[node]:
-            if operand not in flow.live:
-                users_left[operand] = users_left.get(operand, len(flow.users[operand])) - 1
-                if not users_left[operand]:
-                    nodes.append(operand)
-    return nodes

@@ -192,6 +192,7 @@ class MainPath:
     def __init__(self, flow: Flow, nodes: list[Node]) -> None:
         """`nodes` depend on an input, and each comes after its operands."""
         self.flow = flow
+        self.among = set(nodes)
         self.nodes = _heaviest_path(flow, nodes)
         end = len(self.nodes)
         # A node beside the path has the index at which the path first needs it.

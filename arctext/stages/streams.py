@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from arctext import ops
 from arctext.ops import Node
-from arctext.stages.carving import carved
+from arctext.stages.carving import carved, leading_only_to, of_one_kind
 from arctext.stages.flow import Flow, unmoved
 from arctext.stages.tree import Stage, can_be_ordered
 
@@ -26,14 +26,11 @@ def stream_stages(flow: Flow, nodes: list[Node]) -> list[Stage]:
     stages = []
     for run in runs:
         if len(run) > 1:
-            entries = [list(run[0]), *[list(streams.values()) for streams in run]]
-            claims = [_between(flow, before, list(streams.values())) for before, streams in zip(entries, run)]
+            claims = [leading_only_to(flow, list(streams.values()), streams) for streams in run]
             blocks = carved(flow, claims, free)
-            for block in blocks:
-                block.kind = blocks[0].kind
-                free.difference_update(block.nodes)
             if blocks:
-                stages.append(Stage(blocks))
+                stages.append(of_one_kind(blocks))
+                free.difference_update(stages[-1].nodes)
     return stages if not stages or can_be_ordered(flow, flow.nodes, stages) else []
 
 
@@ -72,15 +69,3 @@ def _last_sum(flow: Flow, node: Node, attentions: dict[Node, int]) -> Node:
         if len(sums) != 1 or attentions.get(sums[0]) != attentions[node]:
             return node
         node = sums[0]
-
-
-def _between(flow: Flow, entries: list[Node], ends: list[Node]) -> list[Node]:
-    """The ends, and what leads only to them, back to the entries."""
-    nodes = list(ends)
-    users_left: dict[Node, int] = {}
-    for node in nodes:  # the list grows as it is read
-        for operand in flow.live_operands(node):
-            users_left[operand] = users_left.get(operand, len(flow.users[operand])) - 1
-            if not users_left[operand] and operand not in entries and operand.op is not ops.INPUT:
-                nodes.append(operand)
-    return nodes

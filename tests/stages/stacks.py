@@ -178,3 +178,27 @@ class Split(nn.Module):
         for block in self.inner:
             results.append(block(results[-1]))
         return self.last(torch.cat(results, 1))
+
+
+class Exchange(nn.Module):
+    """Two streams that each read the other, as a graph network's nodes and edges do."""
+
+    def __init__(self):
+        super().__init__()
+        self.to_edges, self.to_nodes = (nn.Sequential(conv(), nn.ReLU(), conv(kernel=1)) for _ in range(2))
+        self.mix = nn.Sequential(conv(kernel=1), nn.Tanh(), conv(kernel=1))
+
+    def forward(self, nodes, edges):
+        edges = edges + self.to_edges(nodes)
+        nodes = nodes + self.to_nodes(edges)
+        return nodes + self.mix(nodes), edges
+
+
+def exchanges(depth):
+    def forward(x, nodes, edges, blocks):
+        streams = nodes(x), edges(x)
+        for block in blocks:
+            streams = block(*streams)
+        return streams
+
+    return Function(forward, conv(), conv(kernel=1), nn.ModuleList(Exchange() for _ in range(depth)))

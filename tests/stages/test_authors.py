@@ -13,7 +13,7 @@ def one_block_run_again():
 
 
 WITH_CLASSES = {
-    "two streams": (lambda: stacks.TwoStreams(5), stacks.TwoStreams.SIZES, ["Joint x5"]),
+    "joint": (lambda: stacks.TwoStreams(5), stacks.TwoStreams.SIZES, ["Joint x5"]),
     "splits": (lambda: nn.Sequential(stacks.Split(1), conv(), stacks.Split(3)), SIZE, ["Split", "Split"]),
     "equal stages": (
         lambda: nn.Sequential(stacks.rising_rates(2), stacks.rising_rates(3)),

@@ -19,6 +19,8 @@ BUILT = {
     "taps": (stacks.with_taps, SIZE, [2, 3]),
     "decoder": (lambda: stacks.decoder(6), [TOKENS, TOKENS], [6]),
     "encoder and decoder": (lambda: nn.Transformer(16, 2, 3, 4, 24, batch_first=True), [TOKENS, TOKENS], [3, 4]),
+    "two streams": (lambda: stacks.TwoStreams(4), stacks.TwoStreams.SIZES, [4]),
+    "exchanges": (lambda: stacks.exchanges(5), SIZE, [5]),
     "masked": (lambda: stacks.masked(3), [TOKENS, TOKENS], [3]),
     "shared": (lambda: stacks.shared(4), TOKENS, [4]),
     "groups": (lambda: stacks.groups(3, 4), SIZE, [3]),
