@@ -9,7 +9,7 @@ from arctext.graph.node import ModuleCall
 from arctext.ops import Node, Shape
 from arctext.stages.calls import CallTree, holder, is_numbered, series
 from arctext.stages.carving import carved, size_of
-from arctext.stages.flow import DEPTHWISE, Flow, unmoved
+from arctext.stages.flow import DEPTHWISE, Flow, is_vector, unmoved
 from arctext.stages.grouping import only_wider
 from arctext.stages.tree import Block, Stage, can_be_ordered, in_running_order
 
@@ -127,6 +127,8 @@ class _Modules:
                 groups[-1].append(call)
             else:
                 groups.append([call])
+        if len(groups) > 1 and len(groups[-1]) == 1 and is_vector(self.results(row[-1])[0].shape):
+            groups[-2:] = [groups[-2] + groups[-1]]  # simplifying lets a last block compute only the class token
         shapes = [self.results(group[0])[0].shape for group in groups]
         widens = [_is_wider(old, new) for old, new in pairwise(shapes)]
         run = groups[0]
@@ -145,15 +147,15 @@ class _Modules:
         if len(run) == 2 and not is_numbered(run[0]) and len(self.tree.layers[run[0]]) == 2:
             return False  # two pairs of layers are the halves of a block
         if not all(self._have_one_size(*pair) for pair in pairwise(run)):
-            return not any(self._is_mostly(call, shortest_run=1) for call in run)
+            return not any(self._is_mostly(call, counts_lone_blocks=True) for call in run)
         are_equal = len({len(self.tree.layers[call]) for call in run}) == 1
         if are_equal and all(map(is_numbered, run)):
             return True
-        return not any(self._is_mostly(call, shortest_run=2) for call in run)
+        return not any(self._is_mostly(call, counts_lone_blocks=False) for call in run)
 
-    def _is_mostly(self, call: ModuleCall, shortest_run: int) -> bool:
-        """Whether most of its layers are in runs of blocks, of this length or more."""
-        runs = [run for run in self.runs_in(call) if len(run) >= shortest_run and is_numbered(run[0])]
+    def _is_mostly(self, call: ModuleCall, counts_lone_blocks: bool) -> bool:
+        """Whether most of its layers are in repeats, or also in the lone blocks of a list."""
+        runs = [run for run in self.runs_in(call) if len(run) > 1 or (counts_lone_blocks and is_numbered(run[0]))]
         inside = sum(len(self.tree.layers[block]) for run in runs for block in run)
         return 2 * inside > len(self.tree.layers[call])
 
@@ -161,7 +163,7 @@ class _Modules:
         """It has a class of its own, which is in a list or comes again, and does more than hold other blocks."""
         if not call.class_name or not call.caller:
             return False
-        holds_blocks = self._is_mostly(call, shortest_run=1) or any(len(run) > 1 for run in self.runs_in(call))
+        holds_blocks = self._is_mostly(call, counts_lone_blocks=True) or any(len(run) > 1 for run in self.runs_in(call))
         if is_numbered(call):
             return not holds_blocks or self._goes_around(call)
         return not holds_blocks and (self.class_uses[call.class_name] > 1 or call.path[-1:].isdigit())

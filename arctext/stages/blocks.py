@@ -84,7 +84,7 @@ def _stages_along(path: MainPath, level: int) -> tuple[list[Stage], list[Stage]]
         row = list(group)
         whole = list(filter(None, [_block(path, span, level) for span in row]))
         found += whole
-        carved_blocks = _with_several_results(path, row, free) if len(whole) < len(row) else []
+        carved_blocks = _with_several_results(path, row, free) if level == 0 and len(whole) < len(row) else []
         if carved_blocks:
             forking.append(of_one_kind(carved_blocks))
             free.difference_update(forking[-1].nodes)

@@ -131,7 +131,7 @@ def _with_letters(path: MainPath, pieces: list[Piece]) -> list[Piece]:
         is_attention = is_residual and PRODUCT in piece.letters
         is_perceptron = is_residual and not is_attention and count_layers(piece.letters) > 1
         kept.append(piece)
-        if attention is not None and is_perceptron:
+        if attention is not None and is_perceptron and piece.letters.count(SPATIAL) < 2:
             letters = "".join([part.letters for part in kept[attention:]])
             kept[attention:] = [kept[attention]._replace(stop=piece.stop, letters=letters)]
         if is_attention and not _HAS_PERCEPTRON.search(piece.letters):
@@ -269,7 +269,7 @@ class _Matcher:
                 is_block = not self.is_two_alike(first, after)
             else:
                 is_block = self.shape(after) == self.shape(again) and not _is_periodic(word)
-            if is_block:
+            if is_block and not self.has_convolution_block_and_attention(first, after):
                 coverage[word] += len(word)
         commonest = [word for word, _ in coverage.most_common(_CANDIDATES) if count_layers(word)]
         return {word: _Candidate(word in forking, nests[word]) for word in commonest}
@@ -279,6 +279,12 @@ class _Matcher:
         forking = [piece.letters for piece in self.pieces[first:after] if piece.forks]
         words = [word for word in forking if count_layers(word) > 1 and set(word) & {SPATIAL, DEPTHWISE, PRODUCT}]
         return len(words) == 2 and words[0] != words[1] and likeness(*words) >= _NEARLY_EQUAL
+
+    def has_convolution_block_and_attention(self, first: int, after: int) -> bool:
+        """Whether a whole residual block takes turns with an attention, as in a diffusion model's U-Net."""
+        forking = [piece.letters for piece in self.pieces[first:after] if piece.forks]
+        has_block = any(word.count(SPATIAL) > 1 and PRODUCT not in word for word in forking)
+        return has_block and any(PRODUCT in word for word in forking)
 
     # Choosing among the candidates
 
