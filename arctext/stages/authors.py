@@ -9,7 +9,7 @@ from arctext.graph.node import ModuleCall
 from arctext.ops import Node, Shape
 from arctext.stages.calls import CallTree, holder, is_numbered, series
 from arctext.stages.carving import carved, size_of
-from arctext.stages.flow import DEPTHWISE, Flow, is_vector, unmoved
+from arctext.stages.flow import DEPTHWISE, Flow, unmoved
 from arctext.stages.grouping import only_wider
 from arctext.stages.tree import Block, Stage, can_be_ordered, in_running_order
 
@@ -127,8 +127,8 @@ class _Modules:
                 groups[-1].append(call)
             else:
                 groups.append([call])
-        if len(groups) > 1 and len(groups[-1]) == 1 and is_vector(self.results(row[-1])[0].shape):
-            groups[-2:] = [groups[-2] + groups[-1]]  # simplifying lets a last block compute only the class token
+        if len(groups) > 1 and len(groups[-1]) == 1 and self._drops_tokens(*row[-2:]):
+            groups[-2:] = [groups[-2] + groups[-1]]
         shapes = [self.results(group[0])[0].shape for group in groups]
         widens = [_is_wider(old, new) for old, new in pairwise(shapes)]
         run = groups[0]
@@ -139,6 +139,12 @@ class _Modules:
                 yield run
                 run = group
         yield run
+
+    def _drops_tokens(self, before: ModuleCall, last: ModuleCall) -> bool:
+        """Whether a last block computes only the tokens that the head reads, as it does once simplified."""
+        old, new = self.results(before)[0], self.results(last)[0]
+        keeps_width = old.shape[-1:] == new.shape[-1:] or old.shape[1:2] == new.shape[1:2]
+        return len(old.shape) == 3 and keeps_width and size_of(new) < size_of(old)
 
     def _is_repeat(self, run: Run) -> bool:
         """Modules that mostly hold blocks are stages, unless they are equal, as the groups of RCAN are."""
@@ -154,8 +160,8 @@ class _Modules:
         return not any(self._is_mostly(call, counts_lone_blocks=False) for call in run)
 
     def _is_mostly(self, call: ModuleCall, counts_lone_blocks: bool) -> bool:
-        """Whether most of its layers are in repeats, or also in the lone blocks of a list."""
-        runs = [run for run in self.runs_in(call) if len(run) > 1 or (counts_lone_blocks and is_numbered(run[0]))]
+        """Whether most of its layers are in the repeats of lists, or also in their lone blocks."""
+        runs = [run for run in self.runs_in(call) if is_numbered(run[0]) and (len(run) > 1 or counts_lone_blocks)]
         inside = sum(len(self.tree.layers[block]) for run in runs for block in run)
         return 2 * inside > len(self.tree.layers[call])
 

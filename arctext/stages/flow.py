@@ -49,7 +49,7 @@ def count_layers(letters: str) -> int:
     return sum(map(letters.count, LAYER_LETTERS))
 
 
-def is_vector(shape: Shape) -> bool:
+def _is_vector(shape: Shape) -> bool:
     """Whether it has at most one axis besides the batch and axes of size 1."""
     return sum(size != 1 for size in shape) <= 2
 
@@ -128,11 +128,11 @@ class Flow:
 
 def _conditioning(nodes: list[Node], live: set[Node]) -> set[Node]:
     """The vectors that scale or shift an image or a sequence without coming from one, as a time step's do."""
-    if not any(node.op is ops.INPUT and not is_vector(node.shape) for node in nodes):
+    if not any(node.op is ops.INPUT and not _is_vector(node.shape) for node in nodes):
         return set()
     vectors: set[Node] = set()
     for node in nodes:
-        if node in live and is_vector(node.shape) and all(x in vectors for x in node.inputs if x in live):
+        if node in live and _is_vector(node.shape) and all(x in vectors for x in node.inputs if x in live):
             vectors.add(node)
     for node in reversed(nodes):  # a tower of its own, which is concatenated or returned, is none
         if node in vectors and not all(user in vectors or user.op.commutative for user in node.users):

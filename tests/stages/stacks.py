@@ -133,10 +133,10 @@ class Joint(nn.Module):
 
     def __init__(self, is_last):
         super().__init__()
-        self.is_last = is_last
-        self.gates = nn.ModuleList(nn.Linear(16, 16) for _ in range(2))
+        results = range(1 if is_last else 2)
+        self.gates = nn.ModuleList(nn.Linear(16, 16) for _ in results)
         self.qkv = nn.ModuleList(nn.Linear(16, 48) for _ in range(2))
-        self.mlps = nn.ModuleList(nn.Sequential(nn.Linear(16, 24), nn.GELU(), nn.Linear(24, 16)) for _ in range(2))
+        self.mlps = nn.ModuleList(nn.Sequential(nn.Linear(16, 24), nn.GELU(), nn.Linear(24, 16)) for _ in results)
 
     def forward(self, image, text, time):
         streams = image, text
@@ -146,7 +146,7 @@ class Joint(nn.Module):
         for x, y, gate, mlp in zip(streams, attended.split([x.shape[1] for x in streams], 1), self.gates, self.mlps):
             x = x + y * gate(nn.functional.silu(time))[:, None]
             results.append(x + mlp(x))
-        return results[0], None if self.is_last else results[1]
+        return results[0], results[-1]
 
 
 class TwoStreams(nn.Module):

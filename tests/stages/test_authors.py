@@ -4,7 +4,7 @@ import pytest
 from torch import nn
 
 import arctext
-from tests.analysis.models import SIZE, conv, described
+from tests.analysis.models import SIZE, Function, conv, described
 from tests.stages import stacks
 
 
@@ -19,6 +19,11 @@ WITH_CLASSES = {
         lambda: nn.Sequential(stacks.rising_rates(2), stacks.rising_rates(3)),
         SIZE,
         ["Residual x2", "Residual x3"],
+    ),
+    "class token": (
+        lambda: Function(lambda x, body: body(x)[:, 0], stacks.transformer(3, norm_first=True)),
+        stacks.TOKENS,
+        ["TransformerEncoderLayer x3"],
     ),
     "one block, run again": (one_block_run_again, SIZE, ["Residual x4"]),
 }
