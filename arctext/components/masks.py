@@ -37,7 +37,7 @@ def mask_settings(masks: list[Mask]) -> dict[str, Any]:
     upstream = ops.topological([mask.node for mask in masks])
     try:
         hidden, bias = _hidden_and_bias(masks, upstream, None)
-        settings: dict[str, Any] = {"position bias": True} if bias else {}
+        settings: dict[str, Any] = {"fixed bias": True} if bias else {}
         if hidden.any():
             return (_pattern(hidden, masks, upstream) or {"masked": True}) | settings
         return settings

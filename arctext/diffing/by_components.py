@@ -4,6 +4,7 @@ It aligns the two networks with each component as one operation. That view passe
 only rewords: each of its edits must touch a real one, and a real edit that none of them covers is kept.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any
@@ -12,13 +13,14 @@ from arctext import ops
 from arctext.architecture import Architecture
 from arctext.components.component import Component, number_text
 from arctext.components.finding import components, outermost
-from arctext.components.graph import Graph
+from arctext.components.graph import Graph, behind_views
 from arctext.diffing.edits import Edit, find_edits
 from arctext.diffing.wording import Told, told
 from arctext.ops import Node, Op
 from arctext.text.labels import node_label
 
 _PASSED_OVER = ("Rotary", "Rotary table", "Mask")  # an attention's settings tell of these
+_MOST_LISTED = 6  # more are counted
 _NORMS = ("RMSNorm", "LayerNorm", "L2 norm")
 _SIZES = ("heads", "key heads", "head width", "width")  # the movement around a component follows these
 
@@ -54,7 +56,7 @@ class _Outline:
         for operand in operands:
             operand.users.append(new)
         self.nodes.append(new)
-        self.parts[new] = component or Component(node_label(node), [node])
+        self.parts[new] = component or Component(_plain_label(node), [node])
         return [new]
 
     def _is_passed_over(self, node: Node) -> bool:
@@ -73,9 +75,21 @@ class _Outline:
             return {*found, *[user for member in members for user in self.graph.users[member] if user.op.view]}
         return {*members, *[node for node in found if not node.op.view or node not in self.graph.hidden]}
 
-    def label(self, node: Node) -> str:
+    def listed(self, nodes: list[Node]) -> str:
+        if len(nodes) <= _MOST_LISTED:
+            return ", ".join(map(self._label, nodes))
+        counts = Counter(node.op.name for node in nodes).most_common()
+        return f"{len(nodes)} layers ({', '.join(f'{times} {name}' for name, times in counts)})"
+
+    def _label(self, node: Node) -> str:
         kind, _, settings = self.parts[node].label.partition(", ")
         return f"{kind} ({settings})" if settings else kind
+
+
+def _plain_label(node: Node) -> str:
+    if not node.op.slots and any(behind_views(x).op is ops.PARAMETER for x in node.inputs):
+        return f"{node_label(node)} with a parameter"
+    return node_label(node)
 
 
 def _as_component(node: Node) -> Component | None:
@@ -106,8 +120,9 @@ def retold(first: Architecture, second: Architecture, edits: list[Told], ignored
             nodes = ours.covered(edit.before, with_movement) | theirs.covered(edit.after, with_movement)
             if "settings" in edit.fields:
                 nodes = {node for node in nodes if _may_explain(item.fields, node)}
-            # A window can be longer than any input at which both texts hold.
-            if not touched.isdisjoint(nodes) or "window" in item.fields:
+            # Heads follow from the layers before them. A window can be longer than any input that both texts take.
+            causes = ours.members(edit.before[0].inputs) if item.fields.keys() & _SIZES else []
+            if not touched.isdisjoint([*nodes, *causes]) or "window" in item.fields:
                 new.append(item)
                 covered |= nodes
     for item in edits:
@@ -138,7 +153,7 @@ def _told_by_components(edit: Edit, ours: _Outline, theirs: _Outline, ignored: C
     """A changed component gives an edit for each of its settings that differs."""
     real = Edit(edit.kind, ours.members(edit.before), theirs.members(edit.after), edit.fields)
     if edit.kind != "changed":
-        sides = ", ".join(map(ours.label, edit.before)), ", ".join(map(theirs.label, edit.after))
+        sides = ours.listed(edit.before), theirs.listed(edit.after)
         words = " by ".join(filter(None, sides))
         yield Told(real, words, words, {})
     elif "settings" not in edit.fields:

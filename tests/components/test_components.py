@@ -14,7 +14,7 @@ HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2}
 
 
 def language_model(kind, **settings):
-    configuration = transformers.AutoConfig.for_model(kind, **SIZES, **HEADS, **settings)
+    configuration = transformers.AutoConfig.for_model(kind, **(SIZES | HEADS | settings))
     model = transformers.AutoModelForCausalLM.from_config(configuration).eval()
     return arctext.describe(model, kwargs={"input_ids": torch.zeros(1, 9, dtype=torch.int64), "use_cache": False})
 
@@ -58,6 +58,11 @@ def test_the_diff_of_two_language_models():
         "changed Attention: rotary base 10,000 -> 1,000,000",
         "replaced Gated MLP (SiLU, width 48) by Experts (8 in all, 2 for each token)",
     ]
+
+
+def test_more_heads_are_told():
+    found = arctext.diff(language_model("llama"), language_model("llama", num_attention_heads=8))
+    assert "changed Attention: heads 4 -> 8 (2 times)" in found.text()
 
 
 def test_a_changed_setting_hides_no_other_change_in_its_component():
