@@ -88,6 +88,11 @@ def diff(first: Architecture | StrPath, second: Architecture | StrPath, ignore: 
 
 
 def _settle_by_running(first: Architecture, second: Architecture, ignored: Collection[str]) -> Substance:
+    from arctext.diffing.diff import Substance
+
+    if first.conditions or second.conditions:  # running at one size would say nothing of the others
+        return Substance(first, second)
+
     from arctext.equivalence.respelling import settle  # only now, since it imports torch
 
     return settle(first, second, ignored)

@@ -117,3 +117,10 @@ def test_a_sum_is_a_mean_only_over_its_own_count():
 def test_verifying_runs_at_a_size_that_the_text_allows():
     model = nn.Sequential(nn.Conv2d(3, 4, 5), nn.BatchNorm2d(4))
     assert check_simplified(model, **IMAGES, inference=True).conditions == ("H>=5", "W>=5")
+
+
+def test_a_diff_that_ignores_spelling_holds_at_any_length():
+    llama, phi = (arctext.describe(language_model(kind, "eager"), **TOKENS) for kind in ("llama", "phi3"))
+    mistral = arctext.describe(language_model("mistral", "eager", sliding_window=4096), **TOKENS)
+    assert not arctext.diff(llama, phi, ignore="spelling")
+    assert arctext.diff(llama, mistral, ignore="spelling")
