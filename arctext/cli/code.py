@@ -27,7 +27,7 @@ def command(
     network: str, by_blocks: bool, checkpoint: str | None, options: Options, output: str | None, force: bool
 ) -> None:
     """Write a standalone PyTorch file for a network."""
-    from arctext.pytorch.codegen.by_blocks import BlockProgram, code
+    from arctext.pytorch.codegen.by_blocks import block_program, code
     from arctext.pytorch.codegen.table_files import write_code
     from arctext.stages.blocks import blocks
 
@@ -37,7 +37,7 @@ def command(
     if checkpoint:
         _check_checkpoint(checkpoint, output, force)
     opened = open_network(network, replace(options, initialised=bool(checkpoint), pretrained=bool(checkpoint)))
-    program = BlockProgram(opened.architecture) if by_blocks else None
+    program = block_program(opened.architecture) if by_blocks else None
     if checkpoint:
         from arctext.learned.checkpoints import write_checkpoint
 

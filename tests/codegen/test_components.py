@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 import arctext
 from arctext.pytorch.verify import relative_error
-from tests.analysis.models import randomised
+from tests.analysis.models import Function, described, randomised
 from tests.codegen.test_kept_code import scope_of
 
 DIM, HEADS, KEY_HEADS, WIDTH = 24, 6, 2, 4
@@ -99,3 +99,31 @@ def test_an_input_hides_no_function():
     given = {name: torch.randn(2, 7, DIM) for name in ("rms_norm", "rotary")}
     arch = arctext.describe(Named(is_fused=True).eval(), kwargs=given)
     assert arctext.describe(scope_of(arch)["Network"](), kwargs=given) == arch
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize("length", [1, 5])
+def test_repeated_keys_keep_their_text(groups, length):
+    def attend(x):
+        shape = len(x), groups, 4 // groups, length, 3
+        k, v = (y[:, :, None].expand(shape).reshape(x.shape) for y in (x[:, :groups].sin(), x[:, :groups].cos()))
+        return F.scaled_dot_product_attention(x, k, v)
+
+    arch = described(Function(attend), size=(4, length, 3))
+    assert described(scope_of(arch)["Network"](), size=(4, length, 3)) == arch
+
+
+def test_a_half_precision_network_takes_timesteps_in_float32():
+    def embed(steps, layer):
+        angles = 1000 * steps * torch.tensor([1.0, 0.1, 0.01])
+        return layer(torch.cat([angles.sin(), angles.cos()], 1))
+
+    scope = scope_of(described(Function(embed, nn.Linear(6, 2)), size=(1,)))
+    assert "sinusoidal_embedding" in scope
+    assert scope["Network"]().half()(torch.rand(2, 1)).dtype == torch.float16
+
+
+def test_a_bare_text_has_functions_and_names_its_weights_by_role():
+    arch = arctext.parse(described(Decoder(is_fused=True), size=(7, DIM)).text)
+    scope = scope_of(arch)
+    assert "rms_norm" in scope and {"blocks.0.gamma1", "blocks.2.gamma2"} <= set(scope["Network"]().state_dict())

@@ -21,13 +21,14 @@ from arctext.pytorch.codegen.initialisation import dependent_values
 from arctext.pytorch.codegen.inputs import Inputs
 from arctext.pytorch.codegen.layer_names import argument_stem
 from arctext.pytorch.codegen.program import file_source, module_source, returned
+from arctext.pytorch.codegen.regions import Region, regions
 from arctext.pytorch.codegen.site import formula_source
 from arctext.pytorch.codegen.templates import Code
 from arctext.pytorch.codegen.wrapping import laid_out
 from arctext.rules.frozen import parameter_keys
 from arctext.stages.blocks import blocks
 from arctext.stages.names import numbered_name
-from arctext.stages.tree import Block, Stage, every_stage
+from arctext.stages.tree import Block, Stage, Tree, every_stage
 
 Value = TypeVar("Value")
 
@@ -37,7 +38,7 @@ _RESERVED = re.compile(r"F|Network|OWN|Result\d*|TABLE\w*")  # names that the fi
 def code(arch: Architecture, *, blocks: bool = False) -> str:
     """`arctext.code`, once any name has been opened."""
     check_architecture(arch, "code")
-    return BlockProgram(arch).source if blocks else module_source(arch, readable=True)
+    return block_program(arch).source if blocks else module_source(arch, readable=True)
 
 
 def block_weights(arch: Architecture, weights: Mapping[str, Value]) -> dict[str, Value]:
@@ -47,16 +48,27 @@ def block_weights(arch: Architecture, weights: Mapping[str, Value]) -> dict[str,
         from arctext.learned.carrying import carried  # not at the top: it imports torch
 
         weights = carried(weights, arch)
-    return BlockProgram(arch).renamed(weights)
+    return block_program(arch).renamed(weights)
+
+
+@collector_paused()
+def block_program(arch: Architecture) -> "BlockProgram":
+    """A bare text's keys follow from its blocks alone. Where functions would change them, it does without those."""
+    tree = blocks(arch)
+    found = regions(tree)
+    program = BlockProgram(arch, tree, found)
+    if not found or any(node.origin.module for node in tree.nodes):
+        return program
+    inline = BlockProgram(arch, tree, [])
+    return program if program.learned_paths() == inline.learned_paths() else inline
 
 
 class BlockProgram:
-    @collector_paused()
-    def __init__(self, arch: Architecture) -> None:
-        self.tree = blocks(arch)
+    def __init__(self, arch: Architecture, tree: Tree, found: list[Region]) -> None:
+        self.tree = tree
         sizes = ["batch", *map(formula_source, arch.sizes)] if arch.sizes else []
         self.inputs = Inputs(arch.structure.inputs, arch.fixed_arguments, is_brief=True)
-        self.context = Context(self.tree, sizes, self.inputs.keywords)
+        self.context = Context(tree.flow, found, sizes, self.inputs.keywords)
         self.classes: list[str] = []
         self.class_names: set[str] = set()
         self.attributes: dict[Node | Stage, str] = {}  # each part's name in the module that holds it
@@ -70,7 +82,7 @@ class BlockProgram:
 
     def renamed(self, weights: Mapping[str, Value]) -> dict[str, Value]:
         """The flat code's weights, under this code's keys."""
-        paths = self._learned_paths()
+        paths = self.learned_paths()
         renamed = {}
         for key, value in weights.items():
             name, dot, slot = key.partition(".")
@@ -79,13 +91,13 @@ class BlockProgram:
             renamed[paths[name] + dot + slot] = value
         return renamed
 
-    def _learned_paths(self) -> dict[str, str]:
+    def learned_paths(self) -> dict[str, str]:
         """The path of each layer and tensor, by its name in the flat code."""
         return {node.name: path for node, path in self._paths(self.tree.parts, "") if node.op.slots or not node.inputs}
 
     def _last_setup(self) -> list[str]:
         """The statements for tensors that start from another's values, wherever those now are."""
-        paths = self._learned_paths()
+        paths = self.learned_paths()
 
         def attribute(name: re.Match[str]) -> str:
             path = paths.get(name[0], name[0])

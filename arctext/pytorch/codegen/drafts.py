@@ -12,7 +12,8 @@ from arctext.pytorch.codegen.axis_kinds import Axes
 from arctext.pytorch.codegen.functions import Functions
 from arctext.pytorch.codegen.layer_names import Roles
 from arctext.pytorch.codegen.precision import Precision
-from arctext.pytorch.codegen.regions import regions
+from arctext.pytorch.codegen.regions import Region
+from arctext.stages.flow import Flow
 from arctext.pytorch.codegen.templates import OWN, Code, Template, template
 from arctext.stages.names import numbered_name
 from arctext.stages.tree import Block, Stage, Tree
@@ -36,9 +37,8 @@ class Statement(NamedTuple):
 class Context:
     """What the drafts of one file share."""
 
-    def __init__(self, tree: Tree, sizes: list[str], keywords: list[str]) -> None:
-        """`keywords` are the names of the network's inputs."""
-        flow, found = tree.flow, regions(tree)
+    def __init__(self, flow: Flow, found: list[Region], sizes: list[str], keywords: list[str]) -> None:
+        """Each region that was `found` becomes one call. `keywords` are the names of the network's inputs."""
         self.sizes = sizes  # with named sizes, the variables that each block is given: the batch's and theirs
         self.flow = flow
         self.precision = Precision(flow.nodes, {region.nodes[-1] for region in found if region.is_bounded})

@@ -13,8 +13,8 @@ def freezing(is_frozen: dict[str, bool]) -> list[str]:
         next(owner for owner in _owners(key) if owner not in learning) for key, frozen in is_frozen.items() if frozen
     )
     blocks: dict[str, set[str]] = defaultdict(set)  # the indices in each list
-    for match in filter(None, map(_INDEXED.fullmatch, is_frozen)):
-        blocks[match[1]].add(match[2])
+    for indexed in filter(None, map(_INDEXED.fullmatch, is_frozen)):
+        blocks[indexed[1]].add(indexed[2])
     statements = []
     loops: dict[str, dict[str, None]] = defaultdict(dict)  # by list, what all its blocks freeze
     for path in wholes:

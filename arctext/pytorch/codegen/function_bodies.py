@@ -29,6 +29,8 @@ def body_statements(flow: Flow, precision: Precision, nodes: list[Node], argumen
     statements = []
     for node in nodes:
         operands = flow.operands[node]
+        if node.op.commutative:  # in an order that does not depend on the caller
+            operands = sorted(operands, key=lambda x: (x in arguments, x not in flow.live))
         sources = precision.operands(node, [names[x] for x in operands], operands)
         expression = _expression(node, sources)
         assert expression is not None

@@ -50,6 +50,10 @@ class Functions:
         """`sizes` are the variables of the named sizes, and `taken` those that would hide a function."""
         self.flow, self.precision, self.sizes = flow, precision, sizes or ["batch"]
         self.taken = {*taken, *HELPERS}
+        self._learned: set[Node] = set()  # what depends on a weight, and so has its dtype; an input may have another
+        for node in flow.nodes:
+            if node.op is ops.PARAMETER or node.owns_weights or not self._learned.isdisjoint(node.inputs):
+                self._learned.add(node)
         self.sources: list[str] = []
         self._names: dict[tuple[str, ...], str] = {}
 
@@ -88,7 +92,7 @@ class Functions:
     def _like(self, arguments: dict[Node, str]) -> str | None:
         """An argument that has the network's dtype, at best a weight."""
         for node in sorted(arguments, key=lambda node: node.op is not ops.PARAMETER):
-            if node.dtype == ops.FLOAT and not self.precision.is_wide(node):
+            if node.dtype == ops.FLOAT and node in self._learned and not self.precision.is_wide(node):
                 return arguments[node]
         return None
 

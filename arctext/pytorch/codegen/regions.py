@@ -29,9 +29,10 @@ class Region(NamedTuple):
 def regions(tree: Tree) -> list[Region]:
     """They share no node but constants. Where one component holds another, the inner one is taken."""
     flow = tree.flow
-    holders: dict[Node, Tree | Block] = {}
-    for holder in [tree, *(block for stage in every_stage(tree) for block in stage.blocks)]:
-        holders.update({part: holder for part in holder.parts if isinstance(part, Node)})
+    holders: dict[Node, Tree | Block] = dict.fromkeys(flow.nodes, tree)
+    for stage in every_stage(tree):  # inner blocks come later
+        for block in stage.blocks:
+            holders.update(dict.fromkeys(block.nodes, block))
 
     candidates = list(_grouped_attentions(flow))
     components = components_of(flow.nodes)
@@ -94,4 +95,5 @@ def _repetition(node: Node) -> list[Node]:
     groups, times = expanded.shape[1:3]
     shapes = spread.inputs[0].shape, spread.shape, expanded.shape
     wanted = (batch, groups, length, width), (batch, groups, 1, length, width), (batch, groups, times, length, width)
-    return [spread, expanded, node] if shapes == wanted and heads == groups * times else []
+    is_grouped = groups != 1 and heads == groups * times  # torch repeats a single head in another way
+    return [spread, expanded, node] if is_grouped and shapes == wanted else []

@@ -117,7 +117,8 @@ class Signature:
         """What a number may be derived from, by name. An argument's name starts with `self.`."""
         terms: dict[str, _Term] = {}
         hint = number.hint
-        if self.heads and (hint in (SIZE, START) or number.kind == HEAD_WIDTH):
+        may_count_heads = hint == START or number.kind == HEAD_WIDTH or (hint == SIZE and number.kind != CHANNELS)
+        if self.heads and may_count_heads:
             terms["heads"] = _Term(self.heads, HEADS, partial(self._read_heads, self.heads, in_forward))
         if in_forward and hint in (SIZE, "bound"):
             for name in reversed(self.axes):

@@ -17,32 +17,21 @@ _SMALL = 200  # characters of a table that stays in the code even then
 
 _LOADING = """\
 # The fixed tables, such as masks and position codes. Keep that file beside this one.
-TABLES = json.loads(Path(__file__).with_name({name}).read_text())
+TABLES = json.loads(Path(__file__).resolve().with_name({name}).read_text())
 """
 
 
 def write_code(path: StrPath, source: str) -> tuple[str, Path | None]:
     """Returns the code as it was written, and the file of its tables, if it has one."""
     check_output(path)
-    data = source.encode()
     tables = _tables(source)
-    if sum(len(runs) for runs, _ in tables) <= _MOST_INLINE:
+    is_no_file = os.path.exists(path) and not os.path.isfile(path)  # which is refused before anything is written
+    if is_no_file or sum(len(runs) for runs, _ in tables) <= _MOST_INLINE:
         write_text(path, source)
         return source, None
 
-    numbers: dict[str, int] = {}
-    line_starts = [0, *accumulate(map(len, data.splitlines(keepends=True)))]
-    pieces, position = [], 0
-    for runs, literal in tables:
-        assert literal.end_lineno is not None and literal.end_col_offset is not None
-        number = numbers.setdefault(runs, len(numbers))
-        before = data[position : line_starts[literal.lineno - 1] + literal.col_offset].decode()
-        pieces += [before.rstrip() if before.rstrip().endswith("(") else before, f"TABLES[{number}]"]
-        position = line_starts[literal.end_lineno - 1] + literal.end_col_offset
-    shortened = "".join([*pieces, data[position:].decode()])
-    shortened = re.sub(r"(?m)^(TABLE\d+ = TABLES\[\d+\])  # noqa.*", r"\1", shortened)
-
-    beside = _write_tables(Path(os.path.realpath(path)), list(numbers))
+    shortened, stored = _with_references(source, tables)
+    beside = _write_tables(Path(os.path.realpath(path)), stored)
     opening, definitions = shortened.split("\n\n\n", 1)
     header, imports = opening.split("\n\n", 1)
     loading = _LOADING.format(name=json.dumps(beside.name, ensure_ascii=False))
@@ -62,6 +51,22 @@ def _tables(source: str) -> list[tuple[str, ast.Constant]]:
     tables = [(x.value, x) for x in literals if isinstance(x, ast.Constant) and isinstance(x.value, str)]
     tables.sort(key=lambda table: (table[1].lineno, table[1].col_offset))
     return [(runs, literal) for runs, literal in tables if len(runs) > _SMALL]
+
+
+def _with_references(source: str, tables: list[tuple[str, ast.Constant]]) -> tuple[str, list[str]]:
+    """The source with `TABLES[n]` in place of each literal, and the runs in the order of those numbers."""
+    data = source.encode()  # syntax trees count bytes
+    numbers: dict[str, int] = {}
+    line_starts = [0, *accumulate(map(len, data.splitlines(keepends=True)))]
+    pieces, position = [], 0
+    for runs, literal in tables:
+        assert literal.end_lineno is not None and literal.end_col_offset is not None
+        number = numbers.setdefault(runs, len(numbers))
+        before = data[position : line_starts[literal.lineno - 1] + literal.col_offset].decode()
+        pieces += [before.rstrip() if before.rstrip().endswith("(") else before, f"TABLES[{number}]"]
+        position = line_starts[literal.end_lineno - 1] + literal.end_col_offset
+    shortened = "".join([*pieces, data[position:].decode()])
+    return re.sub(r"(?m)^(TABLE\d+ = TABLES\[\d+\])  # noqa.*", r"\1", shortened), list(numbers)
 
 
 def _write_tables(code: Path, tables: list[str]) -> Path:
