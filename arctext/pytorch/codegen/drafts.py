@@ -13,10 +13,10 @@ from arctext.pytorch.codegen.functions import Functions
 from arctext.pytorch.codegen.layer_names import Roles
 from arctext.pytorch.codegen.precision import Precision
 from arctext.pytorch.codegen.regions import Region
-from arctext.stages.flow import Flow
 from arctext.pytorch.codegen.templates import OWN, Code, Template, template
+from arctext.stages.flow import Flow
 from arctext.stages.names import numbered_name
-from arctext.stages.tree import Block, Stage, Tree
+from arctext.stages.tree import Block, Stage
 
 _NAME = re.compile(r'(?<=self\.)\w+|(?<=\(")\w+')  # of an attribute or a buffer
 _REUSED = 16  # among more variables, the search for a free one does not start from the first
