@@ -72,8 +72,12 @@ class _Outline:
         members = self.members(nodes)
         found = ops.topological(members, lambda node: list(filter(self._is_passed_over, node.inputs)))
         if with_movement:
-            return {*found, *[user for member in members for user in self.graph.users[member] if user.op.view]}
+            return {*found, *ops.topological(members, self._moving_or_projecting)}
         return {*members, *[node for node in found if not node.op.view or node not in self.graph.hidden]}
+
+    def _moving_or_projecting(self, node: Node) -> list[Node]:
+        """Simplifying puts the movement before a layer down to that layer."""
+        return [user for user in self.graph.users[node] if user.op.view or (node.op.view and user.op.has_matrix)]
 
     def listed(self, nodes: list[Node]) -> str:
         if len(nodes) <= _MOST_LISTED:
