@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from arctext.api.names import architecture_of, checked_name, is_name, loading, opened, options_for, protecting
 from arctext.architecture import Architecture
 from arctext.files import StrPath
 from arctext.formats import model_files
-from arctext.loading.network import inputs_of, is_model, open_network, open_pair
+from arctext.loading.network import at_all_sizes_or_one, inputs_of, is_model, open_network, open_pair
 from arctext.loading.request import Network
 
 if TYPE_CHECKING:
@@ -83,16 +84,11 @@ def diff(first: Architecture | StrPath, second: Architecture | StrPath, ignore: 
 
     if is_name(first) or is_name(second):
         ignore = diffing.ignored_words(ignore, diffing.IGNORABLE)
-        first, second = _pair(first, second, one_size=not ignore.isdisjoint(diffing.SIMPLIFYING))
+        first, second = at_all_sizes_or_one(partial(_pair, first, second), not ignore.isdisjoint(diffing.SIMPLIFYING))
     return diffing.diff(first, second, ignore, _settle_by_running)  # type: ignore[arg-type]
 
 
 def _settle_by_running(first: Architecture, second: Architecture, ignored: Collection[str]) -> Substance:
-    from arctext.diffing.diff import Substance
-
-    if first.conditions or second.conditions:  # running at one size would say nothing of the others
-        return Substance(first, second)
-
     from arctext.equivalence.respelling import settle  # only now, since it imports torch
 
     return settle(first, second, ignored)

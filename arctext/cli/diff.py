@@ -1,4 +1,5 @@
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -8,8 +9,8 @@ import click
 from arctext.cli.common import NETWORK_HELP, check_options_apply, emit, model_options
 from arctext.cli.sides import Both, note_what_ran, open_both, side_options
 from arctext.collector import heavy_imports
-from arctext.loading.network import open_network, open_pair
-from arctext.loading.request import Options
+from arctext.loading.network import at_all_sizes_or_one, open_network, open_pair
+from arctext.loading.request import Network, Options
 
 if TYPE_CHECKING:
     from arctext.diffing.diff import Diff
@@ -32,11 +33,14 @@ def compared(first: str, second: str, options: tuple[Options, Options], ignore: 
     for own in options:
         check_options_apply(own, first, second)
     simplifies = any(word in part.lower() for part in ignore for word in SIMPLIFYING)
-    ours, theirs = (replace(own, one_size=simplifies) for own in options)
-    if ours == theirs:
-        one, other = open_pair(first, second, ours)
-    else:
-        one, other = open_network(first, ours), open_network(second, theirs)
+
+    def opened(one_size: bool) -> Sequence[Network]:
+        ours, theirs = (replace(own, one_size=one_size) for own in options)
+        if ours == theirs:
+            return open_pair(first, second, ours)
+        return open_network(first, ours), open_network(second, theirs)
+
+    one, other = at_all_sizes_or_one(opened, simplifies and "-" not in (first, second))  # stdin is read once
     return diff(one.architecture, other.architecture, ignore)
 
 

@@ -124,9 +124,9 @@ def retold(first: Architecture, second: Architecture, edits: list[Told], ignored
             nodes = ours.covered(edit.before, with_movement) | theirs.covered(edit.after, with_movement)
             if "settings" in edit.fields:
                 nodes = {node for node in nodes if _may_explain(item.fields, node)}
-            # Heads follow from the layers before them. A window can be longer than any input that both texts take.
+            # Heads follow from the layers before them.
             causes = ours.members(edit.before[0].inputs) if item.fields.keys() & _SIZES else []
-            if not touched.isdisjoint([*nodes, *causes]) or "window" in item.fields:
+            if not touched.isdisjoint([*nodes, *causes]) or _is_another_window(item, edit):
                 new.append(item)
                 covered |= nodes
     for item in edits:
@@ -136,12 +136,18 @@ def retold(first: Architecture, second: Architecture, edits: list[Told], ignored
     return new
 
 
+def _is_another_window(item: Told, edit: Edit) -> bool:
+    """It counts even if it is longer than any input for which both texts hold."""
+    nodes = [*edit.before, *edit.after]
+    return "window" in item.fields and all(("causal", True) in node.attrs["settings"] for node in nodes)
+
+
 def _may_explain(settings: Collection[str], node: Node) -> bool:
     """Whether a change of these settings can be the reason why one of the component's operations differs."""
     if node.op.activation:
         return "activation" in settings or "soft cap" in settings
     if node.op.has_matrix:
-        return "width" in settings or "experts" in settings
+        return not set(settings).isdisjoint([*_SIZES, "experts"])
     return node.op.family != "dropout"
 
 

@@ -145,7 +145,7 @@ def diff(
 
 def in_components(found: Diff, ignored: Collection[str]) -> Diff:
     """The same diff, in the words of components wherever it touches any."""
-    if not found.changes or not found.alignment:
+    if not found.alignment:
         return found
     edits = retold(found.first, found.second, found.alignment.told, ignored)
     return replace(_grouped(found.first, found.second, found.alignment._replace(told=edits)), spelling=found.spelling)
@@ -158,7 +158,7 @@ def _by_operations(first: Architecture, second: Architecture, ignored: set[str],
     as_spelt = changes_between(first, second, Substance(a, b), ignored)
     if not as_spelt or ("inference" not in ignored and all(map(_is_setting, as_spelt.changes))):
         return as_spelt
-    if (first.conditions or second.conditions) and not ignores_spelling:
+    if first.conditions or second.conditions:
         simple = _substance_at_sizes(first, second, rules, ignored, settle, as_spelt)
     else:
         simple = _substance((first, second), (first, second), rules, ignored, settle)
@@ -187,18 +187,21 @@ def _substance(
 def _substance_at_sizes(
     first: Architecture, second: Architecture, rules: RuleSet, ignored: set[str], settle: Settle | None, as_spelt: Diff
 ) -> Diff:
-    """Simplifying needs one size. So it is the changes at the first size that shows some, and any in the conditions."""
-    found = None
-    for sizes in shared_sizes(first, second):
-        found = _substance(
-            (first, second), (specialised(first, sizes[0]), specialised(second, sizes[1])), rules, ignored, settle
-        )
+    """Running needs one size. So it is the changes at the first size that shows some, and any in the conditions.
+
+    If spelling is ignored, a size that only one network takes is no difference.
+    """
+    ignores_spelling = not ignored.isdisjoint(SIMPLIFYING)
+    tried = list(shared_sizes(first, second))
+    if not as_spelt.alignment or not (tried or ignores_spelling):
+        return as_spelt
+    for sizes in tried or [(first.sizes, second.sizes)]:
+        ours, theirs = (specialised(arch, own) if own else arch for arch, own in zip((first, second), sizes))
+        found = _substance((first, second), (ours, theirs), rules, ignored, settle)
         if found:
             break
-    if found is None or not as_spelt.alignment:
-        return as_spelt
     partner, edits = found.alignment or Alignment(as_spelt.alignment.partner, [])
-    ranges = [item for item in as_spelt.alignment.told if "holds" in item.fields]
+    ranges = [item for item in as_spelt.alignment.told if "holds" in item.fields and not ignores_spelling]
     return _grouped(first, second, Alignment(partner, edits + ranges))
 
 

@@ -4,9 +4,10 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from typing import TypeVar
 
 from arctext import limits
 from arctext.architecture import Architecture, load, parse
@@ -17,6 +18,8 @@ from arctext.formats.model_files import is_model_file
 from arctext.loading.request import HUB, InputNeededError, Network, Options
 from arctext.ops import BATCH, FLOAT, INT
 from arctext.sizes.input_specs import InputSpec
+
+Opened = TypeVar("Opened")
 
 _MODEL = re.compile(
     r"(?P<home>(?!hf:).+?\.py)(?::(?P<name>.+))?|(?P<module>[A-Za-z_][\w.]+):(?P<member>.+)", re.I | re.S
@@ -72,6 +75,16 @@ def open_network(source: str, options: Options | None = None) -> Network:
     if options.at or (options.one_size and network.architecture.conditions):
         network = _at_one_size(network, options)
     return replace(network, architecture=as_asked(network.architecture, options))
+
+
+def at_all_sizes_or_one(opening: Callable[[bool], Opened], may_fix_sizes: bool) -> Opened:
+    """`opening` takes `one_size`. It is set only if a model cannot be described at its neighbour's named sizes."""
+    try:
+        return opening(False)
+    except ArcTextError:
+        if not may_fix_sizes:
+            raise
+    return opening(True)
 
 
 def _at_one_size(network: Network, options: Options) -> Network:

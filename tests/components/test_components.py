@@ -60,6 +60,17 @@ def test_the_diff_of_two_language_models():
     ]
 
 
+@pytest.mark.parametrize("window", [300, 5000])
+def test_a_far_window_is_no_spelling(window):
+    first, second = (arctext.describe(Attention(window=x), input_size=("L", WIDTH)) for x in (window, 2 * window))
+    assert f"window {window:,} -> {2 * window:,}" in arctext.diff(first, second, ignore="spelling").text()
+
+
+def test_two_spellings_at_a_named_length():
+    first, second = (arctext.describe(Attention(fused=x), input_size=("L", WIDTH)) for x in (True, False))
+    assert not arctext.diff(first, second, ignore="spelling")
+
+
 def test_more_heads_are_told():
     found = arctext.diff(language_model("llama"), language_model("llama", num_attention_heads=8))
     assert "changed Attention: heads 4 -> 8 (2 times)" in found.text()
