@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import signal
 import sys
 import textwrap
 import threading
@@ -156,7 +157,8 @@ def test_only_the_confined_thread_is_refused(tmp_path):
 
 
 def _interrupted():
-    threading.Timer(0.3, os.kill, [os.getpid(), 2]).start()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
+    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
     return command("describe", "endless.py")[0]
 
 
