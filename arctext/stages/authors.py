@@ -15,6 +15,8 @@ from arctext.stages.tree import Block, Stage, can_be_ordered, in_running_order
 
 Run = list[ModuleCall]
 
+_SURELY_BLOCKS = 4  # so many equal modules at one size are no stages, whatever they hold
+
 
 def authors_stages(flow: Flow) -> list[Stage]:
     """There are none for a network from a text."""
@@ -154,8 +156,8 @@ class _Modules:
             return False  # two pairs of layers are the halves of a block
         if not all(self._have_one_size(*pair) for pair in pairwise(run)):
             return not any(self._is_mostly(call, counts_lone_blocks=True) for call in run)
-        are_equal = len({len(self.tree.layers[call]) for call in run}) == 1
-        if are_equal and all(map(is_numbered, run)):
+        equal = max(Counter(len(self.tree.layers[call]) for call in run).values())
+        if equal >= _SURELY_BLOCKS or (equal == len(run) and is_numbered(run[0])):
             return True
         return not any(self._is_mostly(call, counts_lone_blocks=False) for call in run)
 

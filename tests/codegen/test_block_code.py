@@ -62,6 +62,15 @@ def test_any_class_name_is_harmless(name):
     assert described(network_of(arch)) == arch
 
 
+def test_two_streams_compute_alike_at_named_lengths():
+    model, sizes = stacks.TwoStreams(3).eval(), [("N", 16), ("M", 16), (16,)]
+    arch = described(model, size=sizes)
+    network = network_of(arch)
+    network.load_state_dict(arctext.block_weights(arch, arctext.weights(model, input_size=sizes)))
+    inputs = torch.randn(2, 9, 16), torch.randn(2, 5, 16), torch.randn(2, 16)
+    torch.testing.assert_close(network(*inputs), model(*inputs))
+
+
 def test_cells_hand_on_two_tensors_in_a_loop():
     check(stacks.relay(5, returns_both=True), SIZE)
     lines = [arctext.code(described(stacks.relay(depth)), blocks=True).count("\n") for depth in (6, 12)]

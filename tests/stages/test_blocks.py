@@ -2,6 +2,7 @@ import pickle
 from pathlib import Path
 
 import pytest
+import torch
 from torch import nn
 
 import arctext
@@ -89,6 +90,20 @@ def test_a_searched_network_has_the_cells_of_its_skeleton():
 def test_repeats_of_repeats():
     (stage,) = arctext.blocks(described(stacks.groups(3, 4))).stages
     assert [counts(block) for block in stage.blocks] == [[4]] * 3
+
+
+def test_a_cross_attention_stays_with_its_block():
+    import transformers
+
+    config = transformers.T5Config(32, 16, 8, 24, num_layers=3, num_decoder_layers=4, num_heads=2, use_cache=False)
+    tokens = {name: torch.zeros(1, 5, dtype=torch.int64) for name in ("input_ids", "decoder_input_ids")}
+    arch = arctext.describe(transformers.T5Model(config), kwargs=tokens)
+    assert counts(arctext.blocks(arctext.parse(arch.text))) == [3, 4]
+
+
+def test_a_last_block_leaves_the_reshape_for_the_next_stage():
+    tree = arctext.blocks(arctext.parse(zoo("timm:swin_tiny_patch4_window7_224").text))
+    assert [len(stage.blocks[-1].exit.shape) <= 4 for stage in tree.stages] == [True] * 4
 
 
 def test_a_model_is_refused():

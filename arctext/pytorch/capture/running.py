@@ -60,6 +60,8 @@ def run_model(
         if tracer.memory.refusal:
             raise tracer.memory.refusal from None
         raise _failure(error, tracer) from error
+    finally:
+        tracer.module_calls.release_frames()
     if tracer.memory.refusal:
         raise tracer.memory.refusal
     tensors = log.outputs

@@ -1,7 +1,6 @@
 """Tells from Python's frames which call of which module is running."""
 
 from types import FrameType
-from typing import Any
 
 from torch import nn
 
@@ -14,8 +13,7 @@ _MODULE_CALL = nn.Module._wrapped_call_impl.__code__
 class ModuleCalls:
     def __init__(self, module_names: dict[int, str]) -> None:
         self.module_names = module_names
-        # Each call has its own dict of keywords. An entry holds that dict, so that its id stays taken.
-        self.by_keywords: dict[int, tuple[ModuleCall, dict[str, Any]]] = {}
+        self.by_frame: dict[FrameType, ModuleCall] = {}
 
     def around(self, frame: FrameType | None) -> ModuleCall | None:
         """The innermost call that this frame runs in."""
@@ -23,13 +21,14 @@ class ModuleCalls:
             frame = frame.f_back
         if frame is None:
             return None
-        variables = frame.f_locals
-        keywords = variables["kwargs"]
-        known = self.by_keywords.get(id(keywords))
-        if known:
-            return known[0]
-        module = variables["self"]
-        class_name = "" if type(module) is nn.Sequential else type(module).__name__
-        call = ModuleCall(self.module_names.get(id(module), ""), class_name, self.around(frame.f_back))
-        self.by_keywords[id(keywords)] = call, keywords
+        call = self.by_frame.get(frame)
+        if call is None:
+            module = frame.f_locals["self"]
+            class_name = "" if type(module) is nn.Sequential else type(module).__name__
+            call = ModuleCall(self.module_names.get(id(module), ""), class_name, self.around(frame.f_back))
+            self.by_frame[frame] = call
         return call
+
+    def release_frames(self) -> None:
+        """A frame keeps its callers' variables alive."""
+        self.by_frame.clear()
