@@ -95,7 +95,8 @@ def test_repeats_of_repeats():
 def test_a_cross_attention_stays_with_its_block():
     import transformers
 
-    config = transformers.T5Config(32, 16, 8, 24, num_layers=3, num_decoder_layers=4, num_heads=2, use_cache=False)
+    sizes = {"vocab_size": 32, "d_model": 16, "d_kv": 8, "d_ff": 24}
+    config = transformers.T5Config(**sizes, num_layers=3, num_decoder_layers=4, num_heads=2, use_cache=False)
     tokens = {name: torch.zeros(1, 5, dtype=torch.int64) for name in ("input_ids", "decoder_input_ids")}
     arch = arctext.describe(transformers.T5Model(config), kwargs=tokens)
     assert counts(arctext.blocks(arctext.parse(arch.text))) == [3, 4]
