@@ -21,6 +21,8 @@ from arctext.pytorch.state.model_state import ModelState, written_by
 
 Tensor = torch.Tensor
 
+_GLIMPSED_VALUES = 61
+
 
 class NoValuesError(UnsupportedError):
     """A call needs the values of a tensor on the meta device."""
@@ -33,6 +35,7 @@ class FixedValues:
         self.unrounded: dict[Node, Any] = {}  # each table's values and each Clamp's bounds, with all their digits
         self.overwritten: set[int] = set()  # storages whose real values are out of date
         self._constants: dict[tuple[Any, ...], Node] = {}
+        self._last_tables: dict[tuple[Any, ...], tuple[np.ndarray, Node]] = {}
         self._meta_names: dict[int, tuple[Tensor, str]] = {}  # the buffer that a tensor without values came from
         is_half = state.float_dtype.itemsize < 4
         self._largest = torch.finfo(state.float_dtype).max if is_half else FLOAT32_MAX
@@ -88,6 +91,15 @@ class FixedValues:
             raise UnsupportedError("it reads a fixed tensor after a computed value was written into a view of it")
         limits.check(tensor.numel(), limits.FIXED_VALUES, "fixed values")
         flat = self._flat_values(tensor, kind)
+        # A table is often read in every block. Comparing it with the last that looked alike is quicker than a hash.
+        looks = kind, tensor.shape, flat[:: len(flat) // _GLIMPSED_VALUES + 1].tobytes()
+        last = self._last_tables.get(looks)
+        if last is None or not np.array_equal(last[0].view(np.uint8), flat.view(np.uint8)):
+            flat = flat.copy()
+            last = self._last_tables[looks] = flat, self._constant_with(tensor, kind, flat)
+        return last[1]
+
+    def _constant_with(self, tensor: Tensor, kind: str, flat: np.ndarray) -> Node:
         key = (kind, tensor.shape, flat.tobytes())
         if key not in self._constants:
             if (flat != flat).any():
@@ -109,7 +121,7 @@ class FixedValues:
             values = values.double()
             is_extreme = values.isfinite() & ((values.abs() == self._largest) | (values.abs() > FLOAT32_MAX))
             values = values.where(~is_extreme, values.sign() * FLOAT32_MAX)
-        return values.to(dtype).reshape(-1).numpy(force=True).copy()
+        return np.ascontiguousarray(values.to(dtype).reshape(-1).numpy(force=True))
 
     def number(self, value: Any) -> float:
         """A scalar for the text. The ends of a half-precision model's range stand for those of float32's."""
