@@ -109,9 +109,10 @@ def _as_component(node: Node) -> Component | None:
 def retold(first: Architecture, second: Architecture, edits: list[Told], ignored: Collection[str]) -> list[Told]:
     """The same edits if components do not help."""
     ours, theirs = _Outline(first), _Outline(second)
-    touched = {node for item in edits for node in (*item.edit.before, *item.edit.after)}
     if not (ours.components or theirs.components):
         return edits
+    touched = _nodes_of(edits)
+    restructured = _nodes_of([item for item in edits if item.edit.kind != "changed"])
     new: list[Told] = []
     covered: set[Node] = set()
     rewired: set[Node] = set()
@@ -126,14 +127,25 @@ def retold(first: Architecture, second: Architecture, edits: list[Told], ignored
                 nodes = {node for node in nodes if _may_explain(item.fields, node)}
             # Heads follow from the layers before them.
             causes = ours.members(edit.before[0].inputs) if item.fields.keys() & _SIZES else []
-            if not touched.isdisjoint([*nodes, *causes]) or _is_another_window(item, edit):
+            # Where a changed attribute spoils a component, that attribute says more than the component's name.
+            real = restructured if edit.kind == "replaced" else touched
+            if not real.isdisjoint([*nodes, *causes]) or _is_another_window(item, edit):
                 new.append(item)
                 covered |= nodes
     for item in edits:
         is_rewiring = item.edit.kind in ("rewired", "reordered") and item.edit.before[0] in rewired
         if is_rewiring or not _is_covered(item.edit, covered, ours):
             new.append(item)
-    return new
+    return new if _kinds_of_change(new) <= _kinds_of_change(edits) else edits
+
+
+def _nodes_of(edits: list[Told]) -> set[Node]:
+    return {node for item in edits for node in (*item.edit.before, *item.edit.after)}
+
+
+def _kinds_of_change(edits: list[Told]) -> int:
+    """A component's changed settings are not counted, since they are never noise."""
+    return len({(x.edit.kind, x.what) for x in edits if x.edit.fields or x.edit.kind != "changed"})
 
 
 def _is_another_window(item: Told, edit: Edit) -> bool:

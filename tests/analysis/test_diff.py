@@ -146,7 +146,7 @@ def test_a_diff_is_empty_only_for_equal_texts_and_accounts_for_every_operation()
             growth = sum(x.op is op for x in b.nodes) - sum(x.op is op for x in a.nodes)
             signed = [(place, 1) for x in seen for place in x.after] + [(place, -1) for x in seen for place in x.before]
             assert sum(sign for place, sign in signed if place.operation == op.name) == growth
-        assert arctext.draw(found).dot().count("->") >= len(b.units) - 1
+        assert arctext.draw(found, units=True).dot().count("->") >= len(b.units) - 1
 
 
 def test_a_long_chain_meets_no_recursion_limit():
