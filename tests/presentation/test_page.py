@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -56,8 +57,8 @@ def visit(browser, tmp_path):
 
 @pytest.fixture(scope="module")
 def resnet():
-    model = stacks.resnet(2, 3)
-    model[2].add_module(AWKWARD, stacks.Residual(8, 8))
+    model = stacks.resnet(2, 4)
+    model[2] = nn.Sequential(OrderedDict({AWKWARD: model[2]}))
     return described(model)
 
 
@@ -143,7 +144,7 @@ def test_opening_closing_searching_and_zooming(page):
     closed = len(shown(page))
     box(page, "x4").click()
     assert len(shown(page)) == closed + 4
-    box(page, "(2.0)").click()
+    box(page, f"{AWKWARD}.0)").click()
     assert box(page, "(shortcut)").is_displayed()
     box(page, "x2").click()  # which closes the other stage, and the block in it
     assert len(shown(page)) == closed + 2
