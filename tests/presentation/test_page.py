@@ -152,7 +152,7 @@ def test_opening_closing_searching_and_zooming(page):
     assert len(shown(page)) == closed
 
     search = page.find_element(By.ID, "search")
-    search.send_keys("2.2.BODY.3")
+    search.send_keys(">.2.BODY.3")
     assert page.find_element(By.ID, "status").text == "1 found"
     assert ["x4" in node.text for node in shown(page, ".holds")] == [True]
     search.send_keys(Keys.ENTER)
