@@ -65,7 +65,9 @@ def look_alikes(first=1_000, count=1_000):
 def diffs(*kinds):
     with tempfile.TemporaryDirectory() as folder:
         for kind in "llama", *(kinds or ("mistral", "qwen3", "gemma2", "mixtral")):
-            transformers.AutoConfig.for_model(kind, **SIZES, **HEADS).save_pretrained(f"{folder}/{kind}")
+            configuration = transformers.AutoConfig.for_model(kind, **SIZES, **HEADS, pad_token_id=None)
+            configuration.architectures = [TASKS["causal"][0][kind]]
+            configuration.save_pretrained(f"{folder}/{kind}")
             if kind != "llama":
                 print(f"{kind}:", arctext.diff(f"hf:{folder}/llama", f"hf:{folder}/{kind}"), sep="\n")
 
