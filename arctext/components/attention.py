@@ -7,12 +7,13 @@ from typing import Any
 
 from arctext import ops
 from arctext.components.component import Component
-from arctext.components.graph import Graph, value_count
+from arctext.components.graph import Graph
 from arctext.components.masks import Mask, is_hiding, mask_settings, terms_of
 from arctext.components.rotary import rotary_before
 from arctext.graph.fields import FLOAT32_MAX
 from arctext.graph.shapes import at_batch
 from arctext.ops import Node
+from arctext.ops.queries import value_count
 
 
 @dataclass

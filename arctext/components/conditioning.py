@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from arctext import ops
 from arctext.components.component import Component
-from arctext.components.graph import Graph, behind_views, value_count
+from arctext.components.graph import Graph
 from arctext.components.masks import Mask, terms_of
 from arctext.ops import Node
+from arctext.ops.queries import behind_views, value_count
 
 
 def modulations(graph: Graph, taken: set[Node]) -> Iterator[Component]:

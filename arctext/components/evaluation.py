@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from arctext import ops
-from arctext.graph.shapes import at_batch
+from arctext.graph.shapes import at_batch, concrete
 from arctext.ops import Node, Op
 from arctext.rules.simplifying.fixed_tensors import values_of
 
@@ -75,14 +75,10 @@ _FOLDED: dict[Op, Callable[[Array, Array], Array]] = {
 }
 
 
-def _concrete(sizes: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(map(at_batch, sizes))
-
-
 def _slices(node: Node) -> tuple[slice, ...]:
     attrs, kept = node.attrs, [slice(None)] * len(node.shape)
     steps = attrs["step"] or (1,) * len(attrs["axes"])
-    for axis, *bounds in zip(attrs["axes"], *map(_concrete, (attrs["start"], attrs["stop"], steps))):
+    for axis, *bounds in zip(attrs["axes"], *map(concrete, (attrs["start"], attrs["stop"], steps))):
         kept[axis] = slice(*bounds)
     return tuple(kept)
 
@@ -106,7 +102,7 @@ def _norm(node: Node, x: Array) -> Array:
 
 
 _OTHERS: dict[Op, Callable[..., Array]] = {
-    ops.CONSTANT: lambda node: np.broadcast_to(values_of(node), _concrete(node.shape)),
+    ops.CONSTANT: lambda node: np.broadcast_to(values_of(node), concrete(node.shape)),
     ops.POSITIONS: lambda node: np.arange(at_batch(node.shape[0])),
     ops.SIZE: lambda node: at_batch(node.attrs["value"]),
     ops.GELU: lambda node, x: gelu(x) if node.attrs["approximate"] == "None" else gelu_by_tanh(x),
@@ -118,8 +114,8 @@ _OTHERS: dict[Op, Callable[..., Array]] = {
     ops.NORM: _norm,
     ops.CUM_SUM: lambda node, x: x.cumsum(node.attrs["axis"]),
     ops.MATMUL: lambda node, a, b: a @ b,
-    ops.RESHAPE: lambda node, x: x.reshape(_concrete(node.shape)),
-    ops.EXPAND: lambda node, x: np.broadcast_to(x, _concrete(node.shape)),
+    ops.RESHAPE: lambda node, x: x.reshape(concrete(node.shape)),
+    ops.EXPAND: lambda node, x: np.broadcast_to(x, concrete(node.shape)),
     ops.PERMUTE: lambda node, x: x.transpose(node.attrs["axes"]),
     ops.CONCAT: lambda node, *operands: np.concatenate(operands, node.attrs["axis"]),
     ops.FLIP: lambda node, x: np.flip(x, node.attrs["axes"]),
@@ -144,7 +140,7 @@ def evaluate(output: Node, given: Mapping[Node, Array]) -> Array:
 
 
 def _applied(node: Node, operands: list[Array]) -> Array:
-    shape = _concrete(node.shape)
+    shape = concrete(node.shape)
     if node.op.pointwise or node.op.family == "reduction":  # these are also run on less than their real operands
         shape = np.broadcast_shapes(*[x.shape for x in operands])
     if math.prod(shape) > MOST_VALUES or not can_run(node):
@@ -163,6 +159,6 @@ def agree(found: Array, wanted: Array, scale: Array = 0) -> bool:
 
 
 def random_values(shape: tuple[int, ...], seed: int) -> Array:
-    if math.prod(_concrete(shape)) > MOST_VALUES:
+    if math.prod(concrete(shape)) > MOST_VALUES:
         raise CannotRunError
-    return np.random.default_rng(seed).standard_normal(_concrete(shape))
+    return np.random.default_rng(seed).standard_normal(concrete(shape))

@@ -21,9 +21,10 @@ from arctext.components.evaluation import (
     random_values,
     sigmoid,
 )
-from arctext.components.graph import Graph, value_count
+from arctext.components.graph import Graph
 from arctext.graph.shapes import at_batch
 from arctext.ops import Node
+from arctext.ops.queries import value_count
 
 _MOST_NODES = 14
 # Small values show an epsilon, and large ones a cap.

@@ -1,11 +1,9 @@
 """What the recognisers ask of a graph."""
 
-import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from arctext import ops
-from arctext.graph.shapes import at_batch
 from arctext.ops import Node
 from arctext.ops.queries import reading_input
 
@@ -83,14 +81,3 @@ class Graph:
         if key not in self._results:
             self._results[key] = judge()
         return self._results[key]
-
-
-def value_count(node: Node) -> int:
-    """For one sample, at the stated values of any named sizes."""
-    return math.prod(map(at_batch, node.shape))
-
-
-def behind_views(node: Node) -> Node:
-    while node.op.view:
-        node = node.inputs[0]
-    return node

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from arctext import ops
 from arctext.components.component import Component
-from arctext.components.graph import Graph, behind_views
+from arctext.components.graph import Graph
 from arctext.ops import Node
+from arctext.ops.queries import behind_views
 
 
 def linear_layers(graph: Graph) -> Iterator[Component]:

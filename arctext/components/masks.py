@@ -7,9 +7,9 @@ import numpy as np
 
 from arctext import ops
 from arctext.components.evaluation import Array, CannotRunError, evaluate
-from arctext.components.graph import value_count
 from arctext.graph.shapes import at_batch, batched
 from arctext.ops import Node
+from arctext.ops.queries import value_count
 
 HIDING = -1e4  # a mask adds this or less
 

@@ -10,8 +10,9 @@ from arctext import ops
 from arctext.components.component import Component
 from arctext.components.evaluation import CannotRunError, agree, evaluate, random_values
 from arctext.components.formulas import ACTIVATIONS, MAGNITUDES, is_formula_step
-from arctext.components.graph import Graph, behind_views, value_count
+from arctext.components.graph import Graph
 from arctext.ops import Node
+from arctext.ops.queries import behind_views, value_count
 
 _MOST_GATE_NODES = 14
 _MOST_ROUTING_STEPS = 24

@@ -10,8 +10,9 @@ import numpy as np
 from arctext import ops
 from arctext.components.component import Component
 from arctext.components.evaluation import Array, CannotRunError, agree, can_run, evaluate, random_values
-from arctext.components.graph import Graph, value_count
+from arctext.components.graph import Graph
 from arctext.ops import Node
+from arctext.ops.queries import value_count
 
 _MOST_NODES = 40
 _MOST_STEPS = 12  # from a rotation to its attention

@@ -13,10 +13,11 @@ from arctext import ops
 from arctext.architecture import Architecture
 from arctext.components.component import Component, number_text
 from arctext.components.finding import components, outermost
-from arctext.components.graph import Graph, behind_views
+from arctext.components.graph import Graph
 from arctext.diffing.edits import Edit, find_edits
 from arctext.diffing.wording import Told, told
 from arctext.ops import Node, Op
+from arctext.ops.queries import behind_views
 from arctext.text.labels import node_label
 
 _PASSED_OVER = ("Rotary", "Rotary table", "Mask")  # an attention's settings tell of these

@@ -13,7 +13,7 @@ from arctext.ops import ATTENTION, CONSTANT, INPUT, Node
 from arctext.ops.endpoints import is_table
 from arctext.ops.forms import path_text
 from arctext.rules.strided import unmoved
-from arctext.text.labels import module_name, node_label, value_text
+from arctext.text.labels import module_name, node_label, printable, value_text
 
 _NAMED_OPERATIONS = 8  # a larger group is counted
 
@@ -32,14 +32,10 @@ class Place:
         module = f" in {self.module}" if self.module else ""
         if self.file is None:
             return f"{self.operation}{module}" + (f", unit {self.unit}" if self.unit else "")
-        return f"{self.operation}{module}, at {_printable(self.file)}:{self.line}"
+        return f"{self.operation}{module}, at {printable(self.file)}:{self.line}"
 
     def file_and_line(self) -> str:
-        return f"{_printable(os.path.basename(self.file))}:{self.line}" if self.file else ""
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else ascii(text)
+        return f"{printable(os.path.basename(self.file))}:{self.line}" if self.file else ""
 
 
 def place_of(node: Node) -> Place:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from arctext import ops
 from arctext.graph.fields import FLOAT32_MAX
-from arctext.graph.shapes import at_batch
+from arctext.graph.shapes import at_batch, concrete
 from arctext.ops import Node, Op, Shape
 from arctext.pytorch.codegen import program, runtime  # noqa: F401  (`program` registers the writers)
 from arctext.pytorch.codegen.site import WRITERS, Site
@@ -22,10 +22,6 @@ DTYPES = {ops.FLOAT: torch.float64, ops.INT: torch.int64, ops.BOOL: torch.bool}
 HIDING = -1e8
 
 _MOST_SCORES_BY_HAND = 2**24
-
-
-def concrete(shape: Shape, batch: int) -> Shape:
-    return tuple([at_batch(size, batch) for size in shape])
 
 
 def execute(node: Node, operands: list[Tensor], batch: int) -> Tensor:

@@ -8,12 +8,12 @@ import torch
 
 from arctext import ops
 from arctext.equivalence.arrangements import IN_ORDER, Arrangement, find_arrangement
-from arctext.equivalence.execution import concrete
 from arctext.equivalence.links import Link, Links
 from arctext.equivalence.regions import Region, Setting
 from arctext.equivalence.samples import ORDINARY
 from arctext.equivalence.sides import Side, is_source
 from arctext.equivalence.trying import UNLIKE, Disagreement, disagreement
+from arctext.graph.shapes import concrete
 from arctext.ops import Node
 
 _TELLING_VALUES = 48  # so many values tell one row or channel from another, although half of them may be zero

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from arctext import ops
-from arctext.equivalence.execution import concrete, execute
+from arctext.equivalence.execution import execute
 from arctext.equivalence.links import Links
 from arctext.equivalence.samples import ANY, ORDINARY, Domain, Trial, sample
 from arctext.equivalence.sides import Side, is_source
+from arctext.graph.shapes import concrete
 from arctext.ops import Node, topological
 
 Values = dict[Node, Tensor]

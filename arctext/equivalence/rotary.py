@@ -11,8 +11,9 @@ import torch
 
 from arctext import ops
 from arctext.equivalence.arrangements import Order
-from arctext.equivalence.execution import DTYPES, concrete, execute
+from arctext.equivalence.execution import DTYPES, execute
 from arctext.equivalence.sides import is_source
+from arctext.graph.shapes import concrete
 from arctext.ops import Node, topological
 
 _MOST_NODES = 64

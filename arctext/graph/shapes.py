@@ -50,6 +50,10 @@ def at_batch(size: int, batch: int = 1) -> int:
     return size
 
 
+def concrete(shape: Shape, batch: int = 1) -> Shape:
+    return tuple([at_batch(size, batch) for size in shape])
+
+
 def axis_text(size: int) -> str:
     if isinstance(size, Formula) or not batched(size):
         return str(size)

@@ -1,9 +1,23 @@
-"""Questions about a normalised graph that diffing, resizing and porting share."""
+"""Questions about a normalised graph that several packages share."""
 
+import math
 from collections.abc import Iterator
 
+from arctext.graph.shapes import concrete
 from arctext.ops import CONV, INPUT, Node, Shape
 from arctext.sizes.formulas import mapped, value_of
+
+
+def value_count(node: Node) -> int:
+    """For one sample, at the stated values of any named sizes."""
+    return math.prod(concrete(node.shape))
+
+
+def behind_views(node: Node) -> Node:
+    """The tensor of which it is a view."""
+    while node.op.view:
+        node = node.inputs[0]
+    return node
 
 
 def is_depthwise(node: Node) -> bool:

@@ -8,9 +8,9 @@ from functools import lru_cache
 from arctext import ops
 from arctext.components.component import Component
 from arctext.components.finding import components_of, outermost
-from arctext.components.graph import value_count
 from arctext.graph.shapes import batch_first
 from arctext.ops import Node
+from arctext.ops.queries import value_count
 from arctext.stages.flow import ACTIVATION, NORM, Flow
 from arctext.stages.tree import Block, Group, Stage, Tree
 from arctext.text.labels import input_name, module_name, node_label, shape_text

@@ -7,9 +7,10 @@ from itertools import pairwise
 
 from arctext.graph.node import ModuleCall
 from arctext.ops import Node, Shape
+from arctext.ops.queries import behind_views, value_count
 from arctext.stages.calls import CallTree, holder, is_numbered, series
-from arctext.stages.carving import carved, size_of
-from arctext.stages.flow import DEPTHWISE, Flow, unmoved
+from arctext.stages.carving import carved
+from arctext.stages.flow import DEPTHWISE, Flow
 from arctext.stages.grouping import only_wider
 from arctext.stages.tree import Block, Stage, can_be_ordered, in_running_order
 
@@ -146,7 +147,7 @@ class _Modules:
         """Whether a last block computes only the tokens that the head reads, as it does once simplified."""
         old, new = self.results(before)[0], self.results(last)[0]
         keeps_width = old.shape[-1:] == new.shape[-1:] or old.shape[1:2] == new.shape[1:2]
-        return len(old.shape) == 3 and keeps_width and size_of(new) < size_of(old)
+        return len(old.shape) == 3 and keeps_width and value_count(new) < value_count(old)
 
     def _is_repeat(self, run: Run) -> bool:
         """Modules that mostly hold blocks are stages, unless they are equal, as the groups of RCAN are."""
@@ -192,7 +193,9 @@ class _Modules:
                 continue
             after.add(node)
             has_layer |= flow.is_layer(node)
-            has_skip |= any(unmoved(x) in before or x in before for x in flow.live_operands(node) if x not in after)
+            has_skip |= any(
+                behind_views(x) in before or x in before for x in flow.live_operands(node) if x not in after
+            )
         return has_layer and has_skip
 
 
@@ -207,4 +210,4 @@ def _is_same_size(first: Node, second: Node) -> bool:
     """Simplifying may leave a tensor with its axes split or in another order."""
     if len(first.shape) == len(second.shape):
         return sorted(map(str, first.shape)) == sorted(map(str, second.shape))
-    return size_of(first) == size_of(second)
+    return value_count(first) == value_count(second)

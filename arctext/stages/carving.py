@@ -3,18 +3,14 @@
 Rewriting merges and moves the small operations, so only the layers are taken on trust.
 """
 
-import math
 from collections.abc import Container
 
 from arctext import ops
-from arctext.graph.shapes import at_batch, has_batch
+from arctext.graph.shapes import has_batch
 from arctext.ops import Node
+from arctext.ops.queries import value_count
 from arctext.stages.flow import Flow
 from arctext.stages.tree import Block, Stage, in_running_order
-
-
-def size_of(node: Node) -> int:
-    return at_batch(math.prod(node.shape))
 
 
 def carved(flow: Flow, claims: list[list[Node]], free: Container[Node]) -> list[Block]:
@@ -105,11 +101,11 @@ def _block(flow: Flow, live: list[Node], previous_exit: Node | None) -> Block | 
     results = [node for node in live if not own.issuperset(flow.users[node])]
     if not read or not flow.count_layers(live):
         return None
-    results.sort(key=lambda node: (size_of(node), flow.depth[node]), reverse=True)
+    results.sort(key=lambda node: (value_count(node), flow.depth[node]), reverse=True)
     if previous_exit and previous_exit in read:
         entry = previous_exit
     else:
-        entry = max(read, key=lambda node: (node.shape == results[0].shape, size_of(node), flow.depth[node]))
+        entry = max(read, key=lambda node: (node.shape == results[0].shape, value_count(node), flow.depth[node]))
     last = results[0]
     while last.op.view and last.inputs[0] in own:
         last = last.inputs[0]

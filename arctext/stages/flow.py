@@ -54,13 +54,6 @@ def _is_vector(shape: Shape) -> bool:
     return sum(size != 1 for size in shape) <= 2
 
 
-def unmoved(node: Node) -> Node:
-    """The tensor of which it is a view."""
-    while node.op.view:
-        node = node.inputs[0]
-    return node
-
-
 class Flow:
     """A network's nodes, with their operands as an author would write them.
 

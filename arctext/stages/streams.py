@@ -7,8 +7,9 @@ from collections import defaultdict
 
 from arctext import ops
 from arctext.ops import Node
+from arctext.ops.queries import behind_views
 from arctext.stages.carving import carved, leading_only_to, of_one_kind
-from arctext.stages.flow import Flow, unmoved
+from arctext.stages.flow import Flow
 from arctext.stages.tree import Stage, can_be_ordered
 
 Streams = dict[Node, Node]  # where each of a block's streams ends, by the tensor that it starts from
@@ -47,7 +48,7 @@ def _streams_by_attention(flow: Flow, nodes: list[Node]) -> list[Streams]:
             attentions[node], latest[node] = before + 1, {node}
         if node.op is ops.ADD:
             passing = [x for x in flow.live_operands(node) if attentions.get(x, 0) == before - 1]
-            forking = [unmoved(x) for x in passing if x.shape == node.shape and _forks(flow, x)]
+            forking = [behind_views(x) for x in passing if x.shape == node.shape and _forks(flow, x)]
             if forking:
                 first_sums[before][forking[0]] = node
     found = []
@@ -59,7 +60,7 @@ def _streams_by_attention(flow: Flow, nodes: list[Node]) -> list[Streams]:
 
 
 def _forks(flow: Flow, node: Node) -> bool:
-    return len(flow.users[node]) > 1 or len(flow.users[unmoved(node)]) > 1
+    return len(flow.users[node]) > 1 or len(flow.users[behind_views(node)]) > 1
 
 
 def _last_sum(flow: Flow, node: Node, attentions: dict[Node, int]) -> Node:

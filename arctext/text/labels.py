@@ -64,13 +64,15 @@ def unit_label(unit: Unit) -> str:
     return ", ".join([node_label(node) if node is unit.layer else node.op.name for node in unit.chain])
 
 
+def printable(text: str) -> str:
+    return text if text.isprintable() else ascii(text)
+
+
 def module_name(node: Node) -> str:
     """The module that the node came from, safe to print. It is empty for a node from a text."""
-    name = node.origin.module
-    return name if name.isprintable() else ascii(name)
+    return printable(node.origin.module)
 
 
 def input_name(node: Node) -> str:
     """An input's keyword, safe to print. It is empty for one that is given by position."""
-    name = ".".join([key for key in node.attrs["at"] if isinstance(key, str)])
-    return name if name.isprintable() else ascii(name)
+    return printable(".".join([key for key in node.attrs["at"] if isinstance(key, str)]))
